@@ -1,0 +1,24 @@
+"""Match faces across views: sketch to photo, near-infrared to visible, tiny to sharp."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from crossface.gallery import Gallery
+    from crossface.learners import HDA, KHDA, KMCM2L, MCM2L
+    from crossface.matcher import Matcher
+
+__version__ = "0.1.0"
+__all__ = ["HDA", "KHDA", "KMCM2L", "MCM2L", "Gallery", "Matcher"]
+
+_LAYERS = ("datasets", "errors", "experiments", "learners", "metrics")
+
+
+def __getattr__(name: str) -> Any:
+    # Names load on first use, so that importing the package costs nothing.
+    if name in _LAYERS:
+        return import_module(f"crossface.{name}")
+    if name in __all__:
+        layer = {"Gallery": "gallery", "Matcher": "matcher"}.get(name, "learners")
+        return getattr(import_module(f"crossface.{layer}"), name)
+    raise AttributeError(f"module 'crossface' has no attribute {name!r}")

@@ -1,0 +1,3 @@
+from crossface.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Tables, atomic writes and the folders that crossface keeps for a user."""

@@ -1,0 +1,44 @@
+"""Writes that leave either the old file or the whole new one."""
+
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from crossface.errors import InputError
+
+StrPath = str | os.PathLike[str]
+
+
+@contextmanager
+def atomic_write(path: StrPath, *, private: bool = True) -> Iterator[BinaryIO]:
+    """Open a file that replaces `path` once the block ends well.
+
+    A `private` file is readable by its owner only, as anything that holds faces, features,
+    templates or subjects' names must be.
+    """
+    target = Path(path).resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{secrets.token_hex(8)}.part")
+    mode = 0o600 if private else 0o666
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def check_output(output: StrPath, inputs: Iterable[StrPath]) -> None:
+    """Refuse, before any work is done, an output file that is a folder or one of the inputs."""
+    target = Path(output)
+    if target.is_dir():
+        raise InputError(f"{target} is a folder; name a file to write")
+    if target.exists() and any(Path(name).exists() and target.samefile(name) for name in inputs):
+        raise InputError(f"{target} is one of the inputs; write to another file")

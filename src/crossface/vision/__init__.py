@@ -1,0 +1,1 @@
+"""Pixels to feature vectors: read, find the face, align, describe."""

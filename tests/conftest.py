@@ -1,0 +1,48 @@
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from crossface.cli import main
+
+
+@pytest.fixture(autouse=True, scope="session")
+def private_folders(tmp_path_factory):
+    """Keep every test off the user's cache and off the network."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CROSSFACE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("HF_HUB_OFFLINE", "1")
+        patch.delenv("CROSSFACE_MODELS", raising=False)
+        if folder := os.environ.get("CROSSFACE_TEST_DATA"):
+            patch.setenv("CROSSFACE_MODELS", str(Path(folder).resolve() / "models"))
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real data sets. Tests that use it can also use the real networks."""
+    folder = os.environ.get("CROSSFACE_TEST_DATA")
+    if not folder:
+        pytest.skip("set CROSSFACE_TEST_DATA to the folder that holds data/ and models/")
+    return Path(folder).resolve() / "data"
+
+
+@dataclass
+class Run:
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command in this process."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return Run(stop.value.code or 0, *capsys.readouterr())
+
+    return run
