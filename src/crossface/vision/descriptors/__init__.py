@@ -1,0 +1,51 @@
+"""Features that need no network: each is a crop, and a function of the cropped pixels."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+from crossface.arrays import Floats, Pixels
+from crossface.vision.alignment import MEAN_FACE, Crop, move_points
+from crossface.vision.descriptors import gabor, hog, intensity, lbp, sift
+from crossface.vision.descriptors.crops import CROPS, self_quotient_filter
+from crossface.vision.descriptors.intensity import N_PATCHES, PATCH_SIZE
+
+__all__ = ["CROPS", "DESCRIPTORS", "N_PATCHES", "PATCH_SIZE", "Descriptor"]
+
+
+@dataclass(frozen=True)
+class Descriptor:
+    """A feature. `describe` takes the RGB pixels of `crop` to a float32 vector."""
+
+    crop: Crop
+    describe: Callable[[Pixels], Floats]
+
+    def on(self, crop: Crop) -> "Descriptor":
+        """The same feature on another crop."""
+        return replace(self, crop=crop)
+
+
+class _LandmarkSift(Descriptor):
+    """Its points move with the crop."""
+
+    @classmethod
+    def on(cls, crop: Crop) -> Descriptor:
+        points = move_points(MEAN_FACE, crop.transform(MEAN_FACE))
+        return cls(crop, partial(sift.dsift_landmarks, points=points))
+
+
+def _self_quotient_pixels(pixels: Pixels) -> Floats:
+    return intensity.raw_pixels(self_quotient_filter(pixels))
+
+
+DESCRIPTORS = {
+    "dsift": Descriptor(CROPS["face"], sift.dsift),
+    "dsift-landmarks": _LandmarkSift.on(CROPS["face"]),
+    "lbp": Descriptor(CROPS["face"], lbp.lbp),
+    "gabor": Descriptor(CROPS["face"], gabor.gabor),
+    "hog": Descriptor(CROPS["face"], hog.hog),
+    "sqi": Descriptor(CROPS["face"], _self_quotient_pixels),
+    "gray": Descriptor(CROPS["huo2017"], intensity.gray_pyramid),
+    "pixels": Descriptor(CROPS["dhamecha2021"], intensity.raw_pixels),
+    "patches": Descriptor(CROPS["dhamecha2021"], intensity.patches),
+}

@@ -1,0 +1,244 @@
+"""The one image reader: a file, its bytes, a PIL image or an array, to upright 8-bit RGB."""
+
+import io
+import os
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, TypeAlias
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, UnidentifiedImageError
+
+from crossface.arrays import Pixels
+from crossface.errors import CrossfaceError, ImageError, missing_extra
+from crossface.memory import require_memory
+from crossface.vision.samples import to_rgb
+
+ImageSource: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
+
+MAX_PIXELS = 150_000_000
+
+# Pillow knows more, but some of those run other programs. The quickest to load come first.
+_FORMATS = ("JPEG", "PNG", "BMP", "PPM", "GIF", "TIFF", "WEBP", "JPEG2000", "AVIF")
+_HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_ARRAY_MODES = ("L", "RGB", "I", "F", "I;16", "I;16L", "I;16B", "I;16N")
+_WIDTH, _HEIGHT, _BITS_PER_SAMPLE, _ORIENTATION = 256, 257, 258, 274
+_BLANK_RANGE = 2  # JPEG's rounding leaves this much on a flat colour.
+_TOO_LARGE = f"the image has over {MAX_PIXELS // 10**6} million pixels; shrink or crop it"
+
+_log_settings = threading.Lock()
+
+
+def read_image(source: ImageSource, reduce: int = 1) -> Pixels:
+    """An image as upright RGB pixels, of shape (height, width, 3). They may be read-only.
+
+    Args:
+        source: A path, a file's bytes, a PIL image, or a grey, RGB or RGBA array.
+        reduce: 2, 4 or 8 decodes a JPEG file that many times smaller. Other images ignore it.
+
+    Raises:
+        ImageError: The image is missing, damaged, blank or too large.
+    """
+    if isinstance(source, np.ndarray):
+        _array_size(source)
+        pixels = to_rgb(source)
+    elif isinstance(source, Image.Image):
+        with _explained():
+            _check_size(source.size)
+            pixels = _decode(source)
+    else:
+        with _explained(), _stream(source) as stream:
+            pixels = _read_file(stream, reduce)
+    # A few scattered pixels clear nearly every image, without a pass over all of it.
+    if _is_flat(pixels[:: len(pixels) // 8 + 1, :: pixels.shape[1] // 8 + 1]) and _is_flat(pixels):
+        raise ImageError("the image is blank; use one that shows a face")
+    return pixels
+
+
+def image_size(source: ImageSource) -> tuple[int, int]:
+    """The width and height of the upright image, from its header."""
+    if isinstance(source, np.ndarray):
+        return _array_size(source)
+    with _explained():
+        if isinstance(source, Image.Image):
+            return _upright_size(source)
+        with _stream(source) as stream:
+            image = _open(stream)
+            return _upright_size(image) if image else _tiff_size(stream)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except CrossfaceError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise ImageError(_TOO_LARGE) from error
+    except Exception as error:  # On damaged files, decoders raise nearly every built-in type.
+        raise ImageError("the image is truncated or damaged; copy or export it again") from error
+
+
+@contextmanager
+def _hushed() -> Iterator[None]:
+    """Pillow warns of sizes that are within our limit, and of metadata that we don't use."""
+    with _log_settings, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="PIL")
+        yield
+
+
+def _stream(source: str | os.PathLike[str] | bytes) -> IO[bytes]:
+    if isinstance(source, bytes):
+        return io.BytesIO(source)
+    try:
+        return Path(source).open("rb")
+    except OSError as error:
+        raise ImageError(f"the file can't be opened ({error.strerror}); check its path") from error
+    except (TypeError, ValueError) as error:
+        raise ImageError("not an image; give a path, a PIL image or an RGB array") from error
+
+
+def _open(stream: IO[bytes]) -> Image.Image | None:
+    """Parse a file's header. None is a TIFF that Pillow has no mode for, such as float RGB."""
+    start = stream.read(12)
+    if not start:
+        raise ImageError("the file is empty; copy or export it again")
+    try:
+        with _hushed():
+            image: Image.Image = Image.open(stream, formats=_FORMATS)
+    except UnidentifiedImageError as error:
+        if start[:4] in (b"II*\0", b"MM\0*"):
+            return None
+        if start[8:] not in _HEIC_BRANDS:
+            raise ImageError(
+                "the file isn't an image in a known format, or is damaged; save it as JPEG or PNG"
+            ) from error
+        image = _open_heic(stream)
+    _check_size(image.size)
+    return image
+
+
+def _open_heic(stream: IO[bytes]) -> Image.Image:
+    try:
+        from pillow_heif import HeifImageFile
+    except ImportError as error:
+        raise ImageError(str(missing_extra("a HEIC image", "heic"))) from error
+    stream.seek(0)
+    image: Image.Image = HeifImageFile(stream)
+    return image
+
+
+def _tiff_size(stream: IO[bytes]) -> tuple[int, int]:
+    from PIL.TiffImagePlugin import ImageFileDirectory_v2
+
+    stream.seek(0)
+    tags = ImageFileDirectory_v2(stream.read(8))
+    stream.seek(tags.next)
+    with _hushed():
+        tags.load(stream)
+    width, height = _check_size((tags[_WIDTH], tags[_HEIGHT]))
+    return (height, width) if tags.get(_ORIENTATION, 1) > 4 else (width, height)
+
+
+def _read_file(stream: IO[bytes], reduce: int) -> Pixels:
+    image = _open(stream)
+    if image is None:
+        return _decode_deep_colour(stream, _tiff_size(stream))
+    if _has_deep_colour(image, stream):
+        return _turn(_decode_deep_colour(stream, image.size), _orientation(image))
+    if reduce > 1 and min(image.size) >= reduce:
+        image.draft(None, (image.width // reduce, image.height // reduce))
+    return _decode(image)
+
+
+def _decode(image: Image.Image) -> Pixels:
+    require_memory(12 * image.width * image.height, "the image", "shrink or crop it")
+    if image.format == "PNG":
+        image.load()  # Its EXIF may follow the pixels; decode them outside the lock.
+    orientation = _orientation(image)
+    if image.has_transparency_data and not image.mode.startswith("I"):
+        image = image.convert("RGBA")
+    elif image.mode not in _ARRAY_MODES:
+        image = image.convert("RGB")
+    image.load()
+    return _turn(to_rgb(np.asarray(image)), orientation)
+
+
+def _has_deep_colour(image: Image.Image, stream: IO[bytes]) -> bool:
+    """Whether Pillow would keep only each sample's top 8 bits, which 12-bit data barely reach."""
+    if image.mode not in ("RGB", "RGBA"):
+        return False
+    if image.format == "TIFF":
+        return bool(np.max(image.getexif().get(_BITS_PER_SAMPLE, 8)) > 8)
+    if image.format in ("PNG", "PPM"):
+        layout = image.tile[0].args  # type: ignore[attr-defined]
+        return ";16" in layout if isinstance(layout, str) else bool(layout[-1] > 255)
+    if image.format == "JPEG2000":
+        stream.seek(0)
+        sizes = stream.read(1 << 16).partition(b"\xff\x4f\xff\x51")[2]
+        return bool(sizes) and sizes[38] & 0x7F > 7  # The SIZ segment's first depth, less one.
+    return False
+
+
+def _decode_deep_colour(stream: IO[bytes], size: tuple[int, int]) -> Pixels:
+    require_memory(32 * size[0] * size[1], "the image", "shrink or crop it")
+    stream.seek(0)
+    with _log_settings:
+        level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+        try:
+            samples = cv2.imdecode(np.frombuffer(stream.read(), np.uint8), cv2.IMREAD_UNCHANGED)
+        finally:
+            cv2.utils.logging.setLogLevel(level)
+    if samples is None:
+        raise OSError("OpenCV can't decode the file")
+    return to_rgb(samples if samples.ndim == 2 else samples[..., [2, 1, 0, 3][: samples.shape[2]]])
+
+
+def _orientation(image: Image.Image) -> int:
+    """The EXIF orientation that is left to undo. TIFF's decoders undo their own."""
+    if image.format == "TIFF":
+        return 1
+    try:
+        with _hushed():
+            orientation = image.getexif().get(_ORIENTATION, 1)
+    except (SyntaxError, ValueError):  # Damaged metadata doesn't spoil the pixels.
+        return 1
+    return int(orientation) if orientation in range(1, 9) else 1
+
+
+def _turn(pixels: Pixels, orientation: int) -> Pixels:
+    turned = cv2.transpose(pixels) if orientation > 4 else pixels
+    flip = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}.get(orientation)
+    return np.asarray(turned if flip is None else cv2.flip(turned, flip), np.uint8)
+
+
+def _upright_size(image: Image.Image) -> tuple[int, int]:
+    width, height = _check_size(image.size)
+    return (height, width) if _orientation(image) > 4 else (width, height)
+
+
+def _array_size(array: NDArray[Any]) -> tuple[int, int]:
+    shaped = array.ndim == 2 or (array.ndim == 3 and 1 <= array.shape[2] <= 4)
+    if not shaped or array.dtype.kind not in "buif":
+        raise ImageError(
+            f"a {array.dtype} array of shape {array.shape} isn't an image; "
+            "give numbers of shape (height, width) or (height, width, 3)"
+        )
+    return _check_size((array.shape[1], array.shape[0]))
+
+
+def _check_size(size: tuple[int, int]) -> tuple[int, int]:
+    if size[0] * size[1] > MAX_PIXELS:
+        raise ImageError(_TOO_LARGE)
+    if min(size) < 1:
+        raise ImageError("the image has no pixels; check how it was cropped")
+    return size
+
+
+def _is_flat(pixels: Pixels) -> bool:
+    return all(np.ptp(pixels[..., channel]) <= _BLANK_RANGE for channel in range(3))

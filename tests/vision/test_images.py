@@ -1,0 +1,286 @@
+import io
+import struct
+import sys
+import tracemalloc
+import zlib
+
+import cv2
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image, ImageOps
+
+from crossface.errors import ImageError
+from crossface.vision.images import image_size, read_image
+
+_noise = np.random.default_rng(0).random((6, 8, 3))
+RGB = cv2.resize(_noise * 400 - 70, (64, 48), interpolation=cv2.INTER_CUBIC).clip(0, 255)
+RGB = RGB.astype(np.uint8)
+GRAY = RGB[..., 0].copy()
+GRAY_RGB = np.dstack([GRAY] * 3)
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def encoded(image, format="PNG", **options):
+    stream = io.BytesIO()
+    image = Image.fromarray(image) if isinstance(image, np.ndarray) else image
+    if format == "HEIF":
+        pytest.importorskip("pillow_heif").register_heif_opener()
+    image.save(stream, format, **options)
+    return stream.getvalue()
+
+
+def tiff(samples, **options):
+    stream = io.BytesIO()
+    photometric = "rgb" if samples.ndim == 3 else "minisblack"
+    tifffile.imwrite(stream, samples, **{"photometric": photometric, **options})
+    return stream.getvalue()
+
+
+def by_opencv(samples, suffix):
+    lossless = [cv2.IMWRITE_JPEG2000_COMPRESSION_X1000, 1000] if suffix == ".jp2" else []
+    bgr = samples[..., ::-1] if samples.ndim == 3 else samples
+    return cv2.imencode(suffix, bgr, lossless)[1].tobytes()
+
+
+def error(pixels, expected):
+    assert (pixels.dtype, pixels.shape) == (np.uint8, expected.shape)
+    return np.abs(pixels.astype(int) - expected)
+
+
+def exif(orientation):
+    tags = Image.Exif()
+    tags[274] = orientation
+    return tags
+
+
+@pytest.mark.parametrize("format", ["PNG", "BMP", "TIFF", "PPM", "WEBP", "JPEG2000"])
+@pytest.mark.parametrize(("stored", "expected"), [(RGB, RGB), (GRAY, GRAY_RGB)])
+def test_lossless_formats(format, stored, expected):
+    data = encoded(stored, format, lossless=True)
+    assert error(read_image(data), expected).max() == 0
+    assert image_size(data) == (64, 48)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "GIF", "WEBP", "AVIF", "HEIF"])
+def test_lossy_formats(format):
+    assert error(read_image(encoded(RGB, format, quality=95)), RGB).mean() < 9
+
+
+def test_heic_without_its_extra_names_it(monkeypatch):
+    data = encoded(RGB, "HEIF")
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(ImageError, match="'heic' extra"):
+        read_image(data)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP", "HEIF", "AVIF"])
+def test_orientations(format, orientation):
+    tagged = Image.fromarray(RGB)
+    tagged.getexif()[274] = orientation
+    expected = np.asarray(ImageOps.exif_transpose(tagged))
+    data = (
+        encoded(RGB, format, exif=exif(orientation).tobytes(), quality=95)
+        if format != "TIFF"
+        else tiff(RGB, extratags=[(274, "H", 1, orientation)])
+    )
+    for source in (data, Image.open(io.BytesIO(data))):
+        assert image_size(source) == expected.shape[1::-1]
+        assert error(read_image(source), expected).mean() < 9
+        assert error(read_image(source), expected).mean() < 9, "a second read turned it again"
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("dtype", [np.uint16, np.float32])
+def test_orientations_of_deep_colour(dtype, orientation):
+    expected = read_image(encoded(RGB, exif=exif(orientation)))
+    data = tiff(RGB.astype(dtype) * 257, extratags=[(274, "H", 1, orientation)])
+    assert error(read_image(data), expected).max() == 0
+    assert image_size(data) == expected.shape[1::-1]
+
+
+@pytest.mark.parametrize("orientation", [3, 6])
+def test_orientation_of_a_grey_tiff_on_disk(tmp_path, orientation):
+    (tmp_path / "a.tif").write_bytes(tiff(GRAY, extratags=[(274, "H", 1, orientation)]))
+    expected = read_image(encoded(GRAY, exif=exif(orientation)))
+    assert error(read_image(tmp_path / "a.tif"), expected).max() == 0
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
+@pytest.mark.parametrize("metadata", [b"Exif\0\0rubbish!", b"Exif\0\0II*\0\xff\0\0\0", exif(0)])
+def test_damaged_metadata_is_passed_over(format, metadata):
+    assert error(read_image(encoded(RGB, format, exif=metadata, quality=95)), RGB).mean() < 9
+
+
+@pytest.mark.parametrize(("mode", "format"), [("CMYK", "TIFF"), ("CMYK", "JPEG"), ("P", "PNG")])
+def test_colour_modes(mode, format):
+    image = Image.fromarray(RGB).convert(mode, palette=Image.Palette.ADAPTIVE)
+    assert error(read_image(encoded(image, format)), RGB).mean() < 9
+
+
+def test_one_bit():
+    ink = GRAY > 128
+    for source in (
+        ink,
+        ink.astype(float),
+        encoded(ink),
+        encoded(ink, "TIFF", compression="group4"),
+    ):
+        assert error(read_image(source), (GRAY_RGB > 128) * 255).max() == 0
+
+
+def test_a_sketch_on_a_transparent_ground_lies_on_white():
+    rgba = np.dstack([0 * RGB, 255 - GRAY])
+    palette = Image.fromarray(GRAY)
+    palette.putpalette([0] * 768)
+    for source in (
+        rgba,
+        rgba / 255,
+        encoded(rgba),
+        encoded(rgba[..., 2:]),
+        encoded(palette, transparency=bytes(range(255, -1, -1))),
+        cv2.imencode(".png", rgba.astype(np.uint16) * 257)[1].tobytes(),
+    ):
+        assert error(read_image(source), GRAY_RGB).max() == 0
+
+
+DEPTHS = {
+    "16 bits": lambda v: v * 257,
+    "14 bits": lambda v: v * 64,
+    "12 bits": lambda v: v * 16,
+    "10 bits": lambda v: v * 4,
+    "8 bits": lambda v: v,
+    "narrow band": lambda v: 29000 + v * 3,
+}
+
+
+@pytest.mark.parametrize("depth", DEPTHS)
+@pytest.mark.parametrize("suffix", [".png", ".tiff", ".pnm", ".jp2"])
+@pytest.mark.parametrize(("stored", "expected"), [(RGB, RGB), (GRAY, GRAY_RGB)])
+def test_sixteen_bit_files(depth, suffix, stored, expected):
+    samples = DEPTHS[depth](stored.astype(np.uint16))
+    assert error(read_image(by_opencv(samples, suffix)), expected).max() <= 1
+    assert error(read_image(samples), expected).max() <= 1
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1 / 255, 0), (1, 0), (0.05, 293), (2 / 255, -1)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("stored", "expected"), [(RGB, RGB), (GRAY, GRAY_RGB)])
+def test_floats(scale, shift, dtype, stored, expected):
+    samples = stored.astype(dtype) * scale + shift
+    assert error(read_image(samples), expected).max() == 0
+    assert error(read_image(tiff(samples)), expected).max() == 0
+
+
+def test_big_endian_samples():
+    assert error(read_image(tiff(GRAY * np.uint16(257), byteorder=">")), GRAY_RGB).max() == 0
+
+
+def test_a_dark_picture_stays_as_dark_as_its_eight_bit_twin():
+    dark = RGB // 5 + 3
+    for wide in (dark.astype(np.uint16) * 257, dark / 255, dark.astype(int)):
+        assert error(read_image(wide), dark).max() == 0
+
+
+@pytest.mark.parametrize("outlier", [65535, 0, np.nan, np.inf])
+def test_a_bad_pixel_does_not_set_the_range(outlier):
+    samples = 7000.0 + GRAY
+    samples[0, 0] = outlier
+    assert error(read_image(samples), GRAY_RGB)[1:].max() == 0
+
+
+@pytest.mark.parametrize("name", ["really-png.jpg", "A.PNG", "é 顔 #1.png", "no-extension"])
+def test_every_kind_of_source_gives_the_same_pixels(tmp_path, name):
+    path = tmp_path / name
+    path.write_bytes(encoded(RGB))
+    with Image.open(path) as image:
+        for source in (path, str(path), image, RGB, np.asfortranarray(RGB)):
+            assert error(read_image(source), RGB).max() == 0
+            assert read_image(source).flags.c_contiguous
+
+
+@pytest.mark.parametrize("reduce", [2, 4, 8])
+def test_only_jpeg_files_are_reduced(reduce):
+    data = encoded(RGB, "JPEG", exif=exif(6))
+    assert read_image(data, reduce).shape == (64 // reduce, 48 // reduce, 3)
+    assert read_image(encoded(RGB), reduce).shape == RGB.shape
+    assert read_image(Image.open(io.BytesIO(data)), reduce).shape == (64, 48, 3)
+
+
+@pytest.mark.parametrize(
+    ("source", "reason"),
+    [
+        (b"", "empty"),
+        (b"path,subject,view\n", "known format"),
+        (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n", "known format"),
+        ("no/such/file.jpg", "No such file"),
+        (".", "can't be opened"),
+        (None, "give a path"),
+        (np.zeros((3, 48, 64)), r"shape \(3, 48, 64\)"),
+        (np.array([["a"]]), "give numbers"),
+        (RGB[:0], "no pixels"),
+        (np.full((9, 9), np.nan), "NaN"),
+        (np.full((9, 9), 0.5), "blank"),
+        (encoded(Image.new("RGB", (50, 50), "teal"), "JPEG"), "blank"),
+        (np.dstack([RGB, 0 * GRAY]), "blank"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_images_give_their_reason(source, reason):
+    with pytest.raises(ImageError, match=reason):
+        read_image(source)
+
+
+def test_one_thin_line_is_not_blank():
+    page = np.full((200, 200), 255, np.uint8)
+    page[7, 3:9] = 0
+    assert read_image(page).min() == 0
+
+
+FILES = {
+    name: encoded(RGB, name)
+    for name in ("JPEG", "PNG", "BMP", "TIFF", "PPM", "WEBP", "GIF", "JPEG2000")
+} | {"deep PNG": by_opencv(RGB * np.uint16(16), ".png"), "float TIFF": tiff(RGB / 255)}
+
+
+@pytest.mark.parametrize("format", FILES)
+@pytest.mark.parametrize("kept", [0.01, 0.5, 0.9])
+def test_truncated_files_are_refused_quietly(format, kept, capfd):
+    with pytest.raises(ImageError, match="damaged"):
+        read_image(FILES[format][: int(len(FILES[format]) * kept)])
+    assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("format", FILES)
+@pytest.mark.filterwarnings("ignore")
+def test_corrupt_files_give_pixels_or_an_image_error(format):
+    rng = np.random.default_rng(1)
+    for _ in range(15):
+        data = np.frombuffer(FILES[format], np.uint8).copy()
+        data[rng.integers(200, size=2)] = rng.integers(256, size=2)
+        try:
+            pixels = read_image(data.tobytes())
+        except ImageError:
+            continue
+        assert (pixels.dtype, pixels.shape[2]) == (np.uint8, 3)
+
+
+@pytest.mark.parametrize("side", [12_500, 60_000])
+@pytest.mark.parametrize("read", [read_image, image_size])
+def test_too_many_pixels_are_refused_from_the_header(side, read):
+    data = bytearray(encoded(RGB))
+    data[16:24] = struct.pack(">II", side, side)
+    data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
+    tracemalloc.start()
+    for source in (bytes(data), np.broadcast_to(np.uint8(0), (side, side))):
+        with pytest.raises(ImageError, match="150 million pixels"):
+            read(source)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10**7
+
+
+def test_a_108_megapixel_header_is_accepted_without_a_warning():
+    assert image_size(b"P5 12000 9000 255\n") == (12000, 9000)
