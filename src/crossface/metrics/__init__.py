@@ -1,0 +1,36 @@
+"""Scores to error rates, with the conventions of bob.measure. Needs NumPy only."""
+
+from crossface.metrics.comparisons import Comparisons, Side, failure_to_acquire_rate, split_scores
+from crossface.metrics.identification import (
+    Identification,
+    cmc,
+    fnir_at_fpir,
+    mean_average_precision,
+    rank_rate,
+)
+from crossface.metrics.verification import (
+    Curve,
+    Verification,
+    auc,
+    eer,
+    tar_at_fmr,
+    threshold_at_fmr,
+)
+
+__all__ = [
+    "Comparisons",
+    "Curve",
+    "Identification",
+    "Side",
+    "Verification",
+    "auc",
+    "cmc",
+    "eer",
+    "failure_to_acquire_rate",
+    "fnir_at_fpir",
+    "mean_average_precision",
+    "rank_rate",
+    "split_scores",
+    "tar_at_fmr",
+    "threshold_at_fmr",
+]
