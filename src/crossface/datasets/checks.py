@@ -1,0 +1,128 @@
+"""What must hold before anything is learnt or measured."""
+
+import hashlib
+import unicodedata
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from crossface.datasets.dataset import Dataset, Sample
+from crossface.datasets.views import some, two_views
+from crossface.errors import CrossfaceWarning, InputError
+
+
+def check_dataset(dataset: Dataset) -> None:
+    """Refuse data that can't be learnt from, or whose figures would flatter.
+
+    Warns of subjects that one view lacks.
+
+    Raises:
+        InputError: There aren't two views and two subjects seen in both, or `check_leaks` fails.
+    """
+    views = two_views(dataset)
+    check_leaks(dataset)
+    seen = [dict.fromkeys(s.subject for s in dataset.samples if s.view == view) for view in views]
+    n_paired = len(seen[0].keys() & seen[1].keys())
+    if n_paired < 2:
+        examples = "; ".join(
+            f"{view} has {some(map(repr, subjects), 2)}"
+            for view, subjects in zip(views, seen, strict=True)
+        )
+        raise InputError(
+            f"{dataset.source} has {('no', 'only one')[n_paired]} subject in both views "
+            f"({examples}); give at least two subjects, each with the same name in both"
+        )
+    for view, present, others in zip(views, seen, seen[::-1], strict=True):
+        if missing := [repr(subject) for subject in others if subject not in present]:
+            _warn(f"{dataset.source} has no {view} image of {some(missing)}")
+
+
+def check_leaks(dataset: Dataset) -> None:
+    """Refuse a subject under two spellings or in both splits, and an image under two subjects."""
+    spellings: dict[str, Sample] = {}
+    for sample in dataset.samples:
+        key = "".join(unicodedata.normalize("NFKC", sample.subject).casefold().split())
+        first = spellings.setdefault(key, sample)
+        if first.subject != sample.subject:
+            raise InputError(
+                f"{dataset.source}: subjects {first.subject!r} ({first.name}) and "
+                f"{sample.subject!r} ({sample.name}) differ only in case or spaces; spell one "
+                "person one way, and give two people distinct names"
+            )
+        if first.split != sample.split:
+            raise InputError(
+                f"{dataset.source}: subject {sample.subject!r} is in both splits ({first.name} in "
+                f"{first.split}, {sample.name} in {sample.split}); keep each subject in one"
+            )
+    in_both_views = []
+    for first, *copies in _identical_images(dataset.samples):
+        for copy in copies:
+            if copy.subject != first.subject:
+                splits = " and in both splits" if copy.split != first.split else ""
+                raise InputError(
+                    f"{dataset.source}: {first.name} and {copy.name} are the same image, under "
+                    f"subjects {first.subject!r} and {copy.subject!r}{splits}; remove one"
+                )
+            if copy.view != first.view:
+                in_both_views.append(copy.name)
+    if in_both_views:
+        _warn(
+            f"{dataset.source} has the same image in both views, which flatters every figure: "
+            f"{some(in_both_views)}"
+        )
+
+
+def _identical_images(samples: Sequence[Sample]) -> Iterator[list[Sample]]:
+    """Each set of samples with the same bytes. Only files of equal size are read."""
+    by_size = defaultdict(list)
+    for sample in samples:
+        by_size[_size(sample)].append(sample)
+    by_content = defaultdict(list)
+    for size, alike in by_size.items():
+        if size and len(alike) > 1:
+            for sample in alike:
+                by_content[_digest(sample)].append(sample)
+    for digest, same in by_content.items():
+        if digest and len(same) > 1 and _shows_something(same[0]):
+            yield same
+
+
+def _size(sample: Sample) -> int:
+    if not isinstance(sample.image, Path):
+        return 0 if sample.image is None else sample.image.nbytes
+    try:
+        return sample.image.stat().st_size
+    except (OSError, ValueError):
+        return 0
+
+
+def _digest(sample: Sample) -> bytes:
+    if not isinstance(sample.image, Path):
+        return hashlib.sha256(np.asarray(sample.image).tobytes()).digest()
+    try:
+        with sample.image.open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").digest()
+    except OSError:
+        return b""
+
+
+def _shows_something(sample: Sample) -> bool:
+    """Two equal blank or broken files are no leak: each fails by itself, and the run goes on."""
+    from PIL import Image
+
+    pixels = sample.image
+    if isinstance(pixels, Path):
+        try:
+            with Image.open(pixels) as image:
+                pixels = np.asarray(image)
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+            # Pillow can't open HEIC until the image reader has registered it.
+            return sample.name.lower().endswith((".heic", ".heif"))
+    return pixels is not None and bool((pixels != pixels[0, 0]).any())
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, CrossfaceWarning, stacklevel=3)

@@ -1,0 +1,88 @@
+"""From a path to a data set, whatever kind of path it is."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from crossface.datasets.benchmarks import read_benchmark
+from crossface.datasets.dataset import Dataset, Sample
+from crossface.datasets.folders import check_pairing, read_folder, subject_from
+from crossface.datasets.manifest import SPLITS, read_manifest
+from crossface.datasets.views import GALLERY_VIEWS, two_views, view_name
+from crossface.datasets.walk import Parts, find_images, is_image
+from crossface.errors import InputError
+from crossface.files.atomic import StrPath
+
+_MANIFEST_NAMES = ("manifest.csv", "manifest.tsv", "manifest.xlsx")
+
+
+def load_dataset(
+    path: StrPath, *, subject_pattern: str | None = None, one_view: bool = False
+) -> Dataset:
+    """Read a manifest, a folder of views or a benchmark's own folder.
+
+    Args:
+        path: The manifest or folder. A folder that holds `manifest.csv` is read through it.
+        subject_pattern: In a folder, a regular expression for the part of each name that is the
+            subject. Its first group counts, if it has one.
+        one_view: Take any number of views. A folder may then be laid out as `<subject>/*`, and
+            a manifest needs no `view`; that view is called photo.
+
+    Raises:
+        InputError: The data can't be read, or haven't two views.
+    """
+    dataset = _read(Path(path), subject_pattern, GALLERY_VIEWS[0] if one_view else None)
+    if not one_view:
+        two_views(dataset)
+    return dataset
+
+
+def gather_images(
+    paths: Iterable[StrPath], view: str, subject_pattern: str | None = None
+) -> Dataset:
+    """Collect image files, folders and manifests, of any number of views.
+
+    An image file's subject is its name without the extension. Images are of `view`, unless a
+    manifest's column or a folder of views says otherwise.
+    """
+    samples: list[Sample] = []
+    sources = list(map(Path, paths))
+    for path in sources:
+        if not path.is_dir() and is_image(str(path)):
+            subject = subject_from(path.stem, subject_pattern, str(path))
+            samples.append(Sample(str(path), path.absolute(), subject, view))
+        else:
+            found = _read(path, subject_pattern, view).samples
+            samples += (replace(s, name=str(s.image)) for s in found) if sources[1:] else found
+    return Dataset(tuple(samples), str(sources[0]) if len(sources) == 1 else "the images")
+
+
+def _read(path: Path, subject_pattern: str | None, default_view: str | None) -> Dataset:
+    if not path.exists():
+        raise InputError(f"{path} doesn't exist; name a manifest or a folder of images")
+    if not path.is_dir():
+        if subject_pattern is not None:
+            raise InputError(f"--subject-pattern is for folders, and {path} names its subjects")
+        return read_manifest(path, default_view)
+    if subject_pattern is None:
+        for name in _MANIFEST_NAMES:
+            if (path / name).is_file():
+                return read_manifest(path / name, default_view)
+    images = find_images(path)
+    if subject_pattern is None and (benchmark := read_benchmark(path, images)):
+        return benchmark
+    if not images:
+        raise InputError(f"{path} holds no images; lay them out as <view>/<subject>/*")
+    if default_view and not _has_view_folders(images, default_view):
+        return read_folder(path, images, subject_pattern, default_view)
+    dataset = read_folder(path, images, subject_pattern)
+    if default_view is None and subject_pattern is None:
+        check_pairing(dataset, two_views(dataset))
+    return dataset
+
+
+def _has_view_folders(images: Sequence[Parts], view: str) -> bool:
+    """Whether the top folders are views, not subjects: one of them is named as a view."""
+    below_split = (parts[1:] if view_name(parts[0]) in SPLITS else parts for parts in images)
+    tops = {view_name(parts[0]) for parts in below_split if len(parts) > 1}
+    return not tops.isdisjoint({view_name(view), *GALLERY_VIEWS})

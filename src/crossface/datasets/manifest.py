@@ -1,0 +1,138 @@
+"""Manifests: one row an image."""
+
+import os
+import re
+import unicodedata
+from pathlib import Path
+
+import numpy as np
+
+from crossface.arrays import Floats
+from crossface.datasets.dataset import Dataset, Sample
+from crossface.datasets.views import view_name
+from crossface.errors import InputError
+from crossface.files.tables import Table, read_table
+from crossface.memory import require_memory
+
+MAX_IMAGES = 10_000_000
+SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+FOLD_COLUMN = re.compile(r"split_(\d+|dev)")
+
+_EYES = ("left_eye", "right_eye")
+_LAYOUTS = ((*_EYES, "nose", "left_mouth", "right_mouth"), (*_EYES, "mouth"), _EYES)
+_LANDMARK_COLUMNS = {f"{point}_{axis}" for points in _LAYOUTS for point in points for axis in "xy"}
+_BYTES_A_SAMPLE = 1000
+
+
+def read_manifest(path: Path, default_view: str | None = None) -> Dataset:
+    """Read a manifest. With a `default_view`, it needs no `view` column."""
+    required = ("path", "subject") if default_view else ("path", "subject", "view")
+    table = read_table(path, required, max_rows=MAX_IMAGES)
+    require_memory(len(table) * _BYTES_A_SAMPLE, f"reading {path}", "split the manifest")
+    names = [name.replace("\\", "/") for name in _filled(table, "path", table.text("path"))]
+    subjects = _filled(table, "subject", _labels(table, "subject"))
+    if default_view and "view" not in table.columns:
+        views = [default_view] * len(table)
+    else:
+        codes, typed = table.labels("view")
+        spelled = list(map(view_name, typed))
+        views = _filled(table, "view", [spelled[code] for code in codes])
+    splits = _splits(table, "split") if "split" in table.columns else [""] * len(table)
+    if any(splits):
+        _filled(table, "split", splits)
+    groups = {
+        column: _splits(table, column) if FOLD_COLUMN.fullmatch(column) else _labels(table, column)
+        for column in table.columns
+        if column not in {"", "path", "subject", "view", "split", *_LANDMARK_COLUMNS}
+        and table.columns.count(column) == 1
+    }
+    folder = path.absolute().parent
+    landmarks = _landmarks(table)
+    samples = (
+        Sample(
+            name,
+            _locate(folder, name),
+            subjects[i],
+            views[i],
+            splits[i],
+            landmarks[i],
+            {column: cells[i] for column, cells in groups.items()},
+        )
+        for i, name in enumerate(names)
+    )
+    return Dataset(tuple(samples), str(path))
+
+
+def _labels(table: Table, column: str) -> list[str]:
+    codes, names = table.labels(column)
+    return [names[code] for code in codes]
+
+
+def _filled(table: Table, column: str, cells: list[str]) -> list[str]:
+    if "" in cells:
+        raise InputError(
+            f"{table.where(cells.index(''))}: the {column} is empty; fill it in or remove the row"
+        )
+    return cells
+
+
+def _splits(table: Table, column: str) -> list[str]:
+    codes, names = table.labels(column)
+    for code, name in enumerate(names):
+        if name and view_name(name) not in SPLITS:
+            raise InputError(
+                f"{table.where(int(np.argmax(codes == code)))}: unknown {column} {name!r}; "
+                "write train or test"
+            )
+    spelled = [SPLITS.get(view_name(name), "") for name in names]
+    return [spelled[code] for code in codes]
+
+
+def _locate(folder: Path, name: str) -> Path:
+    """The file that a cell names. macOS stores accents in a way that other systems don't type."""
+    if not name.isascii():
+        for spelling in (name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))):
+            if os.path.exists(folder / spelling):  # noqa: PTH110 (Path's raises on a long name)
+                return folder / spelling
+    return folder / name
+
+
+def _landmarks(table: Table) -> list[Floats | None]:
+    """Each row's fullest set of landmarks, or None where its cells are empty."""
+    found: list[Floats | None] = [None] * len(table)
+    cells = {name: table.numbers(name) for name in table.columns if name in _LANDMARK_COLUMNS}
+    if not cells:
+        return found
+    n_given = sum(~np.isnan(values) for values in cells.values())
+    unread = np.asarray(n_given) > 0
+    for layout in _LAYOUTS:
+        columns = [f"{point}_{axis}" for point in layout for axis in "xy"]
+        if not set(columns) <= set(cells):
+            continue
+        points = np.stack([cells[name] for name in columns], axis=1).reshape(len(table), -1, 2)
+        whole = unread & np.isfinite(points).all(axis=(1, 2))
+        if layout == _EYES:
+            whole &= n_given == len(columns)
+        for index in np.flatnonzero(whole).tolist():
+            if problem := landmark_problem(points[index]):
+                raise InputError(f"{table.where(index)}: {problem}")
+            found[index] = points[index]
+        unread &= ~whole
+    if unread.any():
+        raise InputError(
+            f"{table.where(int(unread.argmax()))}: the landmarks are incomplete; give _x and _y of "
+            "left_eye and right_eye, alone, or with mouth, or with nose, left_mouth and right_mouth"
+        )
+    return found
+
+
+def landmark_problem(points: Floats) -> str:
+    """What is wrong with landmarks, and the cure; or "" if they can be a face."""
+    across = points[1] - points[0]
+    if not across.any():
+        return "both eyes are at one point; correct the landmarks or leave them empty"
+    # With a mouth the face may lie any way up. Without one it is taken to be upright.
+    down = points[-1] - points[0] if len(points) > 2 else (0, 1)
+    if across[0] * down[1] - across[1] * down[0] <= 0:
+        return "the eyes are swapped; left_eye is the one on the image's left"
+    return ""

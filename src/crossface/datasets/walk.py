@@ -1,0 +1,60 @@
+"""Find the images under a folder."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+Parts = tuple[str, ...]
+
+_SUFFIXES = frozenset(
+    "bmp gif heic heif j2k jfif jp2 jpe jpeg jpg jpx pbm pfm pgm png pnm ppm tif tiff webp".split()  # noqa: SIM905
+)
+_FORMATS = ("BMP", "GIF", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")
+_CLUTTER = ("__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini")
+
+
+def find_images(root: Path) -> list[Parts]:
+    """Each image's path below `root`, in natural order. Links are followed, but not in circles."""
+    above = frozenset(map(_identity, root.resolve().parents))
+    return list(_walk(os.fspath(root), (), above))
+
+
+def _walk(folder: str, parts: Parts, above: frozenset[tuple[int, int]]) -> Iterator[Parts]:
+    identity = _identity(folder)
+    if identity in above:
+        return
+    for entry in sorted(os.scandir(folder), key=lambda entry: natural_order(entry.name)):
+        if entry.name.startswith(".") or entry.name.lower() in _CLUTTER:
+            continue
+        # A link that leads to itself makes DirEntry raise, where os.path answers no.
+        if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():  # noqa: PTH112
+            yield from _walk(entry.path, (*parts, entry.name), above | {identity})
+        elif is_image(entry.path):
+            yield *parts, entry.name
+
+
+def _identity(folder: str | Path) -> tuple[int, int]:
+    status = Path(folder).stat()
+    return status.st_dev, status.st_ino
+
+
+def is_image(path: str) -> bool:
+    """Whether a file is named as an image, or is one under another name."""
+    if path.rpartition(".")[2].lower() in _SUFFIXES:
+        return True
+    if not Path(path).is_file():
+        return False
+    from PIL import Image
+
+    try:
+        Image.open(path, formats=_FORMATS).close()
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return False
+    return True
+
+
+def natural_order(name: str) -> tuple[list[str | int], str]:
+    """A sort key that puts s2 before s10."""
+    pieces = re.split(r"([0-9]{1,18})", name.lower())
+    return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], name

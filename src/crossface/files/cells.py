@@ -1,0 +1,252 @@
+"""A file's bytes to rows of cells, for `tables`. Nothing here knows what a column means."""
+
+import csv
+import io
+import re
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from crossface.arrays import Indices
+from crossface.errors import InputError
+
+CELL_END = "\0"
+HEADER_ROWS = 100
+MAX_BYTES = 4 * 10**9
+
+_SEPARATORS = ",;\t"
+_SPACES = " "
+_WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_BLOCK_CHARACTERS = 1 << 16
+_BLOCK_ROWS = 1 << 9
+
+_Rows = Iterable[tuple[int, Sequence[str]]]
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Some rows: their numbers, and each column as one string, a tenth the size of a list."""
+
+    rows: Indices | range
+    columns: Sequence[str]
+
+
+def is_number(cell: str) -> bool:
+    """Whether a cell is a number, with a decimal point or comma."""
+    try:
+        float(cell.replace(",", ".").replace("−", "-"))
+    except ValueError:
+        return False
+    return True
+
+
+@dataclass(frozen=True)
+class TextSheet:
+    """Delimited text, whose every line ends in a line feed."""
+
+    source: str
+    text: str
+
+    def openings(self) -> Iterator[tuple[int, str, Sequence[str]]]:
+        """The first rows under each separator, as `(row, separator, cells)`."""
+        for row, line in enumerate(self._head(), 1):
+            for separator in _SEPARATORS:
+                yield row, separator, _split(line, separator)
+
+    def body(self, after: int, separator: str, width: int) -> list[Block]:
+        """The rows below row `after`."""
+        start = sum(len(line) + 1 for line in self._head()[:after])
+        if separator != _SPACES and self.text.find('"', start) >= 0:
+            # A quoted cell may hold line ends, so such text can't be cut at them.
+            lines = (line for part in self._parts(start) for line in part.split("\n")[:-1])
+            return _pack(self.source, self._parse(lines, after, separator), width)
+        blocks = []
+        for part in self._parts(start):
+            rows = range(after + 1, after + 1 + part.count("\n"))
+            if columns := _even_columns(part, len(rows), separator, width):
+                blocks.append(Block(rows, columns))
+            else:
+                blocks += _pack(self.source, self._parse(part.split("\n"), after, separator), width)
+            after += len(rows)
+        return blocks
+
+    def bare_body(self) -> list[Block]:
+        """The rows from the first that ends in a number."""
+        lines = {
+            row: line
+            for row, line in enumerate(self._head())
+            if not line.lstrip().startswith("#")
+            and is_number(re.split(r"[\s,;]", line.strip(' \t,;"'))[-1].lstrip('"'))
+        }
+        if not lines:
+            return []
+        last = lines[max(lines)]
+        if ";" in last or "\t" in last.strip():
+            separator = ";" if ";" in last else "\t"
+        else:
+            # In `1 0,25` the comma is decimal; in `1,0.25` and `1, 0.25` it separates.
+            spaced = all(_ends_in_number(line.split()) for line in lines.values())
+            separator = _SPACES if spaced and ", " not in last else ","
+        width = len(_split(last, separator))
+        first = min(row for row, line in lines.items() if len(_split(line, separator)) >= width)
+        return self.body(first, separator, len(_split(last.rstrip(" \t,;"), separator)))
+
+    def _head(self) -> list[str]:
+        return self.text[: 1 << 20].split("\n", HEADER_ROWS)[:-1]
+
+    def _parts(self, start: int) -> Iterator[str]:
+        while start < len(self.text):
+            end = self.text.find("\n", start + _BLOCK_CHARACTERS) + 1 or len(self.text)
+            yield self.text[start:end]
+            start = end
+
+    def _parse(self, lines: Iterable[str], after: int, separator: str) -> _Rows:
+        if separator == _SPACES:
+            for row, line in enumerate(lines, after + 1):
+                yield row, [] if line.lstrip().startswith("#") else line.split()
+            return
+        ended = (line.rstrip(" ") + "\n" for line in lines)
+        reader = csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=True)
+        row = after + 1
+        try:
+            for cells in reader:
+                yield row, cells
+                row = after + reader.line_num + 1
+        except csv.Error as error:
+            raise InputError(
+                f"{self.source}, row {row}: a quotation mark isn't closed, or a cell is too long; "
+                'quote a whole cell, and write " inside it as ""'
+            ) from error
+
+
+@dataclass(frozen=True)
+class WorkbookSheet:
+    """One sheet of a workbook, with the methods of `TextSheet`."""
+
+    source: str
+    rows: Sequence[Sequence[str]]
+
+    def openings(self) -> Iterator[tuple[int, str, Sequence[str]]]:
+        for row, cells in enumerate(self.rows[:HEADER_ROWS], 1):
+            yield row, "", cells
+
+    def body(self, after: int, separator: str, width: int) -> list[Block]:
+        return _pack(self.source, enumerate(self.rows[after:], after + 1), width)
+
+    def bare_body(self) -> list[Block]:
+        for row, _, cells in self.openings():
+            if _ends_in_number(cells):
+                return self.body(row - 1, "", len(cells))
+        return []
+
+
+def read_sheets(path: Path, max_rows: int) -> Sequence[TextSheet | WorkbookSheet]:
+    """A workbook's sheets, or a text file as one sheet."""
+    from charset_normalizer import from_bytes
+
+    if not path.exists() or path.is_dir():
+        raise InputError(f"{path} is not a file; check the path")
+    _check_size(str(path), path.stat().st_size)
+    data = path.read_bytes()
+    if data.startswith(_WORKBOOK_MARKS):
+        return _read_workbook(str(path), data, max_rows)
+    if len(data) > max_rows + HEADER_ROWS:
+        _check_length(str(path), data.count(b"\n") or data.count(b"\r"), max_rows)
+    decoded = from_bytes(
+        data,
+        cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"],
+        threshold=10,
+        preemptive_behaviour=False,
+    ).best()
+    if decoded is None or CELL_END in (text := str(decoded)):
+        raise InputError(f"{path} is neither text nor a workbook; save it as CSV in UTF-8")
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return [TextSheet(str(path), text if text.endswith("\n") else text + "\n")]
+
+
+def _read_workbook(source: str, data: bytes, max_rows: int) -> list[WorkbookSheet]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    sheets = []
+    try:
+        if data.startswith(b"PK"):
+            unpacked = sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(data)).filelist)
+            _check_size(source, unpacked)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        for sheet in map(book.get_sheet_by_name, book.sheet_names):
+            _check_length(source, sheet.height, max_rows)
+            rows = sheet.to_python(skip_empty_area=False)
+            sheets.append(WorkbookSheet(source, [list(map(_as_shown, row)) for row in rows]))
+    except (CalamineError, zipfile.BadZipFile, NotImplementedError, UnicodeError) as error:
+        raise InputError(
+            f"{source} is damaged, locked or not a workbook; save it again as .xlsx or CSV"
+        ) from error
+    return sheets
+
+
+def _as_shown(value: object) -> str:
+    # A workbook stores the subject 7 as 7.0.
+    whole = isinstance(value, float) and value.is_integer()
+    return f"{value:.0f}" if whole else str(value).replace(CELL_END, "")
+
+
+def _check_size(source: str, n_bytes: int) -> None:
+    if n_bytes > MAX_BYTES:
+        raise InputError(f"{source} holds over {MAX_BYTES / 1e9:g} GB, the limit; split the file")
+
+
+def _check_length(source: str, n_rows: int, max_rows: int) -> None:
+    if n_rows > max_rows + 1:
+        raise InputError(f"{source} has over {max_rows:,} rows, which is the limit; split the file")
+
+
+def _split(line: str, separator: str) -> list[str]:
+    if separator == _SPACES:
+        return line.split()
+    line = line[: csv.field_size_limit()]
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+
+
+def _ends_in_number(cells: Sequence[str]) -> bool:
+    return bool(cells) and is_number(cells[-1])
+
+
+def _even_columns(part: str, n_rows: int, separator: str, width: int) -> list[str] | None:
+    """The columns of unquoted lines by one split, or None unless each has just `width` cells."""
+    if separator == _SPACES and "#" in part:
+        return None
+    marked = part.replace("\n", f"{separator}{CELL_END}{separator}")
+    cells = marked.split() if separator == _SPACES else marked.split(separator)[:-1]
+    step = width + 1
+    even = len(cells) == n_rows * step and cells[width::step].count(CELL_END) == n_rows
+    if not even or not all(map(str.strip, cells[::step])):
+        return None
+    return [CELL_END.join(cells[i::step]) for i in range(width)]
+
+
+def _pack(source: str, rows: _Rows, width: int) -> list[Block]:
+    """Blocks of the rows that aren't empty, each made `width` cells wide."""
+    filled = (
+        (row, cells if len(cells) == width else _fit(source, row, cells, width))
+        for row, cells in rows
+        if "".join(cells).strip()
+    )
+    blocks = []
+    while batch := list(islice(filled, _BLOCK_ROWS)):
+        numbers, cells = zip(*batch, strict=True)
+        blocks.append(Block(np.array(numbers), list(map(CELL_END.join, zip(*cells, strict=True)))))
+    return blocks
+
+
+def _fit(source: str, row: int, cells: Sequence[str], width: int) -> Sequence[str]:
+    if "".join(cells[width:]).strip():
+        raise InputError(
+            f"{source}, row {row}: {len(cells)} cells where the table has {width} columns; "
+            "put quotation marks around a cell that holds the separator"
+        )
+    return [*cells[:width], *[""] * (width - len(cells))]

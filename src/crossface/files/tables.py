@@ -1,0 +1,180 @@
+"""The one reader and writer of tables: manifests, score files and results."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain, count
+from pathlib import Path
+
+import numpy as np
+
+from crossface.arrays import Floats, Indices
+from crossface.errors import InputError
+from crossface.files.atomic import StrPath, atomic_write
+from crossface.files.cells import CELL_END, Block, is_number, read_sheets
+
+MAX_ROWS = 100_000_000
+
+_THOUSANDS = re.compile(r"\s*-?[1-9]\d{0,2},\d{3}\s*")
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A table's cells, kept as typed until a column is asked for as text or as numbers.
+
+    Attributes:
+        columns: Names as `column_name` spells them; "1", "2", ... in a file with no header.
+    """
+
+    source: str
+    columns: tuple[str, ...]
+    has_header: bool
+    _blocks: Sequence[Block]
+
+    def __len__(self) -> int:
+        return sum(len(block.rows) for block in self._blocks)
+
+    def where(self, index: int) -> str:
+        """The file and the row that an editor shows for entry `index`, to begin a message."""
+        for block in self._blocks:
+            if index < len(block.rows):
+                return f"{self.source}, row {block.rows[index]}"
+            index -= len(block.rows)
+        raise IndexError(index)
+
+    def text(self, column: str) -> list[str]:
+        """A column's cells without their outer spaces. `007` stays `007`."""
+        return list(map(str.strip, self._cells(column)))
+
+    def labels(self, column: str) -> tuple[Indices, list[str]]:
+        """A column of few distinct values, as `(codes, names)`: entry i is `names[codes[i]]`."""
+        typed: dict[str, int] = defaultdict(count().__next__)
+        codes = np.fromiter(map(typed.__getitem__, self._cells(column)), np.int32, len(self))
+        names: dict[str, int] = defaultdict(count().__next__)
+        merged = np.array([names[tidy(name)] for name in typed], dtype=np.int32)
+        return merged[codes], list(names)
+
+    def numbers(self, column: str) -> Floats:
+        """A column as float64, with a decimal point or comma. An empty cell is NaN."""
+        try:
+            return np.fromiter(map(float, self._cells(column)), np.float64, len(self))
+        except ValueError:
+            self._check_commas(column)
+        values = np.empty(len(self))
+        for index, cell in enumerate(self._cells(column)):
+            try:
+                values[index] = float(cell.replace(",", ".").replace("−", "-").strip() or "nan")
+            except ValueError:
+                raise InputError(
+                    f"{self.where(index)}: {cell.strip()[:40]!r} in column {column!r} is not a "
+                    "number; write it like 0.25"
+                ) from None
+        return values
+
+    def _check_commas(self, column: str) -> None:
+        """Refuse a column whose commas may separate thousands."""
+        first = next((i for i, cell in enumerate(self._cells(column)) if "," in cell), None)
+        if first is None:
+            return
+        grouped = all(_THOUSANDS.fullmatch(cell) for cell in self._cells(column) if "," in cell)
+        if grouped and any(cell.strip() and "," not in cell for cell in self._cells(column)):
+            problem = "may be a decimal or thousands"
+        elif any("." in cell for cell in self._cells(column)):
+            problem = "has a comma, and the column has points too"
+        else:
+            return
+        raise InputError(
+            f"{self.where(first)}: {self.text(column)[first][:40]!r} in column {column!r} "
+            f"{problem}; write numbers like 1234.5"
+        )
+
+    def _cells(self, column: str) -> Iterator[str]:
+        if column not in self.columns:
+            raise _missing(self.source, [column], self.columns)
+        if self.columns.count(column) > 1:
+            raise InputError(f"{self.source} has two columns called {column!r}; remove one")
+        at = self.columns.index(column)
+        return chain.from_iterable(block.columns[at].split(CELL_END) for block in self._blocks)
+
+
+def read_table(
+    path: StrPath, required: Sequence[str], *, headerless: bool = False, max_rows: int = MAX_ROWS
+) -> Table:
+    """Read delimited text or a workbook.
+
+    Args:
+        path: The file. Its content decides how it is read, whatever its extension.
+        required: Column names. The header is the first row that holds them all, so titles and
+            notes may stand above it.
+        headerless: Where there is no such row, take the rows from the first that ends in a
+            number. Spaces may then separate the columns, and lines that start with # are notes.
+        max_rows: A longer file is refused before it is parsed.
+
+    Raises:
+        InputError: The file isn't such a table, or has no rows.
+    """
+    source = str(path)
+    sheets = read_sheets(Path(path), max_rows)
+    nearest: tuple[int, Sequence[str]] = (-1, ())
+    for sheet in sheets:
+        for row, separator, cells in sheet.openings():
+            names = tuple(map(column_name, cells))
+            found = len(set(required) & set(names))
+            if found == len(required):
+                return _filled(Table(source, names, True, sheet.body(row, separator, len(names))))
+            nearest = max(nearest, (found, names), key=lambda seen: (seen[0], len(seen[1])))
+    if headerless and nearest[0] < 1:
+        for sheet in sheets:
+            if bare := sheet.bare_body():
+                names = tuple(str(i + 1) for i in range(len(bare[0].columns)))
+                return Table(source, names, False, bare)
+    if not any(nearest[1]):
+        raise InputError(f"{source} is empty; it needs the columns {', '.join(required)}")
+    raise _missing(source, [name for name in required if name not in nearest[1]], nearest[1])
+
+
+def _filled(table: Table) -> Table:
+    if not len(table):
+        raise InputError(f"{table.source} has no rows below its header; add some")
+    return table
+
+
+def _missing(source: str, missing: Sequence[str], found: Sequence[str]) -> InputError:
+    seen = ", ".join(name for name in found if name)[:120]
+    return InputError(
+        f"{source} has no column {' or '.join(map(repr, missing))} (found: {seen!r}); "
+        "add it to the header row, or rename a column"
+    )
+
+
+def tidy(text: str) -> str:
+    """`text` without outer spaces, and with accents stored one way."""
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def column_name(title: str) -> str:
+    """The spelling that `Left Eye X`, `left-eye-x` and `left_eye_x` share."""
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", title).strip().lower())
+
+
+@lru_cache(maxsize=1 << 16)
+def spreadsheet_safe(text: str) -> str:
+    """`text`, behind an apostrophe if a spreadsheet would run it as a formula."""
+    risky = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
+    return f"'{text}" if risky and not is_number(text) else text
+
+
+def write_table(path: StrPath, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Write UTF-8 CSV atomically, for its owner only. Text stays text in a spreadsheet."""
+    with atomic_write(path) as stream:
+        text = io.TextIOWrapper(stream, "utf-8", "backslashreplace", newline="")
+        csv.writer(text).writerows(
+            [spreadsheet_safe(cell) if isinstance(cell, str) else cell for cell in row]
+            for row in chain([header], rows)
+        )
+        text.detach()
