@@ -18,6 +18,8 @@ MEAN_FACE = np.array(
         (70.7299, 92.2041),
     ]
 )
+MIRRORED = [1, 0, 2, 4, 3]
+_EYES_PER_SPREAD = np.sum((MEAN_FACE[0] - MEAN_FACE[1]) ** 2) / MEAN_FACE.var(axis=0).sum()
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +59,59 @@ def move_points(points: Floats, transform: Floats) -> Floats:
     return points @ transform[:, :2].T + transform[:, 2]
 
 
+def invert(transform: Floats) -> Floats:
+    """The inverse of a 2 × 3 matrix."""
+    return np.linalg.inv(np.vstack([transform, (0, 0, 1)]))[:2]
+
+
+def scaling(factor_x: float, factor_y: float) -> Floats:
+    """The matrix by which resizing an image moves its pixels' centres."""
+    return np.array([[factor_x, 0, (factor_x - 1) / 2], [0, factor_y, (factor_y - 1) / 2]])
+
+
+def mirroring(width: int) -> Floats:
+    """The matrix that mirrors an image of this width."""
+    return np.array([[-1.0, 0, width - 1], [0, 1, 0]])
+
+
+def eye_distance(landmarks: Floats) -> float:
+    """The face's size as the distance between the eyes that it would have if it were frontal."""
+    return float(np.sqrt(landmarks.var(axis=0).sum() * _EYES_PER_SPREAD))
+
+
+def chain(first: Floats, second: Floats) -> Floats:
+    """The 2 × 3 matrix that applies `first` and then `second`."""
+    return second @ np.vstack([first, (0, 0, 1)])
+
+
+def warp(image: Pixels, transform: Floats, size: tuple[int, int]) -> Pixels:
+    """Move an image by a 2 × 3 matrix, without aliasing. Edge pixels fill what lies outside."""
+    zoom = np.hypot(*transform[0, :2])
+    if zoom < 0.5:
+        image, transform = _shrink_region(image, transform, size, int(1 / zoom))
+    quality = cv2.INTER_CUBIC if zoom > 1.2 else cv2.INTER_LINEAR
+    moved = cv2.warpAffine(image, transform, size, flags=quality, borderMode=cv2.BORDER_REPLICATE)
+    return np.asarray(moved, dtype=np.uint8)
+
+
+def _shrink_region(
+    image: Pixels, transform: Floats, size: tuple[int, int], step: int
+) -> tuple[Pixels, Floats]:
+    """Average blocks of `step` × `step` pixels, in just the region that the warp will read."""
+    corners = move_points(np.array([(0, 0), (1, 0), (0, 1), (1, 1)]) * size, invert(transform))
+    extent = np.array(image.shape[1::-1])
+    if extent.min() < 2 * step:
+        return image, transform
+    left, top = start = np.clip(corners.min(axis=0) - step, 0, extent - step).astype(int)
+    end = np.clip(corners.max(axis=0) + 2 * step, start + step, extent)
+    width, height = ((end - start) // step).astype(int)
+    region = image[top : top + height * step, left : left + width * step]
+    small = cv2.resize(region, (width, height), interpolation=cv2.INTER_AREA)
+    back = scaling(step, step) + np.array([(0, 0, left), (0, 0, top)])
+    return np.asarray(small, dtype=np.uint8), chain(back, transform)
+
+
 def align(image: Pixels, landmarks: Floats, crop: Crop) -> Pixels:
     """The crop of an RGB image with these five landmarks."""
-    pixels = cv2.warpAffine(image, crop.transform(landmarks), crop.size).astype(np.uint8)
+    pixels = warp(image, crop.transform(landmarks), crop.size)
     return crop.filter(pixels) if crop.filter else pixels

@@ -1,0 +1,135 @@
+"""An image to the subject's face in it."""
+
+from dataclasses import dataclass, replace
+from importlib import import_module
+
+import cv2
+import numpy as np
+from numpy.typing import ArrayLike
+
+from crossface.arrays import Floats, Pixels
+from crossface.errors import ImageError, unknown
+from crossface.vision.alignment import (
+    MEAN_FACE,
+    Crop,
+    align,
+    eye_distance,
+    fit_similarity,
+    invert,
+    move_points,
+    scaling,
+)
+from crossface.vision.images import ImageSource, image_size, read_image
+
+DETECTORS = {"yunet": "crossface.vision.search", "haar": "crossface.vision.haar", "none": ""}
+
+# No crop has more than 75 px between the eyes, and the networks' have about 35.
+_AMPLE_EYE_DISTANCE = 64
+_SEARCH_SIDE = 480
+_THUMBNAIL = Crop((112, 112), MEAN_FACE)
+
+
+@dataclass(frozen=True, eq=False)
+class Face:
+    """A face, with the pixels that it was found in.
+
+    Attributes:
+        pixels: The upright RGB image, which may have been decoded at a reduced size.
+        points: The five landmarks in `pixels`.
+        reduction: How many times smaller `pixels` is than the image.
+        aligned: Whether the whole image is taken as the crop.
+    """
+
+    pixels: Pixels
+    points: Floats
+    reduction: float = 1.0
+    aligned: bool = False
+
+    @property
+    def landmarks(self) -> Floats:
+        """The eyes, nose tip and mouth corners as (x, y) in the full-size upright image."""
+        return move_points(self.points, scaling(self.reduction, self.reduction))
+
+    def crop(self, crop: Crop) -> Pixels:
+        """The face, aligned to `crop`."""
+        if not self.aligned:
+            return align(self.pixels, self.points, crop)
+        quality = cv2.INTER_AREA if self.pixels.shape[1] > crop.size[0] else cv2.INTER_CUBIC
+        pixels = np.asarray(cv2.resize(self.pixels, crop.size, interpolation=quality), np.uint8)
+        return crop.filter(pixels) if crop.filter else pixels
+
+    def thumbnail(self) -> Pixels:
+        """The aligned face at 112 × 112."""
+        return self.crop(_THUMBNAIL)
+
+
+@dataclass(frozen=True)
+class Locator:
+    """How faces are found. `fast` skips the closer looks that make landmarks precise."""
+
+    detector: str = "yunet"
+    fast: bool = False
+
+    def __post_init__(self) -> None:
+        if self.detector not in DETECTORS:
+            raise unknown("detector", self.detector, DETECTORS)
+
+    def locate(self, source: ImageSource, landmarks: ArrayLike | None = None) -> Face:
+        """The subject's face. Landmarks that are given are used in place of the detector.
+
+        Raises:
+            ImageError: If the image can't be read, or has no face that is clearly the subject.
+        """
+        size = image_size(source)
+        if landmarks is not None:
+            return _read_around(source, size, complete_landmarks(landmarks, size))
+        if self.detector == "none":
+            points = move_points(MEAN_FACE, scaling(size[0] / 112, size[1] / 112))
+            return Face(read_image(source), points, aligned=True)
+        detector = import_module(DETECTORS[self.detector])
+        pixels = read_image(source, _reduction(max(size) / _SEARCH_SIDE))
+        try:
+            points = detector.find_face(pixels)
+        except ImageError:
+            # A small face in a large photograph may have been lost in the reduction.
+            if max(pixels.shape[:2]) >= min(max(size), 1280):
+                raise
+            pixels = read_image(source, _reduction(max(size) / 1280))
+            points = detector.find_face(pixels)
+        face = Face(pixels, points, round(size[0] / pixels.shape[1]))
+        if _reduction(eye_distance(face.landmarks) / _AMPLE_EYE_DISTANCE) < face.reduction:
+            face = _read_around(source, size, face.landmarks)
+        return (
+            face if self.fast else replace(face, points=detector.refine(face.pixels, face.points))
+        )
+
+
+def _reduction(spare: float) -> int:
+    return max(factor for factor in (1, 2, 4, 8) if factor == 1 or factor <= spare)
+
+
+def _read_around(source: ImageSource, size: tuple[int, int], landmarks: Floats) -> Face:
+    """Decode the image no larger than the face needs."""
+    pixels = read_image(source, _reduction(eye_distance(landmarks) / _AMPLE_EYE_DISTANCE))
+    reduction = round(size[0] / pixels.shape[1])
+    return Face(pixels, move_points(landmarks, invert(scaling(reduction, reduction))), reduction)
+
+
+def complete_landmarks(landmarks: ArrayLike, size: tuple[int, int]) -> Floats:
+    """Five landmarks from two (the eyes), three (and the mouth) or five, in an image of `size`."""
+    given = np.asarray(landmarks, dtype=float)
+    if given.shape not in ((2, 2), (3, 2), (5, 2)) or not np.isfinite(given).all():
+        raise ImageError("landmarks must be 2, 3 or 5 rows of x and y, the eyes first")
+    if (given < -0.1 * max(size)).any() or (given > np.add(size, 0.1 * max(size))).any():
+        raise ImageError(f"a landmark lies outside the {size[0]} × {size[1]} image")
+    across, down = given[1] - given[0], given[-1] - given[0]
+    if np.hypot(*across) < 2:
+        raise ImageError("the eyes are less than 2 pixels apart; give landmarks in pixels")
+    if (across[0] if len(given) == 2 else across[0] * down[1] - across[1] * down[0]) <= 0:
+        raise ImageError("the eyes are swapped; the left eye is the one on the image's left")
+    if len(given) == 5:
+        return given
+    points = move_points(MEAN_FACE, fit_similarity(MEAN_FACE[:2], given[:2]))
+    if len(given) == 3:
+        points[2:] += np.outer((0.5, 1, 1), given[2] - points[3:].mean(axis=0))
+    return points

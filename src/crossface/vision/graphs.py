@@ -1,0 +1,104 @@
+"""Rewrite an ONNX graph, once, so that it loads, runs fast and shows its inner layers."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import helper, numpy_helper
+
+from crossface.arrays import Floats
+from crossface.errors import InputError
+
+_ACTIVATIONS = {"Relu", "PRelu", "LeakyRelu", "Clip", "HardSwish", "Max"}
+_INNER_SIDE = 7
+
+
+def rewrite(path: Path, free_axes: Sequence[int], depths: Sequence[int]) -> bytes:
+    """The network at `path`, ready for ONNX Runtime.
+
+    Args:
+        path: An ONNX file with one image input.
+        free_axes: Axes of the input that may take any size.
+        depths: For each, an output `inner<depth>` is added: the activation that many percent of
+            the way through the network, pooled to about 7 × 7.
+    """
+    try:
+        model = onnx.load(path)
+    except DecodeError as error:
+        raise InputError(f"{path} isn't an ONNX network, or is damaged") from error
+    graph = model.graph
+    constants = {tensor.name for tensor in graph.initializer}
+    fed = {name for node in graph.node for name in node.input} - constants
+    # Weights listed as inputs can't be folded, and quantised ones are refused outright.
+    inputs = [entry for entry in graph.input if entry.name in fed]
+    if len(inputs) != 1 or len(inputs[0].type.tensor_type.shape.dim) != 4:
+        raise InputError(f"{path} must be an ONNX network with one input, a batch of images")
+    graph.ClearField("input")
+    graph.input.extend(inputs)
+    model.ir_version = max(model.ir_version, 4)
+    maps = _activation_maps(model)
+    if depths and not maps:
+        raise InputError(f"{path} has no inner layers to read; use its output alone")
+    for depth in depths:
+        _add_pooled_output(graph, *maps[round(depth / 100 * (len(maps) - 1))], f"inner{depth}")
+    _replace_prelu(graph, {name for name, _ in maps})
+    graph.ClearField("value_info")
+    for axis in free_axes:
+        graph.input[0].type.tensor_type.shape.dim[axis].dim_param = f"axis{axis}"
+    for output in graph.output:
+        output.type.tensor_type.ClearField("shape")
+    return bytes(model.SerializeToString())
+
+
+def _activation_maps(model: onnx.ModelProto) -> list[tuple[str, int]]:
+    """The name and height of each activation that is still a picture, in order."""
+    shapes = {
+        entry.name: entry.type.tensor_type.shape.dim
+        for entry in onnx.shape_inference.infer_shapes(model).graph.value_info
+    }
+    names = [node.output[0] for node in model.graph.node if node.op_type in _ACTIVATIONS]
+    return [(name, shapes[name][2].dim_value) for name in names if len(shapes.get(name, ())) == 4]
+
+
+def _add_pooled_output(graph: onnx.GraphProto, source: str, height: int, name: str) -> None:
+    window = [max(1, height // _INNER_SIDE)] * 2
+    graph.node.append(
+        helper.make_node("AveragePool", [source], [name], kernel_shape=window, strides=window)
+    )
+    graph.output.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None))
+
+
+def _replace_prelu(graph: onnx.GraphProto, maps: set[str]) -> None:
+    """Spell each PRelu as a∘x + (1−a)∘relu(x), with depthwise convolutions for the products.
+
+    PRelu itself makes ONNX Runtime leave its blocked memory layout at every layer.
+    """
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    nodes = []
+
+    def add(operator: str, inputs: list[str], output: str) -> str:
+        nodes.append(helper.make_node(operator, inputs, [output]))
+        return output
+
+    def scale(source: str, factors: Floats, output: str) -> str:
+        weights = numpy_helper.from_array(factors.reshape(-1, 1, 1, 1), f"{output}/weights")
+        graph.initializer.append(weights)
+        nodes.append(helper.make_node("Conv", [source, weights.name], [output], group=factors.size))
+        return output
+
+    for node in graph.node:
+        is_prelu = node.op_type == "PRelu" and node.output[0] in maps and node.input[1] in constants
+        a = numpy_helper.to_array(constants[node.input[1]]) if is_prelu else np.empty(0)
+        if a.size < 2 or a.shape[-3:] != (a.size, 1, 1):
+            nodes.append(node)
+            continue
+        x, y = node.input[0], node.output[0]
+        if a.max() <= 1:  # Then the Relu can come last, where it fuses with the product.
+            bent = add("Relu", [scale(x, 1 - a, f"{y}/scaled")], f"{y}/bent")
+        else:
+            bent = scale(add("Relu", [x], f"{y}/positive"), 1 - a, f"{y}/bent")
+        add("Add", [scale(x, a, f"{y}/straight"), bent], y)
+    graph.ClearField("node")
+    graph.node.extend(nodes)
