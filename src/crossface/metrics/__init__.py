@@ -1,6 +1,8 @@
 """Scores to error rates, with the conventions of bob.measure. Needs NumPy only."""
 
 from crossface.metrics.comparisons import Comparisons, Side, failure_to_acquire_rate, split_scores
+from crossface.metrics.figures import Figures, measure
+from crossface.metrics.groups import GroupErrors, GroupRates
 from crossface.metrics.identification import (
     Identification,
     cmc,
@@ -8,6 +10,7 @@ from crossface.metrics.identification import (
     mean_average_precision,
     rank_rate,
 )
+from crossface.metrics.intervals import Estimate
 from crossface.metrics.verification import (
     Curve,
     Verification,
@@ -20,6 +23,10 @@ from crossface.metrics.verification import (
 __all__ = [
     "Comparisons",
     "Curve",
+    "Estimate",
+    "Figures",
+    "GroupErrors",
+    "GroupRates",
     "Identification",
     "Side",
     "Verification",
@@ -29,6 +36,7 @@ __all__ = [
     "failure_to_acquire_rate",
     "fnir_at_fpir",
     "mean_average_precision",
+    "measure",
     "rank_rate",
     "split_scores",
     "tar_at_fmr",

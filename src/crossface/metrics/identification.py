@@ -36,6 +36,12 @@ class Identification:
         self.ranks: Floats = np.where(best > -np.inf, ahead + 1, np.inf)[self.mated]
         self.n_rivals = comparisons.count(~genuine)[self.mated]
 
+    @property
+    def is_search(self) -> bool:
+        """Whether the probes met a gallery, as opposed to a few chosen partners each."""
+        n_met = self.n_rivals + self._n_mates[self.mated]
+        return bool(self.n_rivals.min() > 0 and n_met.mean() >= len(self._comparisons.gallery) / 4)
+
     def rate(self, rank: int = 1) -> float:
         """The share of mated probes at or above a rank."""
         return float(np.mean(self.ranks <= rank))

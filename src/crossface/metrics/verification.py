@@ -65,10 +65,15 @@ class Verification:
         """The share of genuine scores that `threshold(fmr)` accepts."""
         return 1 - self.rates(self.threshold(fmr))[1]
 
+    @property
+    def lowest_fmr(self) -> float:
+        """The FMR of a single false match: the lowest rate that these scores can resolve."""
+        n_scored = len(_finite(self.impostor))
+        return 1 / n_scored if n_scored else np.inf
+
     def resolves(self, fmr: float) -> bool:
         """Whether there are enough impostor scores for `fmr` to allow one false match."""
-        n_failed = np.searchsorted(self.impostor, self._round_up(-np.inf))
-        return bool(_allowed(fmr, len(self.impostor) - int(n_failed)) >= 1)
+        return fmr >= self.lowest_fmr
 
     def eer_threshold(self) -> float:
         """Where FMR and FNMR are closest, midway between two scores. Of two such, the higher."""
@@ -114,6 +119,17 @@ class Verification:
     def curve_at(self, fmr: ArrayLike) -> Curve:
         """The error rates at the threshold for each of several target FMRs."""
         return self._curve(self._thresholds(fmr))
+
+    def histogram(self, n_bins: int) -> tuple[Floats, Indices, Indices]:
+        """Common bin edges, and the genuine and impostor counts. Failures lie in no bin."""
+        sides = _finite(self.genuine), _finite(self.impostor)
+        ends = np.array([side[end] for side in sides if len(side) for end in (0, -1)], np.float64)
+        edges = np.histogram_bin_edges(ends, n_bins)
+        inner = self._round_up(edges[1:-1])
+        genuine, impostor = (
+            np.diff(np.searchsorted(side, inner), prepend=0, append=len(side)) for side in sides
+        )
+        return edges, genuine, impostor
 
     def _curve(self, thresholds: Floats) -> Curve:
         false_matches, misses = self._errors(thresholds)
@@ -182,6 +198,10 @@ def _sorted(scores: Floats, dtype: np.dtype[Any], kind: str) -> Floats:
     return ordered
 
 
+def _finite(ordered: Floats) -> Floats:
+    return ordered[np.searchsorted(ordered, ordered.dtype.type(-np.inf), side="right") :]
+
+
 def _allowed(rate: ArrayLike, n: int) -> Indices:
     """The most errors in `n` trials that keep to a rate."""
     rate = np.asarray(rate, np.float64)
@@ -189,7 +209,7 @@ def _allowed(rate: ArrayLike, n: int) -> Indices:
         raise InputError(f"a rate lies between 0 and 1, not {rate}; for 0.1%, give 0.001")
     # 0.29 * 100 falls short of 29, so round, and then check by dividing.
     count = np.rint(rate * n).astype(np.int64)
-    allowed: Indices = count - (count / max(n, 1) > rate)
+    allowed: Indices = count - (count / n > rate)
     return allowed
 
 

@@ -1,0 +1,129 @@
+"""From one fold's scores to its `FoldResult`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from crossface.arrays import Floats, Indices
+from crossface.datasets.dataset import Dataset
+from crossface.errors import unknown
+from crossface.experiments.results import FMR_GRID, FoldResult
+from crossface.experiments.scatter import Scatter
+from crossface.metrics import (
+    Comparisons,
+    Estimate,
+    Figures,
+    GroupErrors,
+    Identification,
+    Side,
+    Verification,
+)
+from crossface.metrics.figures import FMRS, identification_figures, verification_figures
+
+_N_BINS = 60
+
+
+def measure_fold(
+    dataset: Dataset,
+    probes: Indices,
+    gallery: Indices,
+    scores: Floats,
+    *,
+    by: Sequence[str] = (),
+    pair_seed: int | None = None,
+    training: Verification | None = None,
+    scatter: Scatter | None = None,
+    parameters: Mapping[str, object] | None = None,
+    keep_scores: bool = True,
+) -> FoldResult:
+    """Measure one method on one fold.
+
+    Args:
+        dataset: The data that `probes` and `gallery` are rows of.
+        probes: The test probes.
+        gallery: The test gallery.
+        scores: (n_probes, n_gallery), with −inf for an image that failed.
+        by: Group columns.
+        pair_seed: Asks for `verification_rate_best`, on every genuine pair and as many impostor
+            pairs drawn with this seed. Give every method of a fold the same one.
+        training: Out-of-fold scores of training subjects. Adds `verification_rate`: the same
+            pairs, at the threshold that is best for these.
+        scatter: Points for the before-and-after picture. Only a first fold's are drawn.
+        parameters: The settings that tuning chose.
+        keep_scores: Whether the scores are wanted later, for score files and the worst errors.
+    """
+    comparisons = Comparisons(scores, _side(dataset, probes, by), _side(dataset, gallery, by))
+    fold = measure_comparisons(comparisons, by)
+    paired = {} if pair_seed is None else _balanced_pairs(comparisons, pair_seed, training)
+    return replace(
+        fold,
+        figures=fold.figures | paired,
+        comparisons=comparisons if keep_scores else None,
+        rows=(probes, gallery) if keep_scores else None,
+        scatter=scatter,
+        parameters=parameters or {},
+    )
+
+
+def measure_comparisons(
+    comparisons: Comparisons, by: Sequence[str] = (), fmrs: Sequence[float] = FMRS
+) -> FoldResult:
+    """Measure scores whose subjects are known."""
+    fold = measure_scores(Verification(*comparisons.split()), fmrs, comparisons)
+    ranked = identification_figures(comparisons)
+    probes, gallery = comparisons.failed()
+    failed = [("probe", str(name)) for name in comparisons.probes.names[probes]]
+    failed += [("gallery", str(name)) for name in comparisons.gallery.names[gallery]]
+    return replace(
+        fold,
+        figures=ranked | fold.figures,
+        cmc=Identification(comparisons).cmc() if ranked else fold.cmc,
+        groups={column: GroupErrors.at(fold.threshold, comparisons, column) for column in by},
+        failed=frozenset(failed),
+        failure_to_acquire=len(failed) / (len(probes) + len(gallery)),
+        comparisons=comparisons,
+    )
+
+
+def measure_scores(
+    scores: Verification, fmrs: Sequence[float] = FMRS, comparisons: Comparisons | None = None
+) -> FoldResult:
+    """Measure verification alone, which needs no subjects."""
+    strictest = min(filter(scores.resolves, fmrs), default=None)
+    edges, genuine, impostor = scores.histogram(_N_BINS)
+    n_scores = len(scores.genuine) + len(scores.impostor)
+    return FoldResult(
+        figures=verification_figures(scores, comparisons, fmrs),
+        tar=np.where(scores.lowest_fmr <= FMR_GRID, scores.curve_at(FMR_GRID).tar, np.nan),
+        threshold=scores.eer_threshold() if strictest is None else scores.threshold(strictest),
+        threshold_fmr=strictest,
+        histogram=(edges, genuine, impostor),
+        failure_to_acquire=1 - int(genuine.sum() + impostor.sum()) / n_scores,
+        n_genuine=len(scores.genuine),
+        n_impostor=len(scores.impostor),
+    )
+
+
+def check_groups(dataset: Dataset, by: Sequence[str]) -> None:
+    """Refuse a group column that the data lack. Call it before the work starts."""
+    known = sorted({column for sample in dataset.samples for column in sample.groups})
+    for column in by:
+        if column not in known:
+            raise unknown("group column", column, known or ["the columns of a manifest"])
+
+
+def _side(dataset: Dataset, rows: Indices, by: Sequence[str]) -> Side:
+    samples = [dataset.samples[row] for row in rows]
+    groups = {name: np.array([sample.groups.get(name, "") for sample in samples]) for name in by}
+    return Side(dataset.subjects[rows], np.array([sample.name for sample in samples]), groups)
+
+
+def _balanced_pairs(comparisons: Comparisons, seed: int, training: Verification | None) -> Figures:
+    genuine, impostor = comparisons.split()
+    n_drawn = min(len(genuine), len(impostor))
+    pairs = Verification(genuine, np.random.default_rng(seed).choice(impostor, n_drawn, False))
+    figures: Figures = {"verification_rate_best": Estimate(pairs.verification_rate())}
+    if training is not None:
+        figures["verification_rate"] = Estimate(pairs.verification_rate(training.best_threshold()))
+    return figures

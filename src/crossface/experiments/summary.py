@@ -1,0 +1,229 @@
+"""An evaluation as tables of text, shared by the terminal, the page, Markdown and LaTeX."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from crossface.experiments import wording
+from crossface.experiments.results import Evaluation, Result
+from crossface.metrics.groups import ErrorCount
+from crossface.metrics.intervals import MIN_SUBJECTS
+
+_MAX_LISTED = 12
+
+
+@dataclass(frozen=True)
+class TextTable:
+    """Rows whose first `n_labels` cells are names. `best` holds the (row, column) of winners."""
+
+    caption: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    n_labels: int
+    best: set[tuple[int, int]] = field(default_factory=set)
+
+
+def terminal_tables(evaluation: Evaluation) -> list[TextTable]:
+    """The few tables that a person wants at the end of a run."""
+    lead = wording.lead_of(evaluation)
+    if is_grid(evaluation):
+        shown = [name for name in wording.headline_of(evaluation) if name.startswith("verif")]
+        tables = [grid_table(evaluation, name) for name in dict.fromkeys([lead, *shown])]
+    else:
+        headline = wording.headline_of(evaluation)
+        tables = [list_table(evaluation, headline)]
+        if len(evaluation.results) <= _MAX_LISTED:
+            tables += interval_tables(evaluation, headline) + difference_tables(evaluation, [lead])
+    return tables + group_tables(evaluation)
+
+
+def is_grid(evaluation: Evaluation) -> bool:
+    """Whether the results are too many to list, and cross two things that a grid can show."""
+    results = evaluation.results
+    several_views = len({result.views for result in results}) > 1
+    crossed = len({r.features for r in results}) > 1 and len({r.method for r in results}) > 1
+    return len(results) > _MAX_LISTED and (several_views or crossed)
+
+
+def list_table(evaluation: Evaluation, figures: Sequence[str]) -> TextTable:
+    """One row a result and one column a figure."""
+    results, labels = evaluation.results, wording.labels_of(evaluation)
+    n_labels = len(labels[0])
+    rows = [
+        [*label.values(), *(_cell(result, name) for name in figures), _failed(result)]
+        for label, result in zip(labels, results, strict=True)
+    ]
+    best: set[tuple[int, int]] = set()
+    if len({(result.views, result.condition) for result in results}) == 1:
+        for column, name in enumerate(figures, n_labels):
+            best |= {(row, column) for row in _winners(results, name)}
+    header = [*labels[0], *map(wording.title_of, figures), "Failed"]
+    return TextTable(f"Results, {_units(evaluation)}", header, rows, n_labels, best)
+
+
+def grid_table(evaluation: Evaluation, figure: str) -> TextTable:
+    """One figure, as the papers lay it out: view pairs by methods, or methods by features."""
+    labels = wording.labels_of(evaluation)
+    across = "Method" if "Probe" in labels[0] else "Features"
+    down = [name for name in labels[0] if name != across]
+    columns = list(dict.fromkeys(label[across] for label in labels))
+    cells: dict[tuple[str, ...], dict[str, Result]] = {}
+    for label, result in zip(labels, evaluation.results, strict=True):
+        cells.setdefault(tuple(label[name] for name in down), {})[label[across]] = result
+    rows = [
+        [*key, *(_cell(found[name], figure) if name in found else "" for name in columns)]
+        for key, found in cells.items()
+    ]
+    # Methods compete with one another: along a row where they are the columns, else down one.
+    contests: dict[object, dict[tuple[int, int], Result]] = {}
+    for row, found in enumerate(cells.values()):
+        for name, result in found.items():
+            contest = contests.setdefault(
+                row if across == "Method" else (name, result.condition), {}
+            )
+            contest[row, len(down) + columns.index(name)] = result
+    best = {
+        list(contest)[winner]
+        for contest in contests.values()
+        for winner in _winners(list(contest.values()), figure)
+    }
+    caption = f"{wording.title_of(figure)}, {_units(evaluation)}"
+    return TextTable(caption, [*down, *columns], rows, len(down), best)
+
+
+def interval_tables(evaluation: Evaluation, figures: Sequence[str]) -> list[TextTable]:
+    """The 95% intervals, if there are any."""
+    cells = [
+        [wording.interval_text(result.figures.get(n), wording.decimals_of(n)) for n in figures]
+        for result in evaluation.results
+    ]
+    return _filled_only("95% intervals, from resampling subjects", evaluation, figures, cells)
+
+
+def difference_tables(evaluation: Evaluation, figures: Sequence[str]) -> list[TextTable]:
+    """Each result less its baseline, if there are any."""
+    cells = []
+    for result in evaluation.results:
+        gains = evaluation.differences(result)
+        cells.append(
+            [
+                wording.difference_text(gains.get(name), wording.decimals_of(name))
+                for name in figures
+            ]
+        )
+    baseline = "the baseline" if evaluation.results[0].method else "the first file"
+    caption = f"Difference from {baseline}, in points (paired 95% interval)"
+    return _filled_only(caption, evaluation, figures, cells)
+
+
+def group_tables(evaluation: Evaluation) -> list[TextTable]:
+    """For each group column, the errors of each group under the featured results."""
+    header = ["Subjects", "FNMR", "95% interval", "FMR", "FMR within group"]
+    return [
+        TextTable(
+            f"Errors by {column} for {wording.name_of(result, evaluation)}, in % (errors/"
+            f"comparisons), at {wording.threshold_text(result.folds)}",
+            [column, *header],
+            [
+                [
+                    group.group or "(blank)",
+                    str(group.n_subjects),
+                    _counted(group.fnmr, 1),
+                    wording.interval_text(group.fnmr.rate, 1),
+                    _counted(group.fmr, 3),
+                    _counted(group.fmr_within, 3),
+                ]
+                for group in groups
+            ],
+            n_labels=1,
+        )
+        for result in featured(evaluation, 4)
+        for column, groups in result.groups.items()
+    ]
+
+
+def featured(evaluation: Evaluation, at_most: int) -> list[Result]:
+    """All the results if they are few, else the best and its baseline and the runners-up."""
+    if len(evaluation.results) <= at_most:
+        return list(evaluation.results)
+    first, *others = ranking(evaluation)
+    chosen = [*dict.fromkeys([first, evaluation.baseline_of(first) or first, *others])][:at_most]
+    return [result for result in evaluation.results if result in chosen]
+
+
+def ranking(evaluation: Evaluation) -> list[Result]:
+    """The results by their lead figure, best first, with baselines last."""
+    lead = wording.lead_of(evaluation)
+    return sorted(
+        evaluation.results,
+        key=lambda result: (result.baseline, -_merit(result, lead), -_merit(result, "eer")),
+    )
+
+
+def footnotes(evaluation: Evaluation, tables: Sequence[TextTable]) -> list[str]:
+    """What a reader needs in order to understand these tables."""
+    words = " ".join(word for table in tables for word in (table.caption, *table.header))
+    notes = [note for word, note in _NOTES.items() if word in words]
+    if any(wording.UNRESOLVED in cell for t in tables for row in t.rows for cell in row):
+        notes.append(
+            f"{wording.UNRESOLVED}: the data can't resolve this rate. FMR 0.1% takes 1,000 "
+            f"impostor scores a fold, rank-10 a gallery of 11, and a group {MIN_SUBJECTS} subjects."
+        )
+    if any(fold.failure_to_acquire for result in evaluation.results for fold in result.folds):
+        notes.append("Comparisons with an image that gave no template are counted as non-matches.")
+    return notes
+
+
+_NOTES = {
+    "TAR@": "TAR@x: the true accept rate at a false match rate (FMR) of x.",
+    "FNIR@": "FNIR@x: the open-set miss rate when x of the searches for strangers find someone.",
+    "VR (": "VR: accuracy on balanced pairs. The best threshold is chosen on the test pairs, which "
+    "flatters; the training threshold comes from out-of-fold training scores.",
+}
+
+
+def _units(evaluation: Evaluation) -> str:
+    n_folds = max(len(result.folds) for result in evaluation.results)
+    return "in %" + (f" (mean ± standard deviation of {n_folds} folds)" if n_folds > 1 else "")
+
+
+def _cell(result: Result, figure: str) -> str:
+    if figure not in result.figures:
+        return ""
+    return wording.value_text(result.figures[figure], wording.decimals_of(figure))
+
+
+def _failed(result: Result) -> str:
+    return "" if result.n_failed is None else str(result.n_failed)
+
+
+def _counted(count: ErrorCount, decimals: int) -> str:
+    if not count.total:
+        return ""
+    return f"{wording.value_text(count.rate, decimals)} ({count.errors:,}/{count.total:,})"
+
+
+def _merit(result: Result, figure: str) -> float:
+    estimate = result.figures.get(figure)
+    if estimate is None:
+        return -1
+    return round(1 - estimate.value if wording.is_error_rate(figure) else estimate.value, 9)
+
+
+def _winners(results: Sequence[Result], figure: str) -> list[int]:
+    merits = [_merit(result, figure) for result in results]
+    return [i for i, merit in enumerate(merits) if min(merits) < merit == max(merits)]
+
+
+def _filled_only(
+    caption: str, evaluation: Evaluation, figures: Sequence[str], cells: Sequence[Sequence[str]]
+) -> list[TextTable]:
+    """A table of `cells` without its empty rows and columns, or none if nothing is left."""
+    labels = wording.labels_of(evaluation)
+    used = [i for i in range(len(figures)) if any(row[i] for row in cells)]
+    rows = [
+        [*label.values(), *(row[i] for i in used)]
+        for label, row in zip(labels, cells, strict=True)
+        if any(row)
+    ]
+    header = [*labels[0], *(wording.title_of(figures[i]) for i in used)]
+    return [TextTable(caption, header, rows, len(labels[0]))] if rows else []
