@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from crossface.arrays import Floats, Pixels
-from crossface.vision.alignment import MEAN_FACE, Crop
+from crossface.vision.alignment import MEAN_FACE, Crop, fit_similarity
 from crossface.vision.descriptors.crops import five_point_crop
 from crossface.vision.descriptors.intensity import to_gray
 
@@ -29,13 +29,18 @@ class Preset:
         return blob[None]
 
 
+class _LevelEyesCrop(Crop):
+    """The eyes are level, their midpoint on the first point, and the mouth on the second's row."""
+
+    def transform(self, landmarks: Floats) -> Floats:
+        eyes, mouth = landmarks[:2].mean(axis=0), landmarks[3:].mean(axis=0)
+        across = landmarks[1] - landmarks[0]
+        down = np.array([-across[1], across[0]]) / np.hypot(*across)
+        return fit_similarity(np.array([eyes, eyes + (mouth - eyes) @ down * down]), self.points)
+
+
 _SQUARE_CROP = Crop((112, 112), MEAN_FACE)
-# The eyes' midpoint is at row 40 and the mouth's 48 px below it.
-_LIGHTCNN_CROP = Crop(
-    (128, 128),
-    np.array([(64.0, 40.0), (64.0, 88.0)]),
-    anchors=np.array([(0.5, 0.5, 0, 0, 0), (0, 0, 0, 0.5, 0.5)]),
-)
+_LIGHTCNN_CROP = _LevelEyesCrop((128, 128), np.array([(64.0, 40.0), (64.0, 88.0)]))
 
 PRESETS = {
     "sface": Preset(_SQUARE_CROP, "rgb"),
