@@ -1,0 +1,170 @@
+"""Heterogeneous discriminant analysis (Dhamecha et al., 2021)."""
+
+from collections.abc import Hashable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from crossface.arrays import Floats
+from crossface.errors import InputError
+from crossface.learners.base import Learner
+from crossface.learners.eigen import leading_directions, principal_axes, shrunk, spectrum
+from crossface.learners.projection import Projection, Stage
+from crossface.learners.scatter import CrossViewScatter, deviations
+from crossface.learners.settings import AUTO_SHRINKAGE, output_size
+from crossface.learners.steps import Center, Linear, LowRank
+from crossface.learners.views import TwoViews
+from crossface.memory import require_memory
+
+
+class HeterogeneousDiscriminant(Learner):
+    """What HDA and KHDA share."""
+
+    needs_equal_widths = True
+    own_rules: ClassVar = {"shrinkage": AUTO_SHRINKAGE}
+
+    n_components: int | str | None
+    shrinkage: float | str
+    center: bool
+
+    def solve(self, data: TwoViews) -> Projection:
+        counts = np.concatenate([view.counts[data.paired] for view in data])
+        if data.paired.sum() + counts[counts > 1].sum() < data.a.width:
+            return self._solve_wide(data)
+        scatter = CrossViewScatter(data.a.width, with_between=self.n_components is not None)
+        scatter.add(data)
+        return self._solve_scatter(scatter, data)
+
+    def _solve_scatter(self, scatter: CrossViewScatter, data: TwoViews) -> Projection:
+        mean_a, mean_b = scatter.means(self.center)
+        values, axes = spectrum(scatter.within(mean_a - mean_b))
+        n_samples = scatter.n_paired_rows - scatter.gaps.weight
+        gains, _ = self._gains(values, len(values), n_samples, data.dtype)
+        weights: Floats = axes * gains
+        if size := output_size(self.n_components, scatter.n_subjects):
+            weights = leading_directions(scatter.between(mean_a - mean_b), weights, size)
+        else:
+            weights = weights @ axes.T
+        centering = data.each(*(Center(mean.astype(data.dtype)) for mean in (mean_a, mean_b)))
+        return data.projection(centering, Linear(weights.astype(data.dtype)), metric=self.metric)
+
+    def _solve_wide(self, data: TwoViews) -> Projection:
+        """S_W has fewer terms than there are features, so work from the terms."""
+        require_memory(
+            4 * data.n_rows * data.a.width * data.dtype.itemsize,
+            f"HDA on {data.n_rows:,} × {data.a.width:,} features",
+            "use float32, fewer rows or fewer features",
+        )
+        centering = data.centering(self.center)
+        centered = data.through(centering)
+        a, b = (view.subject_means() for view in centered)
+        spreads = deviations(centered.a, a, centered), deviations(centered.b, b, centered)
+        values, axes = principal_axes(np.concatenate([(a - b)[data.paired], *spreads]))
+        n_samples = (data.a.counts + data.b.counts - 1)[data.paired].sum()
+        gains, outside = self._gains(values, data.a.width, n_samples, data.dtype)
+        whiten = LowRank(axes, (gains / outside - 1).astype(data.dtype), outside)
+        stage: Stage = whiten
+        if size := output_size(self.n_components, data.n_subjects):
+            stage = Linear(whiten(between_axes(centered.through(whiten), size).T).T)
+        return data.projection(centering, stage, metric=self.metric)
+
+    def _gains(
+        self, values: Floats, width: int, n_samples: float, dtype: Any
+    ) -> tuple[Floats, float]:
+        """The eigenvalues of S^(−1/2): on S_W's axes, and outside them."""
+        values = np.maximum(values, 0)
+        mean = float(values.sum()) / width
+        if mean == 0:
+            return np.ones_like(values), 1.0
+        if isinstance(self.shrinkage, str):
+            self.shrinkage_ = automatic_shrinkage(values / mean, width, n_samples)
+        else:
+            self.shrinkage_ = self.shrinkage
+        gains = shrunk(np.append(values, 0), mean, self.shrinkage_, dtype) ** -0.5
+        return gains[:-1], float(gains[-1])
+
+
+def automatic_shrinkage(values: Floats, width: int, n_samples: float) -> float:
+    """λ from S_W's eigenvalues, given in units of their mean."""
+    return 0.8
+
+
+def between_axes(data: TwoViews, size: int) -> Floats:
+    """S_B's leading eigenvectors, found in the span of the subjects' means."""
+    span = principal_axes(np.concatenate([view.subject_means() for view in data]))[1]
+    scatter = CrossViewScatter(span.shape[1], with_between=True)
+    scatter.add(data.through(Linear(span)))
+    axes: Floats = spectrum(scatter.between(np.zeros(span.shape[1])))[1].astype(data.dtype)
+    return span @ axes[:, :size]
+
+
+class HDA(HeterogeneousDiscriminant):
+    """Heterogeneous discriminant analysis: one linear map that serves both views.
+
+    It plays down the directions in which a subject's two views differ, by whitening with
+    `S = (1 − λ) S_W + λ I`. S_W is the scatter of each sample about its subject's mean in the
+    other view, and I is scaled by S_W's mean eigenvalue, so units don't matter.
+
+    Dhamecha et al., Front. Artif. Intell. 4:670538, 2021. Its settings are
+    `n_components="c-1", center=False`, after a PCA.
+
+    Args:
+        n_components: Keep only this many leading eigenvectors of `S⁻¹ S_B`; `"c-1"` is one fewer
+            than the subjects. None keeps every direction, which does better with few subjects.
+        shrinkage: λ, from 0 to 1, or `"auto"` to set it from how well S_W is estimated.
+        center: Subtract each view's own mean. If false, one mean serves both.
+        metric: `"cosine"` or `"euclidean"`.
+
+    Example:
+        >>> import numpy as np
+        >>> photos = np.random.default_rng(0).normal(size=(20, 8))
+        >>> subjects = {"photo": range(20), "sketch": range(20)}
+        >>> model = HDA().fit({"photo": photos, "sketch": photos + 5}, subjects)
+        >>> scores = model.similarity(photos + 5, photos, probe_view="sketch", gallery_view="photo")
+        >>> scores[:3].argmax(axis=1).tolist()
+        [0, 1, 2]
+    """
+
+    def __init__(
+        self,
+        n_components: int | str | None = None,
+        *,
+        shrinkage: float | str = "auto",
+        center: bool = True,
+        metric: str = "cosine",
+    ) -> None:
+        self.n_components = n_components
+        self.shrinkage = shrinkage
+        self.center = center
+        self.metric = metric
+
+    def fit(self, X: Any, y: Any = None, view: Any = None) -> Self:
+        """Learn afresh. The rows are read in batches, so `X` may be a memory-mapped file."""
+        self.__dict__.pop("_stream", None)
+        return super().fit(X, y, view)
+
+    def partial_fit(self, X: Any, y: Any = None, view: Any = None) -> Self:
+        """Add a batch of new subjects. The result is that of one `fit` on all the batches.
+
+        S_W weighs a sample by its subject's count, so a subject's rows must come in one batch.
+        """
+        data = self._parse(X, y, view, min_subjects=1)
+        if not hasattr(self, "_stream"):
+            if hasattr(self, "projection_"):
+                raise InputError("partial_fit can't add to a fit; use it from the first batch on")
+            self._stream: tuple[CrossViewScatter, set[Hashable]] = (
+                CrossViewScatter(data.a.width, with_between=True),
+                set(),
+            )
+        else:
+            for part in data:
+                self.projection_.transform(part.source[:0], part.name)
+        scatter, seen = self._stream
+        if again := seen.intersection(data.subject_names):
+            raise InputError(
+                f"subject {min(again, key=str)!r} was in an earlier batch; put all of a subject's "
+                "rows in one batch, or call fit on a memory-mapped array"
+            )
+        scatter.add(data)
+        seen.update(data.subject_names)
+        return self._keep(self._solve_scatter(scatter, data), data)

@@ -1,0 +1,155 @@
+"""The kinds of step that a projection is made of. Each maps rows to rows with NumPy alone."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from crossface.arrays import Floats
+
+
+def _require(condition: bool, step: object) -> None:
+    if not condition:
+        raise ValueError(f"the parts of a {type(step).__name__} step don't fit together")
+
+
+def squared_lengths(X: Floats) -> Floats:
+    """The squared length of each row."""
+    lengths: Floats = np.einsum("ij,ij->i", X, X)
+    return lengths
+
+
+def unit_rows(X: Floats) -> Floats:
+    """Each row at length 1. A row of zeros stays so."""
+    lengths = np.sqrt(np.einsum("ij,ij->i", X, X, dtype=np.float64))
+    return X / np.where(lengths > 0, lengths, 1).astype(X.dtype)[:, None]
+
+
+def squared_distances(X: Floats, Y: Floats) -> Floats:
+    """The squared distance from each row of `X` to each row of `Y`."""
+    # Far from the origin, the expansion below would lose the differences to rounding.
+    origin = Y.mean(axis=0) if len(Y) else 0
+    X, Y = X - origin, Y - origin
+    distances = X @ Y.T
+    distances *= -2
+    distances += squared_lengths(X)[:, None]
+    distances += squared_lengths(Y)
+    return np.maximum(distances, 0, out=distances)
+
+
+@dataclass(frozen=True, eq=False)
+class Center:
+    """`x − mean`."""
+
+    mean: Floats
+
+    def __post_init__(self) -> None:
+        _require(self.mean.ndim == 1, self)
+
+    @property
+    def widths(self) -> tuple[int, int]:
+        """The width of a row before and after the step."""
+        return len(self.mean), len(self.mean)
+
+    def __call__(self, X: Floats) -> Floats:
+        return X - self.mean
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    """`x @ weights`."""
+
+    weights: Floats
+
+    def __post_init__(self) -> None:
+        _require(self.weights.ndim == 2, self)
+
+    @property
+    def widths(self) -> tuple[int, int]:
+        """The width of a row before and after the step."""
+        return self.weights.shape[0], self.weights.shape[1]
+
+    def __call__(self, X: Floats) -> Floats:
+        return X @ self.weights
+
+
+@dataclass(frozen=True, eq=False)
+class LowRank:
+    """`scale · (x + x @ basis @ core @ basis.T)`: a d × d map that is never formed.
+
+    `basis` is (d, r). `core` is (r, r), or (r,) for a diagonal.
+    """
+
+    basis: Floats
+    core: Floats
+    scale: float = 1.0
+
+    def __post_init__(self) -> None:
+        rank = self.basis.shape[1:]
+        _require(len(rank) == 1 and self.core.shape in (rank, rank * 2), self)
+
+    @property
+    def widths(self) -> tuple[int, int]:
+        """The width of a row before and after the step."""
+        return len(self.basis), len(self.basis)
+
+    def __call__(self, X: Floats) -> Floats:
+        inside = X @ self.basis
+        mapped = (inside * self.core if self.core.ndim == 1 else inside @ self.core) @ self.basis.T
+        mapped += X
+        mapped *= self.scale
+        return mapped
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianKernel:
+    """`exp(−‖x − z‖² / 2σ²)` for each row z of `anchors`."""
+
+    anchors: Floats
+    sigma: float
+
+    def __post_init__(self) -> None:
+        _require(self.anchors.ndim == 2 and self.sigma > 0, self)
+
+    @property
+    def widths(self) -> tuple[int, int]:
+        """The width of a row before and after the step."""
+        return self.anchors.shape[1], self.anchors.shape[0]
+
+    def __call__(self, X: Floats) -> Floats:
+        values = squared_distances(X, self.anchors)
+        values *= -0.5 / self.sigma / self.sigma
+        return np.exp(values, out=values)
+
+
+@dataclass(frozen=True, eq=False)
+class PatchLayer:
+    """`tanh(patch @ weights[p])` for each patch p of a row. `weights` is (patches, in, out)."""
+
+    weights: Floats
+
+    def __post_init__(self) -> None:
+        _require(self.weights.ndim == 3, self)
+
+    @property
+    def widths(self) -> tuple[int, int]:
+        """The width of a row before and after the step."""
+        n_patches, size, n_hidden = self.weights.shape
+        return n_patches * size, n_patches * n_hidden
+
+    def __call__(self, X: Floats) -> Floats:
+        patches = X.reshape(len(X), *self.weights.shape[:2]).swapaxes(0, 1)
+        codes: Floats = np.tanh(patches @ self.weights).swapaxes(0, 1)
+        return codes.reshape(len(X), self.widths[1])
+
+
+Step: TypeAlias = Center | Linear | LowRank | GaussianKernel | PatchLayer
+
+# The only kinds that a file can name.
+STEP_KINDS: dict[str, type[Step]] = {
+    "center": Center,
+    "linear": Linear,
+    "low_rank": LowRank,
+    "gaussian_kernel": GaussianKernel,
+    "patch_layer": PatchLayer,
+}
