@@ -6,8 +6,11 @@ from crossface.learners.table import LEARNERS, make_learner, search_space
 
 if TYPE_CHECKING:
     from crossface.learners.hda import HDA
+    from crossface.learners.khda import KHDA
+    from crossface.learners.kmcm2l import KMCM2L
+    from crossface.learners.mcm2l import MCM2L
 
-__all__ = ["HDA", "LEARNERS", "make_learner", "search_space"]
+__all__ = ["HDA", "KHDA", "KMCM2L", "LEARNERS", "MCM2L", "make_learner", "search_space"]
 
 
 def __getattr__(name: str) -> Any:

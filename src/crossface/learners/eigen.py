@@ -6,7 +6,7 @@ import numpy as np
 
 from crossface.arrays import Floats
 from crossface.learners.projection import Stage
-from crossface.learners.steps import Linear
+from crossface.learners.steps import Linear, squared_lengths
 from crossface.learners.views import TwoViews
 from crossface.memory import require_memory
 
@@ -85,3 +85,9 @@ def training_span(data: TwoViews) -> tuple[TwoViews, tuple[Stage, ...]]:
         require_square(data.a.width + data.b.width)
         return data, ()
     return data.through(stage), (stage,)
+
+
+def view_sizes(data: TwoViews) -> list[float]:
+    """Each view's root-mean-square row length; one for both where their columns correspond."""
+    sizes = [float(squared_lengths(view.X).mean()) ** 0.5 or 1.0 for view in data]
+    return [sum(sizes) / 2] * 2 if data.comparable else sizes

@@ -1,4 +1,4 @@
-"""Principal components of both views pooled."""
+"""Principal components of both views pooled, and the kernel twin."""
 
 from typing import ClassVar
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from crossface.learners.base import Learner
 from crossface.learners.eigen import principal_axes
+from crossface.learners.kernel import Kernelized
 from crossface.learners.projection import Projection
 from crossface.learners.settings import SHARE_OF_VARIANCE, output_size
 from crossface.learners.steps import Linear
@@ -34,3 +35,25 @@ class PCA(Learner):
         if size is not None and size < 1:
             size = int(np.searchsorted(np.cumsum(variances), size * variances.sum())) + 1
         return data.projection(centering, Linear(axes[:, :size].copy()), metric=self.metric)
+
+
+class KPCA(Kernelized, PCA):
+    """`PCA` on a kernel feature map. The kernel's parameters are those of `KHDA`."""
+
+    def __init__(
+        self,
+        n_components: float | str | None = 0.99,
+        *,
+        metric: str = "cosine",
+        kernel: str = "rbf",
+        bandwidth: float = 2.0,
+        sigma: float | None = None,
+        max_anchors: int = 2000,
+        random_state: int | None = 0,
+    ) -> None:
+        super().__init__(n_components, metric=metric)
+        self.kernel = kernel
+        self.bandwidth = bandwidth
+        self.sigma = sigma
+        self.max_anchors = max_anchors
+        self.random_state = random_state

@@ -119,6 +119,8 @@ class TwoViews:
         A view's mean counts each subject of both views once. The two means then differ by the
         gap between the views alone, and not by who was seen more often in which.
         """
+        if not each_view and not self.comparable:
+            return self.each(*(Center(view.X.mean(axis=0)) for view in self))
         if not each_view:
             total = sum(view.X.sum(axis=0, dtype=np.float64) for view in self)
             return Center(np.asarray(total / self.n_rows, self.dtype))
