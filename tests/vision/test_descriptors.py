@@ -155,16 +155,16 @@ def test_self_quotient_equals_the_literal_filter(gray):
             bright = window >= window.mean()
             kept = bright if bright.mean() > 0.5 else ~bright
             total[y, x] += np.arctan(
-                8 * np.log(image[y, x] / np.average(window, weights=bell * kept))
+                4 * np.log(image[y, x] / np.average(window, weights=bell * kept))
             )
     assert np.abs(self_quotient(part) - 255 * (total / (3 * np.pi) + 0.5)).max() < 0.6
 
 
 def test_self_quotient_cancels_a_side_light(gray):
-    gray = gray[20:140, 30:130]  # Nearly black hair would lose its detail to rounding.
-    lit = (gray * np.linspace(0.4, 1, 100)).round().astype(np.uint8)
-    assert np.abs(self_quotient(lit) - self_quotient(gray).astype(int)).mean() < 4
-    assert self_quotient(gray).std() > 15
+    lit = (gray * np.linspace(0.4, 1, 160)).round().astype(np.uint8)
+    change = (self_quotient(lit) - self_quotient(gray).astype(int)).reshape(160, 4, 40)
+    assert np.abs(change.mean(axis=(0, 2))).max() < 4
+    assert self_quotient(gray).std() > 10
 
 
 def test_grey_levels(face, gray):

@@ -7,7 +7,7 @@ from numba import njit
 from crossface.arrays import Floats, Pixels
 
 _WINDOWS = (5, 9, 15)
-_GAIN = 8.0  # A quotient 13% from 1 is halfway to black or to white.
+_GAIN = 4.0  # A ratio of 1.28 is halfway from grey to white.
 
 
 def self_quotient(gray: Pixels) -> Pixels:

@@ -1,0 +1,50 @@
+import cv2
+import numpy as np
+import pytest
+
+from crossface.datasets import make_faces
+from crossface.vision.alignment import align, move_points
+from crossface.vision.presets import PRESETS
+
+# Each publisher's recipe in OpenCV's terms, for a BGR image: size, scale, mean and swapRB.
+RECIPES = {
+    "sface": ((112, 112), 1, (0, 0, 0), True),
+    "arcface": ((112, 112), 1 / 127.5, (127.5, 127.5, 127.5), True),
+    "lightcnn": ((128, 128), 1 / 255, (0, 0, 0), False),
+    "vggface": ((224, 224), 1, (93.5940, 104.7624, 129.1863), False),
+    "centerloss": ((96, 112), 1 / 128, (127.5, 127.5, 127.5), False),
+}
+
+
+@pytest.fixture(scope="module")
+def faces():
+    return make_faces(2)
+
+
+def published_input(name, sample):
+    size, scale, mean, swap = RECIPES[name]
+    pixels = align(sample.image, sample.landmarks, PRESETS[name].crop)
+    assert pixels.shape[1::-1] == size
+    image = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY if name == "lightcnn" else cv2.COLOR_RGB2BGR)
+    return cv2.dnn.blobFromImage(image, scale, size, mean, swapRB=swap)
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_blobs_follow_the_publishers_recipes(faces, name):
+    sample, preset = faces.samples[0], PRESETS[name]
+    blob = preset.blob(align(sample.image, sample.landmarks, preset.crop))
+    np.testing.assert_allclose(blob, published_input(name, sample), atol=1e-4, strict=True)
+
+
+def test_lightcnn_levels_the_eyes_of_a_turned_head():
+    landmarks = np.array([(100, 100), (150, 110), (130, 135), (110, 155), (150, 165)], float)
+    moved = move_points(landmarks, PRESETS["lightcnn"].crop.transform(landmarks))
+    assert moved[:2, 1] == pytest.approx([40, 40])
+    assert moved[:2, 0].mean() == pytest.approx(64)
+    assert moved[3:, 1].mean() == pytest.approx(88)
+
+
+def test_centerloss_has_its_published_template():
+    xs, ys = PRESETS["centerloss"].crop.points.T
+    assert xs == pytest.approx([30.2946, 65.5318, 48.0252, 33.5493, 62.7299])
+    assert ys == pytest.approx([51.6963, 51.5014, 71.7366, 92.3655, 92.2041])
