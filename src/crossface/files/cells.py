@@ -18,6 +18,8 @@ CELL_END = "\0"
 HEADER_ROWS = 100
 MAX_BYTES = 4 * 10**9
 
+# In order of trust: nearly any bytes are valid Windows-1252.
+_ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]
 _SEPARATORS = ",;\t"
 _SPACES = " "
 _WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -154,14 +156,9 @@ def read_sheets(path: Path, max_rows: int) -> Sequence[TextSheet | WorkbookSheet
     data = path.read_bytes()
     if data.startswith(_WORKBOOK_MARKS):
         return _read_workbook(str(path), data, max_rows)
-    if len(data) > max_rows + HEADER_ROWS:
-        _check_length(str(path), data.count(b"\n") or data.count(b"\r"), max_rows)
-    decoded = from_bytes(
-        data,
-        cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"],
-        threshold=10,
-        preemptive_behaviour=False,
-    ).best()
+    _check_length(str(path), data.count(b"\n") or data.count(b"\r"), max_rows)
+    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False)
+    decoded = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
     if decoded is None or CELL_END in (text := str(decoded)):
         raise InputError(f"{path} is neither text nor a workbook; save it as CSV in UTF-8")
     if "\r" in text:
@@ -178,7 +175,8 @@ def _read_workbook(source: str, data: bytes, max_rows: int) -> list[WorkbookShee
             unpacked = sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(data)).filelist)
             _check_size(source, unpacked)
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
-        for sheet in map(book.get_sheet_by_name, book.sheet_names):
+        for name in book.sheet_names:
+            sheet = book.get_sheet_by_name(name, load_merged_cells=False)
             _check_length(source, sheet.height, max_rows)
             rows = sheet.to_python(skip_empty_area=False)
             sheets.append(WorkbookSheet(source, [list(map(_as_shown, row)) for row in rows]))

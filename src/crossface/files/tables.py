@@ -153,8 +153,8 @@ def _missing(source: str, missing: Sequence[str], found: Sequence[str]) -> Input
 
 
 def tidy(text: str) -> str:
-    """`text` without outer spaces, and with accents stored one way."""
-    return unicodedata.normalize("NFC", text.strip())
+    """`text` without outer spaces, and with accents and no-break spaces stored one way."""
+    return unicodedata.normalize("NFC", text.strip().replace("\N{NO-BREAK SPACE}", " "))
 
 
 def column_name(title: str) -> str:
