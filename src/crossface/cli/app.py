@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 import crossface
+from crossface.cli.metrics import metrics
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -28,3 +29,6 @@ def _root(
     ] = False,
 ) -> None:
     """Match faces across views: sketch to photo, near-infrared to visible, tiny to sharp."""
+
+
+app.command()(metrics)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 
 from crossface.experiments import wording
 from crossface.experiments.results import Evaluation, Result
@@ -36,6 +37,14 @@ def terminal_tables(evaluation: Evaluation) -> list[TextTable]:
     return tables + group_tables(evaluation)
 
 
+def main_tables(evaluation: Evaluation) -> list[TextTable]:
+    """The headline figures: one list, or a grid for each."""
+    headline = wording.headline_of(evaluation)
+    if is_grid(evaluation):
+        return [grid_table(evaluation, name) for name in headline]
+    return [list_table(evaluation, headline)]
+
+
 def is_grid(evaluation: Evaluation) -> bool:
     """Whether the results are too many to list, and cross two things that a grid can show."""
     results = evaluation.results
@@ -44,12 +53,14 @@ def is_grid(evaluation: Evaluation) -> bool:
     return len(results) > _MAX_LISTED and (several_views or crossed)
 
 
-def list_table(evaluation: Evaluation, figures: Sequence[str]) -> TextTable:
-    """One row a result and one column a figure."""
+def list_table(
+    evaluation: Evaluation, figures: Sequence[str], intervals: bool = False
+) -> TextTable:
+    """One row a result and one column a figure, with or without its interval."""
     results, labels = evaluation.results, wording.labels_of(evaluation)
     n_labels = len(labels[0])
     rows = [
-        [*label.values(), *(_cell(result, name) for name in figures), _failed(result)]
+        [*label.values(), *(_cell(result, name, intervals) for name in figures), _failed(result)]
         for label, result in zip(labels, results, strict=True)
     ]
     best: set[tuple[int, int]] = set()
@@ -57,7 +68,10 @@ def list_table(evaluation: Evaluation, figures: Sequence[str]) -> TextTable:
         for column, name in enumerate(figures, n_labels):
             best |= {(row, column) for row in _winners(results, name)}
     header = [*labels[0], *map(wording.title_of, figures), "Failed"]
-    return TextTable(f"Results, {_units(evaluation)}", header, rows, n_labels, best)
+    caption = f"Results, {_units(evaluation)}"
+    if any("(" in cell for row in rows for cell in row[n_labels:]):
+        caption += ", with 95% intervals from resampling subjects"
+    return TextTable(caption, header, rows, n_labels, best)
 
 
 def grid_table(evaluation: Evaluation, figure: str) -> TextTable:
@@ -120,8 +134,8 @@ def group_tables(evaluation: Evaluation) -> list[TextTable]:
     header = ["Subjects", "FNMR", "95% interval", "FMR", "FMR within group"]
     return [
         TextTable(
-            f"Errors by {column} for {wording.name_of(result, evaluation)}, in % (errors/"
-            f"comparisons), at {wording.threshold_text(result.folds)}",
+            f"Errors by {column} for {wording.name_of(result, evaluation)}, in %, "
+            f"at {wording.threshold_text(result.folds)}",
             [column, *header],
             [
                 [
@@ -151,10 +165,13 @@ def featured(evaluation: Evaluation, at_most: int) -> list[Result]:
 
 
 def ranking(evaluation: Evaluation) -> list[Result]:
-    """The results by their lead figure, best first, with baselines last."""
+    """The results for the hardest pair of views, best first, with baselines last."""
     lead = wording.lead_of(evaluation)
+    by_views: dict[object, list[Result]] = {}
+    for result in evaluation.results:
+        by_views.setdefault(result.views, []).append(result)
     return sorted(
-        evaluation.results,
+        min(by_views.values(), key=lambda results: fmean(_merit(r, lead) for r in results)),
         key=lambda result: (result.baseline, -_merit(result, lead), -_merit(result, "eer")),
     )
 
@@ -186,10 +203,12 @@ def _units(evaluation: Evaluation) -> str:
     return "in %" + (f" (mean ± standard deviation of {n_folds} folds)" if n_folds > 1 else "")
 
 
-def _cell(result: Result, figure: str) -> str:
+def _cell(result: Result, figure: str, with_interval: bool = False) -> str:
     if figure not in result.figures:
         return ""
-    return wording.value_text(result.figures[figure], wording.decimals_of(figure))
+    estimate, decimals = result.figures[figure], wording.decimals_of(figure)
+    interval = with_interval and wording.interval_text(estimate, decimals)
+    return wording.value_text(estimate, decimals) + (f" ({interval})" if interval else "")
 
 
 def _failed(result: Result) -> str:

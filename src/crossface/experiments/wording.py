@@ -98,6 +98,11 @@ def threshold_text(folds: Sequence[FoldResult]) -> str:
     return f"the threshold for {purpose} ({folds[0].threshold:.4g})"
 
 
+def first_fold_text(result: Result) -> str:
+    """Says that only the first fold is meant, where there are others."""
+    return " in the first fold" if len(result.folds) > 1 else ""
+
+
 def labels_of(evaluation: Evaluation) -> list[dict[str, str]]:
     """What tells each result apart, as the same columns for all of them."""
     results = evaluation.results
@@ -120,10 +125,10 @@ def labels_of(evaluation: Evaluation) -> list[dict[str, str]]:
     return [{column: row[column] for column in used} for row in rows]
 
 
-def name_of(result: Result, evaluation: Evaluation) -> str:
-    """A result in a few words, for a legend or a caption."""
+def name_of(result: Result, evaluation: Evaluation, without: str = "") -> str:
+    """A result in a few words, for a legend or a caption, `without` one swept parameter."""
     parts = [" + ".join(filter(None, (result.features, result.method)))]
-    parts += [f"{name}={value}" for name, value in result.sweep.items()]
+    parts += [f"{name}={value}" for name, value in result.sweep.items() if name != without]
     if result.views and any(other.views != result.views for other in evaluation.results):
         parts.append(" to ".join(result.views))
     return ", ".join(filter(None, [*parts, result.condition]))

@@ -13,6 +13,10 @@ from crossface.metrics.verification import Verification
 
 FMRS = (0.01, 0.001)
 FPIR = 0.01
+# A threshold set by fewer false matches than this moves further than resampling can show.
+_MIN_FALSE_MATCHES = 5
+# These two run from faultless to chance.
+_EXTREMES = {"eer": (0, 0.5), "auc": (0.5, 1)}
 
 Figures: TypeAlias = dict[str, Estimate | None]
 """Estimates by name. None marks a rate that the data are too few to resolve."""
@@ -48,11 +52,18 @@ def verification_figures(
         (comparisons.scores[genuine], probes[genuine]),
         (comparisons.scores[~genuine], [probes[~genuine], gallery[~genuine]]),
     )
-    draws = {name: curves.tar(fmr) for name, fmr in tars.items()}
+    draws = {
+        name: curves.tar(fmr)
+        for name, fmr in tars.items()
+        if scores.resolves(fmr / _MIN_FALSE_MATCHES)
+    }
     draws |= {"eer": curves.eer(), "auc": curves.auc()}
-    n_subjects = len(np.unique(comparisons.probes.subjects[comparisons.count(genuine) > 0]))
+    mated = frozenset(np.unique(probes[genuine]).tolist())
     return figures | {
-        name: Estimate.resampled(value, draws[name], n_subjects) for name, value in values.items()
+        name: Estimate.resampled(value, draws[name], mated, _EXTREMES.get(name, (0, 1)))
+        if name in draws
+        else Estimate(value)
+        for name, value in values.items()
     }
 
 
@@ -63,11 +74,11 @@ def identification_figures(comparisons: Comparisons) -> Figures:
         return {}
     clusters = clusters_of(comparisons.probes.subjects)
     mated = clusters[searches.mated]
-    n_subjects = len(np.unique(comparisons.probes.subjects[searches.mated]))
+    subjects = frozenset(mated.tolist())
 
     def mean_of(values: Floats) -> Estimate:
         draws = resample_ratio(values, np.ones(len(values)), mated)
-        return Estimate.resampled(float(values.mean()), draws, n_subjects)
+        return Estimate.resampled(float(values.mean()), draws, subjects)
 
     figures: Figures = {
         f"rank{rank}": mean_of(np.where(searches.ranks <= rank, 1.0, 0.0))
@@ -79,6 +90,8 @@ def identification_figures(comparisons: Comparisons) -> Figures:
     found, alarms, strangers = searches.open_set(FPIR)
     decisions, fnir = Verification(found, alarms), None
     if decisions.resolves(FPIR):
+        fnir = Estimate(1 - decisions.tar(FPIR))
+    if fnir and decisions.resolves(FPIR / _MIN_FALSE_MATCHES):
         curves = ResampledCurves(decisions, (found, mated), (alarms, [clusters[strangers]]))
-        fnir = Estimate.resampled(1 - decisions.tar(FPIR), 1 - curves.tar(FPIR), n_subjects)
+        fnir = Estimate.resampled(fnir.value, 1 - curves.tar(FPIR), subjects)
     return figures | {f"fnir_at_fpir:{FPIR:g}": fnir}

@@ -90,13 +90,15 @@ class GroupErrors:
             errors, totals = counts[:, kind].T
             n_errors, total = int(errors.sum()), int(totals.sum())
             n_subjects = len(np.unique(subjects[totals > 0]))
-            # No false match says nothing where the overall rate would not have given one either.
-            if n_subjects < MIN_SUBJECTS or (is_fmr and not n_errors and total * overall_fmr < 1):
+            # Where the overall rate would not give one false match, only several say anything.
+            if n_subjects < MIN_SUBJECTS or (is_fmr and n_errors < 3 and total * overall_fmr < 1):
                 return ErrorCount(n_errors, total, None)
             if is_fmr:
                 return ErrorCount(n_errors, total, Estimate(n_errors / total))
-            draws = resample_ratio(errors, totals, clusters_of(subjects))
-            fnmr = Estimate.resampled(n_errors / total, draws, n_subjects)
+            clusters = clusters_of(subjects)
+            draws = resample_ratio(errors, totals, clusters)
+            mated = frozenset(clusters[totals > 0].tolist())
+            fnmr = Estimate.resampled(n_errors / total, draws, mated)
             return ErrorCount(n_errors, total, fnmr)
 
         n_subjects = len(np.unique(subjects))

@@ -29,20 +29,29 @@ class Estimate:
     """A rate, and its values under resampling where the subjects are known and enough.
 
     Attributes:
+        clusters: The subjects that it rests on, from `clusters_of`.
+        extremes: The least and the most that one subject could score.
         deviation: The standard deviation over folds, for a mean of several.
     """
 
     value: float
     draws: Floats | None = None
-    n_subjects: int = 0
+    clusters: frozenset[int] = frozenset()
+    extremes: tuple[float, float] = (0, 1)
     deviation: float | None = None
 
     @classmethod
-    def resampled(cls, value: float, draws: Floats, n_subjects: int) -> Self:
+    def resampled(
+        cls,
+        value: float,
+        draws: Floats,
+        clusters: frozenset[int],
+        extremes: tuple[float, float] = (0, 1),
+    ) -> Self:
         """An exact `value` with the spread of `draws`, the first of which is unweighted."""
-        if n_subjects < MIN_SUBJECTS:
+        if len(clusters) < MIN_SUBJECTS:
             return cls(value)
-        return cls(value, np.clip(draws[1:] - draws[0] + value, 0, 1), n_subjects)
+        return cls(value, np.clip(draws[1:] - draws[0] + value, 0, 1), clusters, extremes)
 
     @classmethod
     def mean(cls, folds: Sequence[Self]) -> Self:
@@ -54,28 +63,38 @@ class Estimate:
         return cls(
             float(np.mean(values)),
             np.mean(draws, axis=0) if len(draws) == len(folds) else None,
-            max(fold.n_subjects for fold in folds),
+            frozenset().union(*(fold.clusters for fold in folds)),
+            folds[0].extremes,
             float(np.std(values, ddof=1)),
         )
 
     @cached_property
     def interval(self) -> tuple[float, float] | None:
-        """The 95% interval, or None where there is nothing to resample."""
+        """The 95% interval, or None where there is nothing to resample.
+
+        Resampling alone finds no doubt in a faultless result, and calls two lucky subjects a sure
+        gain. So each end allows for one more subject, at that end's extreme. For right-or-wrong
+        outcomes this gives Clopper and Pearson's interval, and for a difference the sign test.
+        """
         if self.draws is None:
             return None
-        low, high = np.quantile(self.draws, [_TAIL, 1 - _TAIL]).tolist()
-        # Resampling finds no spread in a faultless result, so the binomial bound stands in.
-        if self.n_subjects and self.value == 1:
-            low = min(low, _TAIL ** (1 / self.n_subjects))
-        if self.n_subjects and self.value == 0:
-            high = max(high, 1 - _TAIL ** (1 / self.n_subjects))
+        # That subject's share of the weight is Beta(1, n), whatever the others' shares are.
+        share = 1 - ((np.arange(N_DRAWS) + 0.5) / N_DRAWS) ** (1 / len(self.clusters))
+        low, high = (
+            float(np.quantile(self.draws + share * (extreme - self.draws), level))
+            for extreme, level in zip(self.extremes, (_TAIL, 1 - _TAIL), strict=True)
+        )
         return min(low, self.value), max(high, self.value)
 
     def __sub__(self, other: "Estimate") -> "Estimate":
         """The difference, with a paired interval."""
         if self.draws is None or other.draws is None:
             return Estimate(self.value - other.value)
-        return Estimate(self.value - other.value, self.draws - other.draws)
+        reach = self.extremes[1] - self.extremes[0]
+        clusters = min(self.clusters, other.clusters, key=len)
+        return Estimate(
+            self.value - other.value, self.draws - other.draws, clusters, (-reach, reach)
+        )
 
 
 def clusters_of(subjects: Labels) -> Indices:

@@ -1,0 +1,114 @@
+"""The report as one page that holds everything it shows."""
+
+import io
+import json
+import platform
+import shlex
+from base64 import b64encode
+from collections.abc import Sequence
+from importlib import metadata
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+
+import crossface
+from crossface.arrays import Pixels
+from crossface.experiments import summary, wording
+from crossface.experiments.report.charts import MAX_CURVES, Chart
+from crossface.experiments.report.mistakes import worst_pairs
+from crossface.experiments.results import Evaluation
+from crossface.experiments.summary import TextTable
+from crossface.metrics.intervals import N_DRAWS
+
+_MAX_FAILURES = 200
+_LIBRARIES = (
+    "numpy",
+    "scipy",
+    "scikit-learn",
+    "numba",
+    "pillow",
+    "opencv-contrib-python-headless",
+    "onnxruntime",
+    "matplotlib",
+)
+
+
+def render_page(
+    evaluation: Evaluation, charts: Sequence[Chart], files: Sequence[str], images: bool
+) -> str:
+    """The page. `files` are the names of those that lie beside it."""
+    templates = Environment(
+        loader=PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"base64": lambda data: b64encode(data).decode(), "jpeg": _jpeg}
+    headline, figures = wording.headline_of(evaluation), wording.figures_of(evaluation)
+    differences = summary.difference_tables(evaluation, headline)
+    if summary.is_grid(evaluation):
+        main = summary.main_tables(evaluation)
+        more = [summary.list_table(evaluation, figures, intervals=True), *differences]
+    else:
+        main = [summary.list_table(evaluation, headline, intervals=True), *differences]
+        others = [name for name in figures if name not in headline]
+        more = [summary.list_table(evaluation, others, intervals=True)] if others else []
+    groups = summary.group_tables(evaluation)
+    leader = summary.ranking(evaluation)[0]
+    return templates.get_template("report.html").render(
+        evaluation=evaluation,
+        leader=leader,
+        leader_name=wording.name_of(leader, evaluation),
+        first_fold=wording.first_fold_text(leader),
+        threshold=wording.threshold_text(leader.folds[:1]),
+        main=main,
+        main_notes=summary.footnotes(evaluation, main),
+        more=more + _chosen_settings(evaluation),
+        more_notes=summary.footnotes(evaluation, more),
+        groups=groups,
+        charts=charts,
+        n_curves=len(summary.featured(evaluation, MAX_CURVES)),
+        mistakes=worst_pairs(leader, images),
+        failures=evaluation.failures[:_MAX_FAILURES],
+        command=shlex.join(evaluation.command),
+        settings={name: _setting_text(value) for name, value in evaluation.settings.items()},
+        n_draws=N_DRAWS,
+        versions=versions(),
+        files=files,
+    )
+
+
+def versions() -> dict[str, str]:
+    """The software that the figures depend on."""
+    found = {
+        name: library.version
+        for name in _LIBRARIES
+        for library in metadata.distributions(name=name)
+    }
+    system = f"{platform.python_version()} on {platform.system()} {platform.machine()}"
+    return {"crossface": crossface.__version__, "Python": system, **found}
+
+
+def _chosen_settings(evaluation: Evaluation) -> list[TextTable]:
+    labels = wording.labels_of(evaluation)
+    rows = []
+    for label, result in zip(labels, evaluation.results, strict=True):
+        folds: dict[str, list[str]] = {}
+        for number, fold in enumerate(result.folds, 1):
+            if fold.parameters:
+                chosen = ", ".join(f"{name}={value}" for name, value in fold.parameters.items())
+                folds.setdefault(chosen, []).append(str(number))
+        rows += [[*label.values(), ", ".join(numbers), text] for text, numbers in folds.items()]
+    header = [*labels[0], "Folds", "Settings"]
+    return [TextTable("Each method's settings", header, rows, len(header))] if rows else []
+
+
+def _setting_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, default=str, ensure_ascii=False)
+
+
+def _jpeg(face: Pixels) -> bytes:
+    stream = io.BytesIO()
+    Image.fromarray(face).save(stream, "JPEG", quality=90)
+    return stream.getvalue()

@@ -1,0 +1,205 @@
+"""Score files: bob's CSV and column formats and pyeer's two lists in, bob's CSV out."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from crossface.arrays import Floats, Indices, Labels
+from crossface.errors import CrossfaceWarning, InputError, unknown
+from crossface.files.tables import Table, read_table, write_table
+from crossface.metrics import Comparisons, Side, Verification
+
+_BOB = ("probe_subject_id", "bio_ref_subject_id", "score")
+# The columns of the probe's subject and image, then those of the gallery's.
+_NAMED_LAYOUTS = (
+    ("probe_subject_id", "probe_template_id", "bio_ref_subject_id", "bio_ref_template_id"),
+    ("real_id", "test_label", "claimed_id", "model_label"),
+)
+_BARE_LAYOUTS = {4: ("2", "3", "1", ""), 5: ("3", "4", "1", "2")}
+
+
+def read_scores(
+    path: Path, by: Sequence[str] = (), distances: bool = False
+) -> Comparisons | Verification:
+    """Read one of bob's score files. One that names no subjects gives a `Verification`.
+
+    Args:
+        path: CSV with bob's column names, or its two, four or five bare columns.
+        by: Group columns to keep; `sex` finds `probe_sex` and `bio_ref_sex`.
+        distances: Lower values are more alike, so they are negated.
+    """
+    table = _open(path)
+    layout = _layout(table)
+    scores = _scores(table, distances)
+    if layout is None:
+        if by:
+            raise InputError(f"{path} names no subjects or groups; leave out --by")
+        genuine = _labelled_genuine(table)
+        _check_both_kinds(table, int(genuine.sum()), "label")
+        return Verification(scores[genuine], scores[~genuine])
+    probe_subject, probe_image, gallery_subject, gallery_image = layout
+    of_probe = {name: _group_column(table, name) for name in by}
+    of_gallery = {name: f"bio_ref_{name}" for name in by if f"bio_ref_{name}" in table.columns}
+    # With no image named, rows can't be told to be one search, so each is a probe of its own.
+    probes, probe_of = _side(table, probe_subject, probe_image, of_probe, merge_unnamed=False)
+    gallery, gallery_of = _side(table, gallery_subject, gallery_image, of_gallery)
+    comparisons = Comparisons(scores, probes, gallery, (probe_of, gallery_of))
+    _warn_of_case(table, np.union1d(probes.subjects, gallery.subjects))
+    _check_both_kinds(table, int(comparisons.genuine().sum()), "subject")
+    if gallery_image in table.columns:
+        _warn_of_repeats(table, probe_of * len(gallery) + gallery_of)
+    return comparisons
+
+
+def read_score_list(path: Path, distances: bool = False) -> Floats:
+    """Read one of pyeer's files, in which each line ends with a score."""
+    return _scores(read_table(path, ("score",), headerless=True), distances)
+
+
+def write_scores(path: Path, comparisons: Comparisons) -> None:
+    """Write a matrix of scores as bob's CSV. A failed comparison is `-inf`, so it stays a miss."""
+
+    def described(side: Side) -> list[list[object]]:
+        columns = side.names, side.subjects, *side.groups.values()
+        return [list(cells) for cells in zip(*(c.tolist() for c in columns), strict=True)]
+
+    def rows() -> Iterator[list[object]]:
+        gallery = described(comparisons.gallery)
+        for probe, scores in zip(described(comparisons.probes), comparisons.scores, strict=True):
+            for image, score in zip(gallery, scores.tolist(), strict=True):
+                yield [*probe, *image, score]
+
+    header = [
+        f"{prefix}_{name}"
+        for prefix, side in (("probe", comparisons.probes), ("bio_ref", comparisons.gallery))
+        for name in ("template_id", "subject_id", *side.groups)
+    ]
+    write_table(path, [*header, "score"], rows())
+
+
+def _open(path: Path) -> Table:
+    # Asking for bob's columns first keeps a header with a misnamed score from passing as a title.
+    try:
+        return read_table(path, _BOB, headerless=True)
+    except InputError as error:
+        try:
+            return read_table(path, ("score",))
+        except InputError:
+            raise error from None
+
+
+def _layout(table: Table) -> tuple[str, str, str, str] | None:
+    """Which columns say who was compared, or None where a label says what kind of pair it is."""
+    width = len(table.columns)
+    if table.has_header:
+        for layout in _NAMED_LAYOUTS:
+            if {layout[0], layout[2]} <= set(table.columns):
+                return layout
+        if "label" in table.columns:
+            return None
+        missing = " or ".join(repr(name) for name in _BOB if name not in table.columns)
+        raise InputError(
+            f"{table.source} has no column {missing}; add it, or a column 'label' of 1 and -1, or "
+            "give two lists of scores with --genuine and --impostor"
+        )
+    if width not in (2, *_BARE_LAYOUTS):
+        raise InputError(
+            f"{table.source} has no header and {width} column{'s' * (width > 1)}, where bob's "
+            "files have 2, 4 or 5; give two lists of scores with --genuine and --impostor"
+        )
+    return _BARE_LAYOUTS.get(width)
+
+
+def _scores(table: Table, distances: bool) -> Floats:
+    scores = table.numbers("score" if table.has_header else table.columns[-1])
+    if distances:
+        scores = -scores
+    if len(endless := np.flatnonzero(scores == np.inf)):
+        raise InputError(
+            f"{table.where(int(endless[0]))}: the score is infinite; write a number, or nan for a "
+            "comparison that failed"
+        )
+    if len(missing := np.flatnonzero(np.isnan(scores))):
+        _warn(
+            f"{table.where(int(missing[0]))}: no score ({len(missing):,} such in all); each is "
+            "counted as a failed comparison, and so as a non-match"
+        )
+        scores[missing] = -np.inf
+    return scores
+
+
+def _labelled_genuine(table: Table) -> Labels:
+    labels = table.numbers("label" if table.has_header else "1")
+    impostor = -1 if (labels == -1).any() else 0
+    if len(others := np.flatnonzero((labels != 1) & (labels != impostor))):
+        raise InputError(
+            f"{table.where(int(others[0]))}: the label is {labels[others[0]]:g}; write 1 for a "
+            "genuine pair and -1 for an impostor, and then the score"
+        )
+    genuine: Labels = labels == 1
+    return genuine
+
+
+def _group_column(table: Table, name: str) -> str:
+    for column in (f"probe_{name}", name):
+        if column in table.columns and table.has_header:
+            return column
+    known = [column.removeprefix("probe_") for column in table.columns if "probe_" in column]
+    raise unknown("group column", name, known or ["the columns of a CSV file with a header"])
+
+
+def _side(
+    table: Table, subject: str, image: str, groups: dict[str, str], merge_unnamed: bool = True
+) -> tuple[Side, Indices]:
+    """The distinct images of one side, and which of them each row holds."""
+    subject_of, subjects = table.labels(subject)
+    if "" in subjects:
+        row = int(np.argmax(subject_of == subjects.index("")))
+        raise InputError(f"{table.where(row)}: a subject is blank; fill it in, or remove the row")
+    if image in table.columns:
+        name_of, names = table.labels(image)
+        keys = name_of.astype(np.int64) * len(subjects) + subject_of
+    else:
+        name_of, names = subject_of, subjects
+        keys = subject_of.astype(np.int64) if merge_unnamed else np.arange(len(table))
+    _, first_row, image_of = np.unique(keys, return_index=True, return_inverse=True)
+    values = {}
+    for name, column in groups.items():
+        group_of, group_names = table.labels(column)
+        if len(clashes := np.flatnonzero(group_of[first_row][image_of] != group_of)):
+            raise InputError(
+                f"{table.where(int(clashes[0]))}: {column!r} differs from an earlier row of the "
+                "same image; group by a column that describes the image"
+            )
+        values[name] = np.array(group_names)[group_of[first_row]]
+    side = Side(
+        np.array(subjects)[subject_of[first_row]], np.array(names)[name_of[first_row]], values
+    )
+    return side, image_of
+
+
+def _check_both_kinds(table: Table, n_genuine: int, told_by: str) -> None:
+    if n_genuine in (0, len(table)):
+        raise InputError(
+            f"{table.source} has no {'impostor' if n_genuine else 'genuine'} comparison, and error "
+            f"rates need both kinds; check the {told_by}s"
+        )
+
+
+def _warn_of_case(table: Table, subjects: Labels) -> None:
+    seen: dict[str, str] = {}
+    for subject in subjects.tolist():
+        if (twin := seen.setdefault(subject.casefold(), subject)) != subject:
+            _warn(f"{table.source}: {twin!r} and {subject!r} are taken as two different subjects")
+            return
+
+
+def _warn_of_repeats(table: Table, pairs: Indices) -> None:
+    if n_repeats := np.count_nonzero(np.diff(np.sort(pairs)) == 0):
+        _warn(f"{table.source}: {n_repeats:,} rows repeat an earlier pair, and count each time")
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, CrossfaceWarning, stacklevel=2)

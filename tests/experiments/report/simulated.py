@@ -1,0 +1,49 @@
+"""Evaluations of random vectors, which need no image pipeline."""
+
+import numpy as np
+
+from crossface.datasets.dataset import Dataset, Sample
+from crossface.experiments.measuring import measure_fold
+from crossface.experiments.results import Result
+from crossface.experiments.scatter import Scatter
+
+VIEWS = "sketch", "photo"
+
+
+def dataset_of(subjects):
+    """One image a view, the probes first. The group `site` repeats the first three names."""
+    return Dataset(
+        tuple(
+            Sample(f"{subject} {view}.png", None, subject, view, groups={"site": subjects[i % 3]})
+            for view in VIEWS
+            for i, subject in enumerate(subjects)
+        )
+    )
+
+
+def numbered(n_subjects):
+    return [f"s{i:03}" for i in range(n_subjects)]
+
+
+def fold_of(subjects, noise, seed=0, failed=(), **options):
+    rng = np.random.default_rng(seed)
+    n = len(subjects)
+    gallery = rng.normal(size=(n, 32))
+    probes = gallery + noise * rng.normal(size=(n, 32))
+    scores = np.float32(probes @ gallery.T / np.linalg.norm(gallery, axis=1) / 8)
+    scores[list(failed)] = -np.inf
+    scatter = Scatter.of((probes + 1, gallery), (probes, gallery))
+    rows = np.arange(n)
+    return measure_fold(dataset_of(subjects), rows, rows + n, scores, scatter=scatter, **options)
+
+
+def result_of(features, method, noise, n_folds=1, subjects=None, options=None, **labels):
+    folds = [
+        fold_of(subjects or numbered(40), noise, seed, **options or {}) for seed in range(n_folds)
+    ]
+    labels = {"views": VIEWS, "thumbnail": grey_face} | labels
+    return Result(features, method, folds, baseline=method == "none", **labels)
+
+
+def grey_face(row):
+    return np.full((112, 112, 3), 100 + row % 100, np.uint8)

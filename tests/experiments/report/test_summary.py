@@ -1,0 +1,103 @@
+import json
+
+import numpy as np
+import pytest
+
+from crossface.cli.summary import print_evaluation
+from crossface.experiments import summary, wording
+from crossface.experiments.records import as_json
+from crossface.experiments.results import Evaluation
+from crossface.experiments.scatter import Scatter
+from crossface.metrics import Verification
+from tests.experiments.report.simulated import fold_of, numbered, result_of
+
+
+def test_folds_are_shown_as_mean_and_standard_deviation():
+    result = result_of("f", "hda", 2, n_folds=3)
+    rates = [fold.figures["rank1"].value for fold in result.folds]
+    table = summary.terminal_tables(Evaluation("data", [result]))[0]
+    assert table.header[2] == "Rank-1"
+    assert table.rows[0][2] == f"{100 * np.mean(rates):.1f} ± {100 * np.std(rates, ddof=1):.1f}"
+
+
+def test_an_unresolved_rate_is_never_a_number(capsys):
+    evaluation = Evaluation("data", [result_of("f", "hda", 1, subjects=numbered(20))])
+    print_evaluation(evaluation, json=True)
+    (record,) = json.loads(capsys.readouterr().out)["results"]
+    assert record["tar_at_fmr"]["0.001"] is None
+    assert 0 < record["tar_at_fmr"]["0.01"] <= 1
+    assert "tar_at_fmr:0.001" in record["unresolved"]
+    print_evaluation(evaluation, json=False)
+    assert capsys.readouterr().out.count("too few") == 2
+    assert evaluation.results[0].roc[0].min() >= 1 / 380
+
+
+def test_a_failed_image_counts_once_and_as_a_miss_in_every_fold():
+    result = result_of("f", "hda", 0, n_folds=2, options={"failed": [0, 1]})
+    assert result.n_failed == 2
+    assert result.figures["rank1"].value == result.figures["tar_at_fmr:0.01"].value == 0.95
+    assert result.folds[0].failure_to_acquire == 2 / 80
+
+
+def test_the_training_threshold_owes_nothing_to_the_test_pairs():
+    far_too_high = Verification([100], [99])
+    figures = fold_of(numbered(40), 0, pair_seed=0, training=far_too_high).figures
+    assert figures["verification_rate_best"].value == 1
+    assert figures["verification_rate"].value == 0.5
+
+
+def test_a_result_is_compared_with_the_baseline_of_its_own_features():
+    results = [
+        result_of(*row, 1) for row in (("a", "none"), ("b", "none"), ("b", "hda"), ("c", "hda"))
+    ]
+    evaluation = Evaluation("data", results)
+    assert list(map(evaluation.baseline_of, results)) == [None, None, results[1], results[0]]
+
+
+def test_many_methods_and_features_become_a_grid_with_the_best_of_each_column():
+    noises = {"none": 3, "a": 2.5, "b": 0, "c": 2, "d": 2}
+    results = [result_of(f, method, noise) for f in "xyz" for method, noise in noises.items()]
+    (table,) = summary.terminal_tables(Evaluation("data", results))
+    assert list(table.header) == ["Method", "x", "y", "z"]
+    assert table.rows[2] == ["b", "100.0", "100.0", "100.0"]
+    assert table.best == {(2, 1), (2, 2), (2, 3)}
+
+
+def test_view_pairs_become_rows_and_the_hardest_is_drawn():
+    results = [
+        result_of("f", method, noise * 48 / probe, views=(str(probe), "216"))
+        for probe in (16, 24, 32, 48, 72)
+        for method, noise in (("none", 1.5), ("lda", 1.2), ("hda", 1))
+    ]
+    evaluation = Evaluation("data", results)
+    (table,) = summary.terminal_tables(evaluation)
+    assert list(table.header) == ["Gallery", "Probe", "Features", "none", "lda", "hda"]
+    assert [row[1] for row in table.rows] == ["16", "24", "32", "48", "72"]
+    assert summary.featured(evaluation, 2) == [results[0], results[2]]
+
+
+def test_any_setting_becomes_strict_json():
+    options = {"parameters": {"k": np.int64(3), "width": np.inf, "kernel": len}}
+    record = as_json(Evaluation("data", [result_of("f", "hda", 1, options=options)]))
+    parameters = json.loads(json.dumps(record, allow_nan=False))["results"][0]["folds"][0][
+        "parameters"
+    ]
+    assert parameters == {"k": 3, "width": "inf", "kernel": str(len)}
+
+
+@pytest.mark.parametrize(
+    ("rate", "text"), [(1, "100.0"), (0.9999, ">99.9"), (0.5, "50.0"), (1e-4, "<0.1"), (0, "0.0")]
+)
+def test_rounding_never_makes_a_result_perfect(rate, text):
+    assert wording.percent(rate, 1) == text
+
+
+def test_the_scatter_pairs_subjects_and_shows_a_gap_between_views():
+    probes, gallery = np.array(["c", "a", "x", "a"]), np.array(["a", "b", "c"])
+    i, j = Scatter.choose(probes, gallery)
+    assert probes[i].tolist() == gallery[j].tolist() == ["a", "c"]
+    vectors = np.random.default_rng(0).normal(size=(20, 16))
+    scatter = Scatter.of((vectors + 2, vectors - 2), (vectors, vectors))
+    assert abs(scatter.before[0, :, 0] - scatter.before[1, :, 0]).min() > 1
+    np.testing.assert_allclose(*scatter.after, atol=1e-9)
+    assert Scatter.of((vectors[:, :3], vectors), (vectors, vectors)).before is None
