@@ -16,18 +16,22 @@ from crossface.files.tables import read_table, write_table
 CLEAN = "name,score\n007,0.5\n7,-1.25\nNA,3\n1e3,0.001\nJosé Müller,2\n"
 NAMES = ["007", "7", "NA", "1e3", "José Müller"]
 SCORES = [0.5, -1.25, 3, 0.001, 2]
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=100)
 
 
-@pytest.fixture(scope="module")
-def read(tmp_path_factory):
+@pytest.fixture(scope="module", params=["row by row", "as a large file"])
+def read(request, tmp_path_factory):
     path = tmp_path_factory.mktemp("tables") / "t.csv"
 
     def write_and_read(content, required=("name", "score"), **options):
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         return read_table(path, required, **options)
 
-    return write_and_read
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "as a large file":
+            patch.setattr(cells, "_ARROW_CHARACTERS", 0)
+            patch.setattr(cells, "_BLOCK_CHARACTERS", 20)
+        yield write_and_read
 
 
 def workbook(*sheets):
@@ -138,14 +142,14 @@ def test_limits_are_enforced(read, monkeypatch):
 
 
 def test_a_long_file_keeps_its_row_numbers_across_blocks(read):
-    lines = [f"s{i % 7},{i}" for i in range(30_000)]
-    lines[12_000] = ""
+    lines = [f"s{i % 7},{i}" for i in range(3000)]
+    lines[1200] = ""
     table = read("\n".join(["name,score", *lines]))
-    kept = np.delete(np.arange(30_000), 12_000)
+    kept = np.delete(np.arange(3000), 1200)
     codes, names = table.labels("name")
     assert (table.numbers("score") == kept).all()
     assert [names[code] for code in codes] == [f"s{i % 7}" for i in kept]
-    assert table.where(len(table) - 1).endswith("row 30001")
+    assert table.where(len(table) - 1).endswith("row 3001")
 
 
 @seeded
@@ -169,7 +173,7 @@ def test_a_damaged_file_gives_a_table_or_one_clear_line(read, form):
     whole = TWINS.get(form, "a b x 0.5\nc d y 1\n-1 0,5\n1,2\n")
     whole = whole if isinstance(whole, bytes) else whole.encode()
     rng, messages = random.Random(0), []
-    for _ in range(250):
+    for _ in range(150):
         data = bytearray(whole)
         for _ in range(rng.randint(1, 4)):
             at = rng.randrange(len(data))

@@ -11,10 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from crossface.arrays import Indices
 from crossface.errors import InputError
+from crossface.files.blocks import CELL_END, ArrowBlock, Block
 
-CELL_END = "\0"
 HEADER_ROWS = 100
 MAX_BYTES = 4 * 10**9
 
@@ -23,18 +22,11 @@ _ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]
 _SEPARATORS = ",;\t"
 _SPACES = " "
 _WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_BLOCK_CHARACTERS = 1 << 16
+_ARROW_CHARACTERS = 1 << 20
+_BLOCK_CHARACTERS = 1 << 23
 _BLOCK_ROWS = 1 << 9
 
 _Rows = Iterable[tuple[int, Sequence[str]]]
-
-
-@dataclass(frozen=True, eq=False)
-class Block:
-    """Some rows: their numbers, and each column as one string, a tenth the size of a list."""
-
-    rows: Indices | range
-    columns: Sequence[str]
 
 
 def is_number(cell: str) -> bool:
@@ -62,18 +54,21 @@ class TextSheet:
     def body(self, after: int, separator: str, width: int) -> list[Block]:
         """The rows below row `after`."""
         start = sum(len(line) + 1 for line in self._head()[:after])
-        if separator != _SPACES and self.text.find('"', start) >= 0:
-            # A quoted cell may hold line ends, so such text can't be cut at them.
-            lines = (line for part in self._parts(start) for line in part.split("\n")[:-1])
-            return _pack(self.source, self._parse(lines, after, separator), width)
-        blocks = []
+        blocks: list[Block] = []
         for part in self._parts(start):
-            rows = range(after + 1, after + 1 + part.count("\n"))
-            if columns := _even_columns(part, len(rows), separator, width):
-                blocks.append(Block(rows, columns))
-            else:
-                blocks += _pack(self.source, self._parse(part.split("\n"), after, separator), width)
-            after += len(rows)
+            quick = len(part) >= _ARROW_CHARACTERS and _is_plain(part, separator)
+            if quick and (block := ArrowBlock.parse(part, after, separator, width)):
+                blocks.append(block)
+                start, after = start + len(part), after + len(block.rows)
+                continue
+            # A quoted cell may hold line ends, so past a quotation mark the text can't be cut.
+            quoted = '"' in part and separator != _SPACES
+            parts = self._parts(start) if quoted else [part]
+            lines = (line for text in parts for line in text.split("\n")[:-1])
+            blocks += _pack(self.source, self._parse(lines, after, separator), width)
+            if quoted:
+                break
+            start, after = start + len(part), after + part.count("\n")
         return blocks
 
     def bare_body(self) -> list[Block]:
@@ -156,7 +151,8 @@ def read_sheets(path: Path, max_rows: int) -> Sequence[TextSheet | WorkbookSheet
     data = path.read_bytes()
     if data.startswith(_WORKBOOK_MARKS):
         return _read_workbook(str(path), data, max_rows)
-    _check_length(str(path), data.count(b"\n") or data.count(b"\r"), max_rows)
+    if len(data) > max_rows:
+        _check_length(str(path), data.count(b"\n") or data.count(b"\r"), max_rows)
     readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False)
     decoded = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
     if decoded is None or CELL_END in (text := str(decoded)):
@@ -214,17 +210,11 @@ def _ends_in_number(cells: Sequence[str]) -> bool:
     return bool(cells) and is_number(cells[-1])
 
 
-def _even_columns(part: str, n_rows: int, separator: str, width: int) -> list[str] | None:
-    """The columns of unquoted lines by one split, or None unless each has just `width` cells."""
-    if separator == _SPACES and "#" in part:
-        return None
-    marked = part.replace("\n", f"{separator}{CELL_END}{separator}")
-    cells = marked.split() if separator == _SPACES else marked.split(separator)[:-1]
-    step = width + 1
-    even = len(cells) == n_rows * step and cells[width::step].count(CELL_END) == n_rows
-    if not even or not all(map(str.strip, cells[::step])):
-        return None
-    return [CELL_END.join(cells[i::step]) for i in range(width)]
+def _is_plain(text: str, separator: str) -> bool:
+    """Whether Arrow would read `text` as the row-by-row parser does."""
+    if separator == _SPACES:
+        return not any(mark in text for mark in ("#", '"', "\t", "  ", " \n"))
+    return '"' not in text or (' "' not in text and text.count('"') % 2 == 0)
 
 
 def _pack(source: str, rows: _Rows, width: int) -> list[Block]:

@@ -16,7 +16,8 @@ import numpy as np
 from crossface.arrays import Floats, Indices
 from crossface.errors import InputError
 from crossface.files.atomic import StrPath, atomic_write
-from crossface.files.cells import CELL_END, Block, is_number, read_sheets
+from crossface.files.blocks import Block
+from crossface.files.cells import is_number, read_sheets
 
 MAX_ROWS = 100_000_000
 
@@ -53,16 +54,19 @@ class Table:
 
     def labels(self, column: str) -> tuple[Indices, list[str]]:
         """A column of few distinct values, as `(codes, names)`: entry i is `names[codes[i]]`."""
-        typed: dict[str, int] = defaultdict(count().__next__)
-        codes = np.fromiter(map(typed.__getitem__, self._cells(column)), np.int32, len(self))
+        at = self._position(column)
         names: dict[str, int] = defaultdict(count().__next__)
-        merged = np.array([names[tidy(name)] for name in typed], dtype=np.int32)
-        return merged[codes], list(names)
+        codes = []
+        for block in self._blocks:
+            own, typed = block.labels(at)
+            codes.append(np.array([names[tidy(name)] for name in typed], np.int32)[own])
+        return np.concatenate(codes), list(names)
 
     def numbers(self, column: str) -> Floats:
         """A column as float64, with a decimal point or comma. An empty cell is NaN."""
+        at = self._position(column)
         try:
-            return np.fromiter(map(float, self._cells(column)), np.float64, len(self))
+            return np.concatenate([block.numbers(at) for block in self._blocks])
         except ValueError:
             self._check_commas(column)
         values = np.empty(len(self))
@@ -94,12 +98,15 @@ class Table:
         )
 
     def _cells(self, column: str) -> Iterator[str]:
+        at = self._position(column)
+        return chain.from_iterable(block.cells(at) for block in self._blocks)
+
+    def _position(self, column: str) -> int:
         if column not in self.columns:
             raise _missing(self.source, [column], self.columns)
         if self.columns.count(column) > 1:
             raise InputError(f"{self.source} has two columns called {column!r}; remove one")
-        at = self.columns.index(column)
-        return chain.from_iterable(block.columns[at].split(CELL_END) for block in self._blocks)
+        return self.columns.index(column)
 
 
 def read_table(
