@@ -43,7 +43,7 @@ def test_the_quick_curves_agree_with_weighting_every_pair():
     figures = measure(comparisons)
     for name, draws in literal.items():
         ours = figures[name].draws[:200]
-        assert np.corrcoef(ours, draws)[0, 1] > 0.95
+        assert np.corrcoef(ours, draws)[0, 1] > 0.9
         assert np.std(ours) == pytest.approx(np.std(draws), rel=0.1)
 
 

@@ -122,6 +122,12 @@ def _scores(table: Table, distances: bool) -> Floats:
             "comparison that failed"
         )
     if len(missing := np.flatnonzero(np.isnan(scores))):
+        # pandas saves NaN as an empty cell, but among bare columns that is a row cut short.
+        if not table.has_header and "" in (cells := table.text(table.columns[-1])):
+            raise InputError(
+                f"{table.where(cells.index(''))}: too few columns; complete the row, with nan for "
+                "a comparison that failed"
+            )
         _warn(
             f"{table.where(int(missing[0]))}: no score ({len(missing):,} such in all); each is "
             "counted as a failed comparison, and so as a non-match"

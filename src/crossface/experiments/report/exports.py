@@ -86,7 +86,7 @@ def as_latex(tables: Sequence[TextTable], notes: Sequence[str]) -> str:
         lines += [
             "",
             r"\begin{table}",
-            r"\centering\small",
+            r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
             rf"\caption{{{_latex_text(table.caption)}.}}",
             rf"\begin{{tabular}}{{{columns}}}",
             *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),

@@ -50,7 +50,8 @@ def write_report(evaluation: Evaluation, folder: StrPath, images: bool = True) -
     check_folder(folder, evaluation.inputs)
     charts = draw_charts(evaluation)
     tables = summary.main_tables(evaluation)
-    tables += summary.interval_tables(evaluation, wording.headline_of(evaluation))
+    if not summary.is_grid(evaluation):
+        tables += summary.interval_tables(evaluation, wording.headline_of(evaluation))
     tables += summary.group_tables(evaluation)
     notes = summary.footnotes(evaluation, tables)
     record = as_json(evaluation) | {"command": list(evaluation.command), "versions": versions()}
