@@ -32,7 +32,7 @@ class CDFE(Learner):
         self,
         n_components: int | str | None = None,
         *,
-        alpha: float = 0.5,
+        alpha: float = 0.6,
         beta: float = 0.05,
         n_neighbors: int | None = 5,
         center: bool = True,

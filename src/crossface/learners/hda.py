@@ -39,7 +39,7 @@ class HeterogeneousDiscriminant(Learner):
         mean_a, mean_b = scatter.means(self.center)
         values, axes = spectrum(scatter.within(mean_a - mean_b))
         n_samples = scatter.n_paired_rows - scatter.gaps.weight
-        gains, _ = self._gains(values, len(values), n_samples, data.dtype)
+        gains, _ = self._gains(values, n_samples, data)
         weights: Floats = axes * gains
         if size := output_size(self.n_components, scatter.n_subjects):
             weights = leading_directions(scatter.between(mean_a - mean_b), weights, size)
@@ -61,32 +61,39 @@ class HeterogeneousDiscriminant(Learner):
         spreads = deviations(centered.a, a, centered), deviations(centered.b, b, centered)
         values, axes = principal_axes(np.concatenate([(a - b)[data.paired], *spreads]))
         n_samples = (data.a.counts + data.b.counts - 1)[data.paired].sum()
-        gains, outside = self._gains(values, data.a.width, n_samples, data.dtype)
+        gains, outside = self._gains(values, n_samples, data)
         whiten = LowRank(axes, (gains / outside - 1).astype(data.dtype), outside)
         stage: Stage = whiten
         if size := output_size(self.n_components, data.n_subjects):
             stage = Linear(whiten(between_axes(centered.through(whiten), size).T).T)
         return data.projection(centering, stage, metric=self.metric)
 
-    def _gains(
-        self, values: Floats, width: int, n_samples: float, dtype: Any
-    ) -> tuple[Floats, float]:
+    def _gains(self, values: Floats, n_samples: float, data: TwoViews) -> tuple[Floats, float]:
         """The eigenvalues of S^(−1/2): on S_W's axes, and outside them."""
         values = np.maximum(values, 0)
-        mean = float(values.sum()) / width
+        mean = float(values.sum()) / data.a.width
         if mean == 0:
-            return np.ones_like(values), 1.0
-        if isinstance(self.shrinkage, str):
-            self.shrinkage_ = automatic_shrinkage(values / mean, width, n_samples)
+            self.shrinkage_, mean = 1.0, 1.0
+        elif isinstance(self.shrinkage, str):
+            self.shrinkage_ = _automatic_shrinkage(values / mean, n_samples, data)
         else:
             self.shrinkage_ = self.shrinkage
-        gains = shrunk(np.append(values, 0), mean, self.shrinkage_, dtype) ** -0.5
+        gains = shrunk(np.append(values, 0), mean, self.shrinkage_, data.dtype) ** -0.5
         return gains[:-1], float(gains[-1])
 
 
-def automatic_shrinkage(values: Floats, width: int, n_samples: float) -> float:
-    """λ from S_W's eigenvalues, given in units of their mean."""
-    return 0.8
+def _automatic_shrinkage(values: Floats, n_samples: float, data: TwoViews) -> float:
+    """λ from S_W's eigenvalues, which are given in units of their mean."""
+    width, squares = data.a.width, float(values @ values)
+    if width == 1:
+        return 1.0
+    # The oracle-approximating shrinkage of Chen et al. (2010) is best for estimating S_W. Matching
+    # wants more, since subjects also differ along S_W's axes; held-out subjects gave the root.
+    noise = ((1 - 2 / width) * squares + width**2) / (n_samples + 1 - 2 / width)
+    share = float(noise / max(squares - width, noise)) ** 0.25
+    # A kernel map adds many faint columns, which dilute the mean that λ is measured in.
+    diluted = share * max(width / data.given_width, 1)
+    return diluted / (diluted + 1 - share)
 
 
 def between_axes(data: TwoViews, size: int) -> Floats:

@@ -1,15 +1,16 @@
 """The kernel feature map that turns a linear learner into its kernel twin."""
 
 from dataclasses import replace
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.linalg import lapack
 
 from crossface.arrays import Floats
 from crossface.learners.base import Learner, require_comparable
-from crossface.learners.eigen import noise_floor
+from crossface.learners.eigen import noise_floor, principal_axes
 from crossface.learners.projection import Projection, Stage
-from crossface.learners.steps import GaussianKernel, Linear, Step
+from crossface.learners.steps import GaussianKernel, KernelAndRest, Linear, Step
 from crossface.learners.views import TwoViews
 from crossface.memory import require_memory
 
@@ -23,7 +24,9 @@ class Kernelized(Learner):
     # A subclass that has no such parameter takes these.
     anchors = "auto"
     center = False
+    can_keep_every_direction: ClassVar[bool] = False
 
+    n_components: Any
     kernel: str
     bandwidth: float
     sigma: float | None
@@ -41,9 +44,11 @@ class Kernelized(Learner):
         )
         centering = data.centering(self.center)
         centered = data.through(centering)
-        stages: tuple[Stage, Stage]
+        stages: tuple[Stage, ...]
         if data.comparable and self.anchors != "own":
-            stages = self._feature_map(centered.pooled().X)
+            stages = values, root = self._feature_map(centered.pooled().X)
+            if self.can_keep_every_direction and self.n_components is None:
+                stages = _with_the_rest(values, root)
         else:
             (values_a, root_a), (values_b, root_b) = (self._feature_map(v.X) for v in centered)
             stages = data.each(values_a, values_b), data.each(root_a, root_b)
@@ -52,7 +57,7 @@ class Kernelized(Learner):
         linear_twin: Projection = super().solve(centered)  # type: ignore[safe-super]
         return linear_twin.after(data.projection(centering, *stages))
 
-    def _feature_map(self, rows: Floats) -> tuple[Step, Step]:
+    def _feature_map(self, rows: Floats) -> tuple[Step, Linear]:
         """The step to kernel values, and the step from those to orthonormal coordinates."""
         if len(rows) > self.max_anchors:
             random = np.random.default_rng(self.random_state)
@@ -72,3 +77,12 @@ class Kernelized(Learner):
             return values(rows[:1]), Linear(np.ones((1, 1), rows.dtype))
         root = np.triu(lapack.dtrtri(factor[:rank, :rank])[0])
         return values(rows[order[:rank] - 1]), Linear(root.astype(rows.dtype))
+
+
+def _with_the_rest(values: Step, root: Linear) -> tuple[Stage, ...]:
+    """Few anchors span few of the features' directions, and new subjects differ in all of them."""
+    if isinstance(values, GaussianKernel):
+        basis = principal_axes(values.anchors)[1]
+        if basis.shape[1] < len(basis):
+            return (KernelAndRest(values.anchors, root.weights, basis, values.sigma),)
+    return values, root

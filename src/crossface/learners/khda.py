@@ -7,8 +7,8 @@ from crossface.learners.kernel import Kernelized
 class KHDA(Kernelized, HeterogeneousDiscriminant):
     """`HDA` on a kernel feature map that is anchored on the training rows of both views.
 
-    It keeps every direction of the anchors' span, and has nothing outside it. The model holds its
-    anchors, which are training features.
+    It keeps every direction of the anchors' span. If they are too few to span the features, the
+    rest of each row is passed on linearly. The model holds its anchors: training features.
 
     Args:
         n_components: As in `HDA`.
@@ -21,6 +21,8 @@ class KHDA(Kernelized, HeterogeneousDiscriminant):
         max_anchors: With more training rows than this, that many are drawn as anchors.
         random_state: The seed of that draw.
     """
+
+    can_keep_every_direction = True
 
     def __init__(
         self,

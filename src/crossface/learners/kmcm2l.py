@@ -22,12 +22,14 @@ class KMCM2L(Kernelized, TripletLearner):
         random_state: The seed of that draw.
     """
 
+    can_keep_every_direction = True
+
     def __init__(
         self,
         n_components: int | str | None = None,
         *,
         mu: float = 0.4,
-        margin: float | None = 0.5,
+        margin: float | None = 0.25,
         n_neighbors: int | None = None,
         n_impostors: int | None = None,
         init: str = "auto",
@@ -35,7 +37,7 @@ class KMCM2L(Kernelized, TripletLearner):
         metric: str = "cosine",
         solver: str = "lbfgs",
         regularization: float = 1.0,
-        coupling: float = 3.0,
+        coupling: float = 1.0,
         step: float = 1e-9,
         max_step: float = 1e-6,
         max_iter: int = 200,

@@ -38,7 +38,7 @@ class LDA(Learner):
         self,
         n_components: int | str | None = None,
         *,
-        shrinkage: float = 0.8,
+        shrinkage: float = 0.5,
         metric: str = "cosine",
     ) -> None:
         self.n_components = n_components

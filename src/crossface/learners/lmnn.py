@@ -24,9 +24,9 @@ class LMNN(TripletLearner):
         *,
         n_neighbors: int | None = 3,
         mu: float = 0.5,
-        margin: float | None = 0.5,
+        margin: float | None = 0.25,
         metric: str = "cosine",
-        regularization: float = 1.0,
+        regularization: float = 0.3,
         max_iter: int = 200,
         tol: float = 1e-3,
     ) -> None:

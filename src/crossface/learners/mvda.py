@@ -25,7 +25,7 @@ class MvDA(Learner):
         self,
         n_components: int | str | None = None,
         *,
-        shrinkage: float = 0.5,
+        shrinkage: float = 0.3,
         center: bool = True,
         metric: str = "cosine",
     ) -> None:

@@ -31,8 +31,8 @@ class NCA(Learner):
         self,
         n_components: int | str | None = None,
         *,
-        bandwidth: float = 0.3,
-        max_iter: int = 10,
+        bandwidth: float = 0.15,
+        max_iter: int = 5,
         metric: str = "cosine",
     ) -> None:
         self.n_components = n_components

@@ -123,6 +123,35 @@ class GaussianKernel:
 
 
 @dataclass(frozen=True, eq=False)
+class KernelAndRest:
+    """`GaussianKernel` values times `root`, beside the part of x that the anchors can't see.
+
+    That part is what lies outside `basis`, the anchors' span. In the kernel's own feature space it
+    is `exp(−‖x‖² / 2σ²) / σ` times as long, to first order.
+    """
+
+    anchors: Floats
+    root: Floats
+    basis: Floats
+    sigma: float
+
+    def __post_init__(self) -> None:
+        n_anchors, width = self.anchors.shape
+        fits = self.root.shape == (n_anchors, n_anchors) and self.basis.shape[:-1] == (width,)
+        _require(fits and self.sigma > 0, self)
+
+    @property
+    def widths(self) -> tuple[int, int]:
+        """The width of a row before and after the step."""
+        return self.anchors.shape[1], sum(self.anchors.shape)
+
+    def __call__(self, X: Floats) -> Floats:
+        rest = X - (X @ self.basis) @ self.basis.T
+        rest *= np.exp(-0.5 * squared_lengths(X / self.sigma))[:, None] / self.sigma
+        return np.hstack([GaussianKernel(self.anchors, self.sigma)(X) @ self.root, rest])
+
+
+@dataclass(frozen=True, eq=False)
 class PatchLayer:
     """`tanh(patch @ weights[p])` for each patch p of a row. `weights` is (patches, in, out)."""
 
@@ -143,7 +172,7 @@ class PatchLayer:
         return codes.reshape(len(X), self.widths[1])
 
 
-Step: TypeAlias = Center | Linear | LowRank | GaussianKernel | PatchLayer
+Step: TypeAlias = Center | Linear | LowRank | GaussianKernel | KernelAndRest | PatchLayer
 
 # The only kinds that a file can name.
 STEP_KINDS: dict[str, type[Step]] = {
@@ -151,5 +180,6 @@ STEP_KINDS: dict[str, type[Step]] = {
     "linear": Linear,
     "low_rank": LowRank,
     "gaussian_kernel": GaussianKernel,
+    "kernel_and_rest": KernelAndRest,
     "patch_layer": PatchLayer,
 }

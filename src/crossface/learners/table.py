@@ -31,23 +31,24 @@ def _tried(**values: tuple[Any, Any, Any, Any]) -> tuple[dict[str, Any], ...]:
 
 
 _WIDTHS = (2.0, 1.0, 4.0, 0.5)
-_STIFFNESS = (1.0, 0.3, 3.0, 10.0)
+_STIFFNESS = (1.0, 0.2, 5.0, 0.03)
+_REGRESSIONS = _tried(ridge=(1.0, 0.1, 0.3, 3.0), coupling=(10.0, 10.0, 1.0, 100.0))
 
 LEARNERS = {
     "none": Method("unlearnt", "Unlearnt"),
     "pca": Method("pca", "PCA", _tried(n_components=(0.99, None, 0.95, 0.9))),
-    "lda": Method("lda", "LDA", _tried(shrinkage=(0.8, 0.5, 0.95, 0.1))),
+    "lda": Method("lda", "LDA", _tried(shrinkage=(0.5, 0.8, 0.2, 0.02))),
     "kpca": Method("pca", "KPCA", _tried(bandwidth=_WIDTHS)),
-    "kda": Method("lda", "KDA", _tried(shrinkage=(0.8, 0.5, 0.95, 0.8), bandwidth=(2.0, 2, 2, 1))),
-    "nca": Method("nca", "NCA", _tried(bandwidth=(0.3, 0.2, 0.5, 1.0))),
-    "lmnn": Method("lmnn", "LMNN", _tried(regularization=_STIFFNESS)),
+    "kda": Method("lda", "KDA", _tried(shrinkage=(0.8, 0.5, 0.1, 0.5), bandwidth=(2.0, 2, 2, 1))),
+    "nca": Method("nca", "NCA", _tried(bandwidth=(0.15, 0.1, 0.2, 0.3))),
+    "lmnn": Method("lmnn", "LMNN", _tried(regularization=(0.3, 0.1, 1.0, 0.01))),
     "mmcm": Method("mmcm", "MMCM", _tried(regularization=_STIFFNESS)),
-    "csr": Method("csr", "CSR", _tried(ridge=(1.0, 0.1, 10, 1), coupling=(10.0, 10, 100, 100))),
-    "kcsr": Method("csr", "KCSR", _tried(ridge=(1.0, 0.1, 10, 1), coupling=(10.0, 10, 100, 100))),
+    "csr": Method("csr", "CSR", _REGRESSIONS),
+    "kcsr": Method("csr", "KCSR", _REGRESSIONS),
     "cca": Method("cca", "CCA", _tried(shrinkage=(0.8, 0.5, 0.95, 0.1))),
     "kcca": Method("cca", "KCCA", _tried(shrinkage=(0.8, 0.5, 0.95, 0.1))),
-    "cdfe": Method("cdfe", "CDFE", _tried(alpha=(0.5, 0.3, 0.8, 1.0))),
-    "mvda": Method("mvda", "MvDA", _tried(shrinkage=(0.5, 0.1, 0.8, 0.95))),
+    "cdfe": Method("cdfe", "CDFE", _tried(alpha=(0.6, 0.4, 0.8, 1.0))),
+    "mvda": Method("mvda", "MvDA", _tried(shrinkage=(0.3, 0.05, 0.6, 0.9))),
     "mcm2l": Method("mcm2l", "MCM2L", _tried(regularization=_STIFFNESS)),
     "kmcm2l": Method("kmcm2l", "KMCM2L", _tried(regularization=_STIFFNESS)),
     "hda": Method("hda", "HDA", _tried(shrinkage=("auto", 0.5, 0.9, 0.99))),

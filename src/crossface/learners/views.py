@@ -62,13 +62,15 @@ class View:
 class TwoViews:
     """Two views, with subjects numbered from 0 in the order of `subject_names`.
 
-    `comparable` says that a column means the same in both views.
+    `comparable` says that a column means the same in both views. `given_width` is the wider
+    view's width as the user gave it, before any feature map.
     """
 
     a: View
     b: View
     subject_names: list[Hashable]
     comparable: bool
+    given_width: int
 
     def __iter__(self) -> Iterator[View]:
         return iter((self.a, self.b))
@@ -138,7 +140,7 @@ class TwoViews:
             return View(view.name, view.source, view.rows[kept], subjects[kept], len(chosen))
 
         names = [self.subject_names[subject] for subject in chosen]
-        return TwoViews(narrow(self.a), narrow(self.b), names, self.comparable)
+        return replace(self, a=narrow(self.a), b=narrow(self.b), subject_names=names)
 
     def batches(self) -> Iterator["TwoViews"]:
         """The samples in batches of whole subjects, each of which is small in memory."""
@@ -167,7 +169,7 @@ def parse_views(X: Any, y: Any, view: Any, min_subjects: int = 2) -> TwoViews:
             parts.items(), np.split(codes, [len(labels[0])]), strict=True
         )
     )
-    data = TwoViews(a, b, names, comparable=a.width == b.width)
+    data = TwoViews(a, b, names, a.width == b.width, max(a.width, b.width))
     if (n_paired := data.paired.sum()) < min_subjects:
         raise InputError(
             f"{n_paired} subject{' is' if n_paired == 1 else 's are'} in both {a.name!r} and "

@@ -103,8 +103,9 @@ class TripletLearner(Learner):
         if self.solver == "subgradient":
             return subgradient(plain, origin, self.max_iter, self.step, self.max_step)
 
-        # The loss counts once a row, so more data outweighs the pull toward the start.
-        weight = data.n_rows / max(loss.n_triplets, 1)
+        # The loss counts once for each subject in each view: it is more subjects, and not more
+        # rows of the same ones, that should outweigh the pull toward the start.
+        weight = 2 * data.n_subjects / max(loss.n_triplets, 1)
         stiffness = float(self.regularization)
         coupling = stiffness * float(self.coupling) * data.comparable
 
