@@ -4,7 +4,7 @@ import numpy as np
 
 from crossface.arrays import Pixels
 from crossface.vision.alignment import MEAN_FACE, Crop
-from crossface.vision.descriptors.intensity import to_gray
+from crossface.vision.descriptors.intensity import to_gray, without_grain
 
 
 def five_point_crop(side: int, eye_distance: float, eye_row: float) -> Crop:
@@ -18,7 +18,7 @@ def self_quotient_filter(pixels: Pixels) -> Pixels:
     """The self-quotient image of RGB pixels, in all three channels."""
     from crossface.vision.descriptors.quotient import self_quotient
 
-    return np.dstack([self_quotient(to_gray(pixels))] * 3)
+    return np.dstack([self_quotient(without_grain(to_gray(pixels)))] * 3)
 
 
 CROPS = {

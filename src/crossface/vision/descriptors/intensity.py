@@ -8,6 +8,7 @@ from crossface.arrays import Floats, Pixels
 _PATCHES_ACROSS, _PATCH_SIDE = 8, 12
 N_PATCHES = _PATCHES_ACROSS**2
 PATCH_SIZE = _PATCH_SIDE**2
+_GRAIN = 1.5
 _LEAST_CONTRAST = 4.0  # Grey levels. Below this a patch is noise, and stays faint.
 
 
@@ -20,6 +21,11 @@ def three_sizes(pixels: Pixels) -> list[Pixels]:
     """An aligned face in grey: as it is, at 96 × 96 and at 32 × 32."""
     gray = to_gray(pixels)
     return [gray, _resize(gray, 96), _resize(gray, 32)]
+
+
+def without_grain(gray: Pixels) -> Pixels:
+    """A light blur, for the steps that would otherwise respond to noise and paper texture."""
+    return np.asarray(cv2.GaussianBlur(gray, (0, 0), _GRAIN), np.uint8)
 
 
 def raw_pixels(pixels: Pixels) -> Floats:

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from crossface.arrays import Floats, Pixels
-from crossface.vision.descriptors.intensity import three_sizes
+from crossface.vision.descriptors.intensity import three_sizes, without_grain
 
 N_LABELS = 59
 _RADIUS, _PATCH, _STEP = 2, 32, 8
@@ -63,4 +63,5 @@ def lbp_histograms(gray: Pixels) -> Floats:
 
 def lbp(pixels: Pixels) -> Floats:
     """Patch histograms of an aligned face at its three sizes."""
-    return np.concatenate([lbp_histograms(gray) for gray in three_sizes(pixels)], axis=None)
+    histograms = [lbp_histograms(without_grain(gray)) for gray in three_sizes(pixels)]
+    return np.concatenate(histograms, axis=None)
