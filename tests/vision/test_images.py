@@ -282,5 +282,13 @@ def test_too_many_pixels_are_refused_from_the_header(side, read):
     assert peak < 10**7
 
 
+def test_png_exif_that_follows_the_pixels():
+    chunk = b"eXIf" + exif(6).tobytes()[6:]
+    framed = struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+    data = FILES["PNG"][:-12] + framed + FILES["PNG"][-12:]
+    assert image_size(data) == (48, 64)
+    assert error(read_image(data), np.rot90(RGB, -1)).max() == 0
+
+
 def test_a_108_megapixel_header_is_accepted_without_a_warning():
     assert image_size(b"P5 12000 9000 255\n") == (12000, 9000)

@@ -69,7 +69,11 @@ def image_size(source: ImageSource) -> tuple[int, int]:
             return _upright_size(source)
         with _stream(source) as stream:
             image = _open(stream)
-            return _upright_size(image) if image else _tiff_size(stream)
+            if image is None:
+                return _tiff_size(stream)
+            if image.format == "PNG" and not _mentions_exif(stream):
+                return image.size
+            return _upright_size(image)
 
 
 @contextmanager
@@ -215,6 +219,13 @@ def _turn(pixels: Pixels, orientation: int) -> Pixels:
     turned = cv2.transpose(pixels) if orientation > 4 else pixels
     flip = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}.get(orientation)
     return np.asarray(turned if flip is None else cv2.flip(turned, flip), np.uint8)
+
+
+def _mentions_exif(png: IO[bytes]) -> bool:
+    """Pillow decodes a whole PNG to look for EXIF after its pixels. A search is far quicker."""
+    png.seek(0)
+    data = png.read()
+    return any(mark in data for mark in (b"eXIf", b"type exif", b"adobe.xmp"))
 
 
 def _upright_size(image: Image.Image) -> tuple[int, int]:
