@@ -5,7 +5,12 @@ from typing import Annotated
 import typer
 
 import crossface
+from crossface.cli import gallery
+from crossface.cli.enroll import enroll
+from crossface.cli.evaluate import evaluate
+from crossface.cli.identify import identify
 from crossface.cli.metrics import metrics
+from crossface.cli.serve import serve
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -31,4 +36,9 @@ def _root(
     """Match faces across views: sketch to photo, near-infrared to visible, tiny to sharp."""
 
 
+app.command()(evaluate)
 app.command()(metrics)
+app.command()(enroll)
+app.command()(identify)
+app.add_typer(gallery.app, name="gallery")
+app.command()(serve)

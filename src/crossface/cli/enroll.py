@@ -1,0 +1,82 @@
+"""`crossface enroll`: add images to a gallery."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from crossface.cli.gallery import GalleryFile, by_view, counted
+from crossface.cli.options import Json, Scheduler, SubjectPattern
+from crossface.cli.output import print_json, printable, say
+from crossface.errors import InputError
+
+
+def enroll(
+    path: GalleryFile,
+    images: Annotated[
+        list[Path],
+        Argument(
+            metavar="IMAGES_OR_DATA...", help="Image files, folders, manifests or saved features."
+        ),
+    ],
+    model: Annotated[
+        Path | None, Option("--model", metavar="MODEL", help="The model for a new gallery.")
+    ] = None,
+    view: Annotated[
+        str | None,
+        Option(metavar="V", help="The images' view, or the one to take. Default: the gallery's."),
+    ] = None,
+    subject: Annotated[
+        str | None, Option(metavar="NAME", help="Whom all the images show. Default: file names.")
+    ] = None,
+    meta: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="Metadata to keep. Repeatable.")
+    ] = None,
+    no_thumbnails: Annotated[
+        bool, Option("--no-thumbnails", help="Store no pictures. A gallery made so never does.")
+    ] = False,
+    subject_pattern: SubjectPattern = None,
+    scheduler: Scheduler = None,
+    as_json: Json = False,
+) -> None:
+    """Add images to a gallery, making it if need be. Running it again adds nothing twice."""
+    from crossface.gallery import Gallery
+    from crossface.gallery.database import holds_nothing
+    from crossface.matcher import Matcher
+    from crossface.parallel import cluster
+
+    metadata = dict(map(_key_and_value, meta or []))
+    if not any(image.exists() for image in images):
+        raise InputError(f"{images[0]} doesn't exist; name image files, folders or manifests")
+    matcher = model or (Matcher() if holds_nothing(path) else None)
+    gallery = Gallery(path, matcher, thumbnails=not no_thumbnails)
+    with cluster(scheduler):
+        done = gallery.enroll(
+            images, subject, view=view, metadata=metadata, subject_pattern=subject_pattern
+        )
+    for failure in done.failures:
+        say(f"warning: left out {failure}")
+    held = gallery.info()
+    if not held.trained:
+        say(
+            "warning: the gallery's model is untrained, so its thresholds aren't calibrated; "
+            "'crossface train' and then 'crossface gallery reenroll' calibrate them"
+        )
+    if as_json:
+        print_json(asdict(done) | {"n_subjects": held.n_subjects, "n_templates": held.n_templates})
+        return
+    print(
+        f"Added {counted(done.added, 'image')}; {done.already_enrolled:,} already enrolled, "
+        f"{len(done.failures):,} left out."
+    )
+    templates = f"{counted(held.n_templates, 'template')} ({by_view(held.templates)})"
+    print(printable(f"{path} holds {counted(held.n_subjects, 'subject')} and {templates}."))
+    print(printable(f"The gallery view is {held.gallery_view}."))
+
+
+def _key_and_value(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (key.strip() and equals):
+        raise InputError(f"--meta {text!r} needs a key and a value, as in --meta site=north")
+    return key.strip(), value

@@ -1,0 +1,95 @@
+"""`crossface identify`: search a gallery."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from crossface.cli.gallery import GalleryFile, counted
+from crossface.cli.options import Json
+from crossface.cli.output import print_json, print_table, printable, say
+from crossface.errors import Failure, InputError
+
+if TYPE_CHECKING:
+    from crossface.gallery import Identification
+
+
+def identify(
+    path: GalleryFile,
+    probes: Annotated[
+        list[Path], Argument(metavar="PROBE...", help="Image files, folders or manifests.")
+    ],
+    top: Annotated[int, Option(metavar="N", help="How many candidates to list.")] = 10,
+    view: Annotated[
+        str | None, Option(metavar="V", help="The probes' view. Default: not the gallery's.")
+    ] = None,
+    fpir: Annotated[
+        float, Option(metavar="RATE", help="How often a stranger may be called a match.")
+    ] = 0.01,
+    html: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the candidate sheet here.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Rank a gallery's subjects for each probe, and say whether the first is a match."""
+    from crossface.files.atomic import check_output
+    from crossface.gallery import Gallery, write_sheet
+
+    if html:
+        check_output(html, [path, *probes])
+        # A folder or a manifest stands for images that the line above can't see.
+        if html.suffix.lower() not in (".html", ".htm"):
+            raise InputError(f"--html {html} isn't a page's name; end it in .html")
+    answers = Gallery(path).identify_all(
+        probes, view=view, top=top, fpir=fpir, thumbnails=html is not None
+    )
+    searched = [answer for answer in answers if not isinstance(answer, Failure)]
+    failures = [answer for answer in answers if isinstance(answer, Failure)]
+    for failure in failures:
+        say(f"warning: left out {failure}")
+    for note in searched[0].notes:
+        say(f"note: {note}")
+    if as_json:
+        results = [_as_json(answer) for answer in searched]
+        print_json({"results": results, "failures": list(map(asdict, failures))})
+    else:
+        _print_tables(searched)
+    if html:
+        write_sheet(answers, html)
+        say(f"Wrote {html}")
+
+
+def _as_json(answer: "Identification") -> dict[str, Any]:
+    def without_faces(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+        return {name: value for name, value in fields if name not in ("thumbnail", "landmarks")}
+
+    return asdict(answer, dict_factory=without_faces)
+
+
+def _print_tables(answers: "list[Identification]") -> None:
+    search = answers[0]
+    if not search.n_templates:
+        print("The gallery is empty.")
+    else:
+        needed = ", ".join(
+            f"{score:.3f} against {view}" for view, score in search.thresholds.items()
+        )
+        searched = f"Searched {counted(search.n_templates, 'template')} with view {search.view}"
+        print(printable(f"{searched}. At FPIR {search.fpir:g} a match needs {needed}."))
+    for answer in answers:
+        verdict = "no match" if answer.match is None else f"match: {answer.match}"
+        print("\n" + printable(f"{answer.probe}: {verdict}"))
+        rows = [
+            (
+                str(c.rank),
+                c.subject,
+                c.view,
+                f"{c.score:.3f}",
+                f"{c.estimated_fmr:.2g}",
+                "yes" * c.match,
+            )
+            for c in answer.candidates
+        ]
+        if rows:
+            print_table(("Rank", "Subject", "View", "Score", "Est. FMR", "Match"), rows, n_labels=3)

@@ -1,0 +1,117 @@
+"""Templates lie side by side in blocks, so that a search reads them at the speed of the disk.
+
+A block holds one view's templates in numbered slots. Its `owners` give each slot's subject, or 0
+for a free slot. Blocks double in size up to a limit, so a small gallery is a small file.
+"""
+
+import sqlite3
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from crossface.arrays import Floats, Indices
+from crossface.gallery.database import PAGE_SIZE, Settings, new_stamp
+
+_SMALLEST_BLOCK = 1 << 18
+_LARGEST_BLOCK = 1 << 24
+_OWNER = np.dtype("<i4")
+# SQLite keeps the head of a blob in a tree page, and can leave copies behind when it rearranges
+# those. Templates start a page further on, where the only copy is the one that we overwrite.
+_MARGIN = PAGE_SIZE
+
+
+@dataclass(frozen=True)
+class Block:
+    """A block's description. Its stamp changes whenever its contents do."""
+
+    id: int
+    view: str
+    stamp: int
+    n_templates: int
+    capacity: int
+
+
+class Blocks:
+    """The blocks of a gallery, within one transaction."""
+
+    def __init__(self, db: sqlite3.Connection, settings: Settings) -> None:
+        self._db = db
+        self._dtype = np.dtype(settings.dtype)
+        self._size = settings.size
+        self.template_bytes = self._dtype.itemsize * self._size
+
+    def __iter__(self) -> Iterator[Block]:
+        rows = self._db.execute("SELECT * FROM blocks ORDER BY id").fetchall()
+        return (Block(*row) for row in rows)
+
+    def owners(self, block: int) -> Indices:
+        """Each slot's subject, or 0."""
+        with self._db.blobopen("owners", "data", block, readonly=True) as blob:
+            if len(blob) % _OWNER.itemsize:
+                raise sqlite3.DatabaseError(f"block {block} is cut short")
+            return np.frombuffer(blob.read(), _OWNER)
+
+    def read(self, block: int, n_slots: int, step: int) -> Iterator[Floats]:
+        """The templates in a block's first `n_slots` slots, `step` at a time."""
+        with self._db.blobopen("templates", "data", block, readonly=True) as blob:
+            if len(blob) < _MARGIN + n_slots * self.template_bytes:
+                raise sqlite3.DatabaseError(f"block {block} is cut short")
+            blob.seek(_MARGIN)
+            for start in range(0, n_slots, step):
+                data = blob.read(min(step, n_slots - start) * self.template_bytes)
+                yield np.frombuffer(data, self._dtype).reshape(-1, self._size)
+
+    def add(self, view: str, owners: Indices, templates: Floats) -> list[tuple[int, int]]:
+        """Put templates in free slots. Returns each one's block and slot."""
+        places: list[tuple[int, int]] = []
+        while len(places) < len(owners):
+            block = self._find_room(view)
+            slots = np.flatnonzero(self.owners(block) == 0)[: len(owners) - len(places)]
+            if not len(slots):
+                raise sqlite3.DatabaseError(f"block {block} is miscounted")
+            rows = slice(len(places), len(places) + len(slots))
+            self._write(block, slots, owners[rows], templates[rows])
+            places += [(block, slot) for slot in slots.tolist()]
+        return places
+
+    def erase(self, block: int, slots: Indices) -> None:
+        """Overwrite slots with zeros, and free them."""
+        self._write(block, slots, np.zeros_like(slots), np.zeros((len(slots), self._size)))
+
+    def clear(self) -> None:
+        """Drop every block."""
+        for table in ("blocks", "owners", "templates"):
+            self._db.execute(f"DELETE FROM {table}")
+
+    def _write(self, block: int, slots: Indices, owners: Indices, templates: Floats) -> None:
+        with self._db.blobopen("templates", "data", block) as blob:
+            for slot, template in zip(slots.tolist(), templates.astype(self._dtype), strict=True):
+                blob.seek(_MARGIN + slot * self.template_bytes)
+                blob.write(template.tobytes())
+        all_owners = self.owners(block).copy()
+        all_owners[slots] = owners
+        self._db.execute("UPDATE owners SET data = ? WHERE block = ?", (all_owners.data, block))
+        self._db.execute(
+            "UPDATE blocks SET stamp = ?, n_templates = ? WHERE id = ?",
+            (new_stamp(), int(np.count_nonzero(all_owners)), block),
+        )
+
+    def _find_room(self, view: str) -> int:
+        found = self._db.execute(
+            "SELECT id FROM blocks WHERE view = ? AND n_templates < capacity", (view,)
+        ).fetchone()
+        if found:
+            return int(found[0])
+        held = sum(block.capacity for block in self if block.view == view) * self.template_bytes
+        capacity = max(min(max(held, _SMALLEST_BLOCK), _LARGEST_BLOCK) // self.template_bytes, 1)
+        (block,) = self._db.execute(
+            "INSERT INTO blocks VALUES (NULL, ?, 0, 0, ?) RETURNING id", (view, capacity)
+        ).fetchone()
+        sizes = {
+            "owners": capacity * _OWNER.itemsize,
+            "templates": _MARGIN + capacity * self.template_bytes,
+        }
+        for table, n_bytes in sizes.items():
+            self._db.execute(f"INSERT INTO {table} VALUES (?, zeroblob(?))", (block, n_bytes))
+        return int(block)

@@ -1,0 +1,57 @@
+"""The model that a gallery carries, and the check that it still does."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from crossface.errors import InputError
+from crossface.gallery.catalog import Catalog
+from crossface.gallery.database import read_settings, store_model, transaction
+from crossface.matcher import Matcher
+
+
+@dataclass(frozen=True)
+class CarriedModel:
+    """A gallery's model as it was when loaded."""
+
+    path: Path
+    stamp: int
+    matcher: Matcher
+
+    @contextmanager
+    def transaction(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
+        """A transaction in which the gallery's templates are this model's."""
+        with transaction(self.path, write=write) as db:
+            if read_settings(db).model_stamp != self.stamp:
+                raise InputError(f"{self.path} was given a new model meanwhile; run this again")
+            yield db
+
+
+def load_model(path: Path, earlier: CarriedModel | None) -> CarriedModel:
+    """The gallery's model, which is `earlier` unless it has been replaced."""
+    with transaction(path) as db:
+        stamp = read_settings(db).model_stamp
+        if earlier and earlier.stamp == stamp:
+            return earlier
+        with db.blobopen("model", "data", 1, readonly=True) as blob:
+            data = blob.read()
+    return CarriedModel(path, stamp, Matcher.from_bytes(data, f"the model in {path}"))
+
+
+def insist_on(path: Path, matcher: Matcher) -> None:
+    """Refuse a gallery that holds templates of another model. An empty one takes `matcher`."""
+    fingerprint = matcher.fingerprint
+    with transaction(path) as db:
+        if read_settings(db).fingerprint == fingerprint:
+            return
+    with transaction(path, write=True) as db:
+        settings = read_settings(db)
+        if db.execute("SELECT 1 FROM images").fetchone():
+            raise InputError(
+                f"{path} holds templates of another model; use the gallery's own, or move it to "
+                "this one with 'crossface gallery reenroll GALLERY --model MODEL'"
+            )
+        Catalog(db).clear()
+        store_model(db, matcher, matcher.to_bytes(), settings.thumbnails)

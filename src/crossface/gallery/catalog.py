@@ -1,0 +1,208 @@
+"""Who is in a gallery: subjects and their images, added, listed, checked and erased."""
+
+import hashlib
+import os
+import sqlite3
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from crossface.arrays import Floats
+from crossface.errors import InputError
+from crossface.gallery.blocks import Blocks
+from crossface.gallery.database import read_settings
+from crossface.gallery.entries import Entry, decode_metadata, encode_metadata
+
+
+class UnknownSubjectError(InputError):
+    """A name that nobody in the gallery has."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    """An enrolled subject, with the number of templates in each view and all their metadata."""
+
+    name: str
+    templates: dict[str, int]
+    metadata: dict[str, Any]
+
+
+class Catalog:
+    """The subjects and images of a gallery, within one transaction."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        self._settings = read_settings(db)
+        self._blocks = Blocks(db, self._settings)
+
+    def add(self, entries: Iterable[Entry]) -> int:
+        """Store the entries that are new, and return their number.
+
+        An image that the subject already has keeps its place and takes the new path and metadata.
+        If it comes with another template, from corrected landmarks say, that replaces the old.
+        """
+        fresh: dict[tuple[int, bytes], Entry] = {}
+        for entry in entries:
+            if entry.template is None:
+                self._refresh(entry, "digest", entry.digest)
+                continue
+            checksum = self._checksum(entry.template)
+            if not self._refresh(entry, "checksum", checksum):
+                fresh.setdefault((self._subject_id(entry.subject), checksum), entry)
+        for view in dict.fromkeys(entry.view for entry in fresh.values()):
+            self._insert(view, {key: new for key, new in fresh.items() if new.view == view})
+        return len(fresh)
+
+    def enrolled_images(self, subject: str) -> dict[bytes, tuple[str, str | None]]:
+        """The view and the given landmarks of each of a subject's images, by digest."""
+        rows = self._db.execute(
+            "SELECT digest, view, landmarks FROM images JOIN subjects ON subjects.id = subject "
+            "WHERE name = ? AND digest IS NOT NULL",
+            (subject,),
+        )
+        return {digest: (view, landmarks) for digest, view, landmarks in rows}
+
+    def subjects(self, containing: str, limit: int | None) -> list[Subject]:
+        """The first subjects, in order of name, whose names contain some text, in any case."""
+        self._db.create_function("casefold", 1, str.casefold)
+        rows = self._db.execute(
+            "SELECT name, view, metadata FROM subjects CROSS JOIN images ON subjects.id = subject "
+            "WHERE ?1 = '' OR instr(casefold(name), ?1) ORDER BY name, images.id",
+            (unicodedata.normalize("NFC", containing).casefold(),),
+        )
+        found: list[Subject] = []
+        for name, view, metadata in rows:
+            if not found or found[-1].name != name:
+                if len(found) == limit:
+                    break
+                found.append(Subject(name, {}, {}))
+            found[-1].templates[view] = found[-1].templates.get(view, 0) + 1
+            found[-1].metadata.update(decode_metadata(metadata))
+        return found
+
+    def remove(self, names: Iterable[str]) -> int:
+        """Erase subjects, and return the number of their templates."""
+        images: list[tuple[int]] = []
+        for name in names:
+            found = self._db.execute("DELETE FROM subjects WHERE name = ? RETURNING id", (name,))
+            if not (subject := found.fetchone()):
+                raise UnknownSubjectError(
+                    f"no subject {name!r} is enrolled, so nothing was removed; check the spelling"
+                )
+            images += self._db.execute("SELECT id FROM images WHERE subject = ?", subject)
+        self._erase_images([image for (image,) in images])
+        # Even with secure_delete, SQLite leaves old copies of the rows that it has moved between
+        # pages. Emptying a table zeroes all its pages, so each is written afresh.
+        for table in ("subjects", "images"):
+            self._db.execute(f"CREATE TABLE kept AS SELECT * FROM {table}")
+            self._db.execute(f"DELETE FROM {table}")
+            self._db.execute(f"INSERT INTO {table} SELECT * FROM kept")
+            self._db.execute("DROP TABLE kept")
+        return len(images)
+
+    def clear(self) -> None:
+        """Erase everyone."""
+        self._blocks.clear()
+        for table in ("subjects", "images", "thumbnails"):
+            self._db.execute(f"DELETE FROM {table}")
+
+    def check(self) -> None:
+        """Read everything, and raise unless the tables are sound and each template is as stored."""
+        (verdict,) = self._db.execute("PRAGMA integrity_check(1)").fetchone()
+        if verdict != "ok":
+            raise sqlite3.DatabaseError(verdict.splitlines()[-1])
+        for block in self._blocks:
+            owners = self._blocks.owners(block.id)
+            (templates,) = self._blocks.read(block.id, len(owners), len(owners))
+            held = [
+                (slot, owners[slot], self._checksum(templates[slot]))
+                for slot in np.flatnonzero(owners).tolist()
+            ]
+            listed = self._db.execute(
+                "SELECT slot, subject, checksum FROM images WHERE block = ? ORDER BY slot",
+                (block.id,),
+            ).fetchall()
+            if held != listed or len(held) != block.n_templates:
+                raise sqlite3.DatabaseError(f"block {block.id} doesn't match its checksums")
+
+    def _checksum(self, template: Floats) -> bytes:
+        stored = template.astype(self._settings.dtype, copy=False)
+        return hashlib.sha256(stored.tobytes()).digest()[:8]
+
+    def _subject_id(self, name: str) -> int:
+        found = self._db.execute("SELECT id FROM subjects WHERE name = ?", (name,)).fetchone()
+        if found:
+            return int(found[0])
+        return self._db.execute("INSERT INTO subjects VALUES (NULL, ?)", (name,)).lastrowid or 0
+
+    def _refresh(self, entry: Entry, column: str, value: bytes | None) -> bool:
+        """Update the subject's image whose `column` has this value. Returns whether it is there."""
+        found = self._db.execute(
+            "SELECT images.id, metadata, path FROM images JOIN subjects ON subjects.id = subject "
+            f"WHERE name = ? AND {column} = ? AND view = ?",
+            (entry.subject, value, entry.view),
+        ).fetchone()
+        if not found:
+            return False
+        image, metadata, path = found
+        merged = encode_metadata(decode_metadata(metadata) | dict(entry.metadata))
+        if merged != metadata:
+            self._db.execute("UPDATE images SET metadata = ? WHERE id = ?", (merged, image))
+        if entry.path and os.fsencode(entry.path) != path:
+            self._db.execute(
+                "UPDATE OR IGNORE images SET path = ?, digest = ?, landmarks = ? WHERE id = ?",
+                (os.fsencode(entry.path), entry.digest, entry.landmarks, image),
+            )
+        return True
+
+    def _insert(self, view: str, entries: Mapping[tuple[int, bytes], Entry]) -> None:
+        owners = np.array([subject for subject, _ in entries])
+        templates = np.array([entry.template for entry in entries.values()])
+        places = self._blocks.add(view, owners, templates)
+        for ((subject, checksum), entry), place in zip(entries.items(), places, strict=True):
+            path, metadata = self._retire(subject, checksum, entry.digest)
+            thumbnail = None
+            if entry.thumbnail and self._settings.thumbnails:
+                added = self._db.execute(
+                    "INSERT INTO thumbnails VALUES (NULL, ?)", (entry.thumbnail,)
+                )
+                thumbnail = added.lastrowid
+            source = entry.digest, os.fsencode(entry.path) if entry.path else path, entry.landmarks
+            described = encode_metadata(metadata | dict(entry.metadata)), thumbnail
+            self._db.execute(
+                "INSERT INTO images VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                (subject, view, *place, checksum, *source, *described),
+            )
+
+    def _retire(
+        self, subject: int, checksum: bytes, digest: bytes | None
+    ) -> tuple[bytes | None, dict[str, Any]]:
+        """Erase an earlier enrolment of the same image. Returns its path and metadata."""
+        select = "SELECT id, path, metadata FROM images WHERE subject = ?1 AND"
+        found = self._db.execute(
+            f"{select} checksum = ?2 UNION ALL {select} digest = ?3 AND checksum != ?2",
+            (subject, checksum, digest),
+        ).fetchall()
+        if not found:
+            return None, {}
+        self._erase_images([image for image, _, _ in found])
+        _, path, metadata = found[-1]
+        return path, decode_metadata(metadata)
+
+    def _erase_images(self, images: Sequence[int]) -> None:
+        slots = defaultdict(list)
+        for image in images:
+            block, slot, thumbnail = self._db.execute(
+                "DELETE FROM images WHERE id = ? RETURNING block, slot, thumbnail", (image,)
+            ).fetchone()
+            slots[block].append(slot)
+            # Zeroed in place: in a table that only grows at its end, SQLite never moves a row.
+            if thumbnail is not None:
+                with self._db.blobopen("thumbnails", "jpeg", thumbnail) as blob:
+                    blob.write(bytes(len(blob)))
+        for block, freed in slots.items():
+            self._blocks.erase(block, np.array(freed))

@@ -1,0 +1,194 @@
+"""The gallery's SQLite file: its schema, its transactions and its errors."""
+
+import secrets
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from crossface.errors import CrossfaceError, InputError
+
+if TYPE_CHECKING:
+    from crossface.matcher import Matcher
+
+FORMAT_VERSION = 1
+# SQLite's largest page. Templates are read a page at a time, so it makes for the fewest reads.
+PAGE_SIZE = 65536
+LOCK_WAIT_SECONDS = 120
+_APPLICATION_ID = int.from_bytes(b"CFgl")
+
+_SCHEMA = """
+CREATE TABLE settings (
+    fingerprint TEXT NOT NULL, dtype TEXT NOT NULL, size INTEGER NOT NULL,
+    probe_view TEXT NOT NULL, gallery_view TEXT NOT NULL, trained INTEGER NOT NULL,
+    model_stamp INTEGER NOT NULL, thumbnails INTEGER NOT NULL
+);
+CREATE TABLE model (data BLOB NOT NULL);
+CREATE TABLE subjects (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE);
+CREATE TABLE images (
+    id INTEGER PRIMARY KEY, subject INTEGER NOT NULL, view TEXT NOT NULL,
+    block INTEGER NOT NULL, slot INTEGER NOT NULL, checksum BLOB NOT NULL,
+    digest BLOB, path BLOB, landmarks TEXT, metadata TEXT NOT NULL, thumbnail INTEGER,
+    UNIQUE (block, slot), UNIQUE (subject, checksum)
+);
+CREATE UNIQUE INDEX images_by_digest ON images (subject, digest) WHERE digest IS NOT NULL;
+CREATE TABLE thumbnails (id INTEGER PRIMARY KEY, jpeg BLOB NOT NULL);
+CREATE TABLE blocks (
+    id INTEGER PRIMARY KEY, view TEXT NOT NULL, stamp INTEGER NOT NULL,
+    n_templates INTEGER NOT NULL, capacity INTEGER NOT NULL
+);
+CREATE TABLE owners (block INTEGER PRIMARY KEY, data BLOB NOT NULL);
+CREATE TABLE templates (block INTEGER PRIMARY KEY, data BLOB NOT NULL)
+"""
+
+_PRAGMAS = (
+    # These two take effect only in a new file. Auto-vacuum leaves no free page to hold old data.
+    f"page_size = {PAGE_SIZE}",
+    "auto_vacuum = FULL",
+)
+
+
+class StorageError(CrossfaceError):
+    """The gallery's file can't be read or written: it is damaged or busy, or the disk is full."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What a gallery says of its model and itself, readable without loading the model."""
+
+    fingerprint: str
+    dtype: str
+    size: int
+    probe_view: str
+    gallery_view: str
+    trained: bool
+    model_stamp: int
+    thumbnails: bool
+
+
+def new_stamp() -> int:
+    """A number that marks one state of a thing, so that a copy in memory can be told stale."""
+    return secrets.randbits(63)
+
+
+def holds_nothing(path: Path) -> bool:
+    """Whether a gallery has yet to be made at `path`, or its making was interrupted."""
+    if not path.exists():
+        return True
+    with _connect(path) as db:
+        return _is_blank(db)
+
+
+def create(path: Path, matcher: "Matcher", thumbnails: bool) -> None:
+    """Make an empty gallery, unless another process gets there first."""
+    model = matcher.to_bytes()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        path.resolve().touch(0o600, exist_ok=False)
+    path.chmod(0o600)
+    with _connect(path) as db:
+        for pragma in _PRAGMAS:
+            db.execute(f"PRAGMA {pragma}")
+        db.execute("BEGIN IMMEDIATE")
+        if _is_blank(db):
+            for statement in _SCHEMA.split(";"):
+                db.execute(statement)
+            db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+            db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+            store_model(db, matcher, model, thumbnails)
+        db.execute("COMMIT")
+
+
+def store_model(db: sqlite3.Connection, matcher: "Matcher", model: bytes, thumbnails: bool) -> None:
+    """Make `matcher`, whose file is `model`, the gallery's own."""
+    dtype = np.dtype(matcher.template_dtype).newbyteorder("<").str
+    templates = matcher.fingerprint, dtype, matcher.template_size
+    db.execute("DELETE FROM settings")
+    db.execute("DELETE FROM model")
+    db.execute(
+        "INSERT INTO settings VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        (*templates, *matcher.views, matcher.trained, new_stamp(), thumbnails),
+    )
+    db.execute("INSERT INTO model (rowid, data) VALUES (1, ?)", (model,))
+
+
+def read_settings(db: sqlite3.Connection) -> Settings:
+    """The gallery's settings."""
+    match db.execute("SELECT * FROM settings").fetchall():
+        case [(str(), "<f2" | "<f4" | "<f8", int(size), str(), str(), _, _, _) as row] if size > 0:
+            return Settings(*row)
+    raise sqlite3.DatabaseError("its settings are lost")
+
+
+@contextmanager
+def transaction(path: Path, *, write: bool = False) -> Iterator[sqlite3.Connection]:
+    """One consistent look at the gallery, or one change that is on disk, whole, when it ends.
+
+    Each has its own connection, so threads share nothing and a replaced file is noticed.
+    """
+    with _connect(path) as db:
+        if write:
+            db.execute("PRAGMA secure_delete = ON")
+            db.execute("PRAGMA synchronous = EXTRA")
+            db.execute("PRAGMA cache_size = -65536")
+        db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+        _check_format(db, path)
+        yield db
+        db.execute("COMMIT")
+
+
+def _is_blank(db: sqlite3.Connection) -> bool:
+    return db.execute("SELECT 1 FROM sqlite_master").fetchone() is None
+
+
+def _check_format(db: sqlite3.Connection, path: Path) -> None:
+    if db.execute("PRAGMA application_id").fetchone() != (_APPLICATION_ID,):
+        if _is_blank(db):
+            raise InputError(f"{path} holds no gallery yet; enrol into it with 'crossface enroll'")
+        raise InputError(f"{path} is a database, but not a gallery; name another file")
+    (version,) = db.execute("PRAGMA user_version").fetchone()
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} is from a newer crossface (gallery format {version}, and this one reads "
+            f"{FORMAT_VERSION}); upgrade crossface"
+        )
+
+
+@contextmanager
+def _connect(path: Path) -> Iterator[sqlite3.Connection]:
+    # The journal stays in SQLite's default mode, which deletes it at each commit. A write-ahead
+    # log would keep erased pages beside the file for as long as any reader had it open.
+    if not path.is_file():
+        found = "is not a file" if path.exists() else "doesn't exist"
+        raise InputError(f"gallery {path} {found}; 'crossface enroll GALLERY IMAGES' makes one")
+    address = f"{path.absolute().as_uri()}?mode=rw"
+    try:
+        db = sqlite3.connect(address, LOCK_WAIT_SECONDS, isolation_level=None, uri=True)
+        with closing(db):
+            db.execute("PRAGMA trusted_schema = OFF")
+            db.execute("PRAGMA temp_store = MEMORY")
+            yield db
+    except sqlite3.DatabaseError as error:
+        raise _explain(error, path) from error
+
+
+def _explain(error: sqlite3.DatabaseError, path: Path) -> CrossfaceError:
+    match getattr(error, "sqlite_errorcode", 0) & 0xFF:
+        case sqlite3.SQLITE_NOTADB:
+            return InputError(
+                f"{path} is not a gallery, or is damaged; name the gallery first, or restore it"
+            )
+        case sqlite3.SQLITE_FULL | sqlite3.SQLITE_IOERR:
+            cause = f"can't be written or read ({error}); free some space, and run this again"
+        case sqlite3.SQLITE_BUSY:
+            cause = f"has been locked by another process for {LOCK_WAIT_SECONDS} s; try again"
+        case sqlite3.SQLITE_READONLY | sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_PERM:
+            cause = f"can't be used ({error}); check the permissions of the file and its folder"
+        case _:
+            detail = str(error).partition("\n")[0]
+            cause = f"is damaged ({detail}); restore a copy, or enrol into a new gallery"
+    return StorageError(f"{path} {cause}")

@@ -1,0 +1,68 @@
+"""What is stored of one image, and the forms in which names and metadata are kept."""
+
+import json
+import sqlite3
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from crossface.arrays import Floats
+from crossface.errors import InputError
+
+MAX_NAME_LENGTH = 1000
+MAX_METADATA_LENGTH = 65536
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """One image, or one plain vector, on its way into the gallery.
+
+    Attributes:
+        template: None for an image that is already enrolled, of which only the path and the
+            metadata may be news.
+        digest: Of the image's contents.
+        landmarks: As JSON, where the user gave them.
+    """
+
+    subject: str
+    view: str
+    template: Floats | None
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    digest: bytes | None = None
+    path: Path | None = None
+    landmarks: str | None = None
+    thumbnail: bytes | None = None
+
+
+def subject_name(subject: object) -> str:
+    """A subject's name as it is stored, so that a name typed twice is one name."""
+    name = unicodedata.normalize("NFC", str(subject).strip())
+    if not 0 < len(name) <= MAX_NAME_LENGTH:
+        raise InputError(f"give the subject a name of 1 to {MAX_NAME_LENGTH} characters")
+    if not name.isprintable() and any(unicodedata.category(c) in ("Cc", "Cs") for c in name):
+        raise InputError(f"subject {name!a} has characters that aren't text; rename it")
+    return name
+
+
+def encode_metadata(metadata: Mapping[str, Any]) -> str:
+    """Metadata as it is stored."""
+    if not metadata:
+        return "{}"
+    try:
+        text = json.dumps(dict(metadata), allow_nan=False, ensure_ascii=False)
+        n_bytes = len(text.encode())
+    except (TypeError, ValueError) as error:
+        raise InputError(f"metadata must be a dictionary of JSON values ({error})") from error
+    if n_bytes > MAX_METADATA_LENGTH:
+        raise InputError(f"an image's metadata can take {MAX_METADATA_LENGTH} bytes; shorten it")
+    return text
+
+
+def decode_metadata(text: str) -> dict[str, Any]:
+    """Stored metadata."""
+    try:
+        return {} if text == "{}" else dict(json.loads(text))
+    except (TypeError, ValueError) as error:
+        raise sqlite3.DatabaseError("an image's metadata is unreadable") from error

@@ -1,0 +1,127 @@
+"""Exact search of a gallery's blocks, from the file or from a copy in memory."""
+
+import sqlite3
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from crossface.arrays import Floats, Indices
+from crossface.gallery.blocks import Block, Blocks
+from crossface.gallery.ranking import Ranking
+
+if TYPE_CHECKING:
+    from crossface.gallery.resident import ResidentBlock
+
+# Below this, reading the templates again costs less than embedding one probe.
+_WORTH_KEEPING = 1 << 25
+# Small enough to stay in the processor's cache from the read to the product.
+_READ_BYTES = 1 << 19
+_PROBES_AT_ONCE = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Hits:
+    """The best subjects of one view for each probe, and where their best templates lie."""
+
+    view: str
+    n_templates: int
+    probes: Indices
+    scores: Floats
+    owners: Indices
+    blocks: Indices
+    slots: Indices
+
+
+class Searcher:
+    """Searches a gallery. The first search streams the file, in memory that doesn't grow with it.
+
+    A large gallery that is searched again is copied into memory if it takes under half of what is
+    free. Each search then reads only the blocks that have changed.
+    """
+
+    def __init__(self) -> None:
+        self._searched = False
+        self._resident: dict[int, ResidentBlock] = {}
+        self._lock = threading.Lock()
+
+    def search(self, blocks: Blocks, probes: Floats, top: int) -> list[Hits]:
+        """The `top` subjects of each view for each probe."""
+        filled = [block for block in blocks if block.n_templates]
+        resident = self._keep(blocks, filled)
+        found = []
+        for view in dict.fromkeys(block.view for block in filled):
+            chosen = [block for block in filled if block.view == view]
+            n_templates = sum(block.n_templates for block in chosen)
+            rankings = [
+                Ranking(probes[start : start + _PROBES_AT_ONCE], min(top, n_templates))
+                for start in range(0, len(probes), _PROBES_AT_ONCE)
+            ]
+            if resident:
+                from crossface.gallery.resident import scan_resident
+
+                for ranking in rankings:
+                    scan_resident([resident[block.stamp] for block in chosen], ranking)
+            else:
+                _stream(blocks, chosen, rankings)
+            found.append(_gather(view, n_templates, rankings))
+        return found
+
+    def _keep(self, blocks: Blocks, filled: Sequence[Block]) -> "dict[int, ResidentBlock]":
+        """The blocks in memory, by stamp and up to date, or nothing if the file is to be read."""
+        n_bytes = sum(block.n_templates for block in filled) * blocks.template_bytes
+        with self._lock:
+            searched, self._searched = self._searched, True
+            if not searched or n_bytes < _WORTH_KEEPING:
+                self._resident = {}
+                return {}
+            held = {b.stamp: self._resident[b.stamp] for b in filled if b.stamp in self._resident}
+            if len(held) < len(filled) and not _fits(n_bytes, list(held.values())):
+                self._resident = {}
+                return {}
+            from crossface.gallery.resident import ResidentBlock
+
+            for block in filled:
+                if block.stamp not in held:
+                    owners = _owners(blocks, block)
+                    (templates,) = blocks.read(block.id, len(owners), len(owners))
+                    held[block.stamp] = ResidentBlock(templates, owners, block.id << 32)
+            self._resident = held
+            return held
+
+
+def _fits(n_bytes: int, held: "Sequence[ResidentBlock]") -> bool:
+    import psutil
+
+    already = sum(block.templates.nbytes for block in held)
+    # A template's 8-bit code adds up to half as much again.
+    return bool(1.5 * n_bytes < (psutil.virtual_memory().available + 1.5 * already) / 2)
+
+
+def _owners(blocks: Blocks, block: Block) -> Indices:
+    """A block's owners, up to its last template."""
+    owners = blocks.owners(block.id)
+    if np.count_nonzero(owners) != block.n_templates:
+        raise sqlite3.DatabaseError(f"block {block.id} is miscounted")
+    return owners[: np.flatnonzero(owners)[-1] + 1]
+
+
+def _stream(blocks: Blocks, chosen: Sequence[Block], rankings: Sequence[Ranking]) -> None:
+    # Many probes need a taller slice of templates to keep BLAS busy.
+    step = max(_READ_BYTES // blocks.template_bytes, min(len(rankings[0].probes), 256))
+    for block in chosen:
+        owners = _owners(blocks, block)
+        for i, templates in enumerate(blocks.read(block.id, len(owners), step)):
+            for ranking in rankings:
+                ranking.scan(templates, owners[i * step :], (block.id << 32) + i * step)
+
+
+def _gather(view: str, n_templates: int, rankings: Sequence[Ranking]) -> Hits:
+    probes, scores, owners, places = zip(*(ranking.best() for ranking in rankings), strict=True)
+    rows = np.concatenate([some + i * _PROBES_AT_ONCE for i, some in enumerate(probes)])
+    blocks, slots = np.divmod(np.concatenate(places), 1 << 32)
+    return Hits(
+        view, n_templates, rows, np.concatenate(scores), np.concatenate(owners), blocks, slots
+    )

@@ -1,0 +1,88 @@
+"""What users hand in, from files to images in memory, as one list of pictures."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from crossface.arrays import Indices
+from crossface.datasets import Dataset, gather_images, resolve_view
+from crossface.datasets.views import view_name
+from crossface.errors import InputError
+from crossface.gallery.pictures import Picture, image_name
+from crossface.matcher import FeatureStore, Matcher
+from crossface.vision.images import ImageSource
+
+Images: TypeAlias = Dataset | ImageSource | Sequence[ImageSource]
+
+
+def known_view(matcher: Matcher, view: str) -> str:
+    """A view's name as the model has it. An untrained model takes any."""
+    if matcher.trained:
+        return resolve_view(view, matcher.views)
+    if not view_name(view) or not view.isprintable():
+        raise InputError(f"{view!a} is no name for a view; give one such as photo")
+    return view_name(view)
+
+
+def collect_pictures(
+    matcher: Matcher,
+    images: Images,
+    view: str,
+    *,
+    other_views: bool,
+    subject_pattern: str | None = None,
+) -> list[Picture]:
+    """The pictures in `images`, in order. Those in memory have no subject.
+
+    They are of `view`, except that data which name their own views keep them if `other_views`
+    are wanted, and else give only their images of `view`.
+    """
+    sources: list[Any] = list(images) if isinstance(images, list | tuple | Iterator) else [images]
+    only = None if other_views else view
+    pictures: list[Picture] = []
+    for are_images, group in groupby(sources, lambda each: _is_path(each) and not _is_saved(each)):
+        for source in [gather_images(group, view, subject_pattern)] if are_images else group:
+            if isinstance(source, Dataset):
+                pictures += _from_dataset(source.take(_rows_of(source, only)))
+            elif _is_saved(source):
+                store = FeatureStore.open(source)
+                pictures += _from_store(matcher, store.take(_rows_of(store.dataset, only)))
+            else:
+                pictures.append(Picture(image_name(source, len(pictures)), source, "", view))
+    return pictures
+
+
+def _is_path(source: object) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+def _is_saved(source: Any) -> bool:
+    return _is_path(source) and Path(source).suffix.lower() == ".npz"
+
+
+def _rows_of(dataset: Dataset, view: str | None) -> Indices:
+    if view is None or not len(dataset):
+        return np.arange(len(dataset))
+    return np.flatnonzero(dataset.views == resolve_view(view, dataset.views))
+
+
+def _from_dataset(dataset: Dataset) -> list[Picture]:
+    return [
+        Picture(
+            s.name, b"" if s.image is None else s.image, s.subject, s.view, s.landmarks, s.groups
+        )
+        for s in dataset.samples
+    ]
+
+
+def _from_store(matcher: Matcher, store: FeatureStore) -> list[Picture]:
+    embedded = matcher.embed(store)
+    return [
+        replace(picture, saved=embedded.failures.get(row) or embedded.templates[row])
+        for row, picture in enumerate(_from_dataset(store.dataset))
+    ]

@@ -1,0 +1,132 @@
+"""Who may call the server, and with how much: checked before a request's body is read."""
+
+import ipaddress
+import re
+import secrets
+import socket
+from collections.abc import Iterable
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from crossface.errors import InputError
+
+MAX_BODY_BYTES = 32 * 10**6
+_TOO_LARGE = f"a request can take {MAX_BODY_BYTES // 10**6} MB; send a smaller image"
+_TOKEN = re.compile(r"[!-~]{16,}")
+_HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d+)?")
+_RESPONSE_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src data:; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    ),
+    "Cache-Control": "no-store",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+class Access:
+    """The rules for a server that listens on `host`.
+
+    Args:
+        host: The address listened on. Any but a loopback address needs a token.
+        token: What clients must send as `Authorization: Bearer TOKEN`.
+        names: Other names by which clients reach the server, a proxy's say. They need a token.
+    """
+
+    def __init__(
+        self, host: str = "127.0.0.1", token: str | None = None, names: Iterable[str] = ()
+    ) -> None:
+        self.token = token
+        self._names = {name.lower() for name in (host, *names)}
+        self._open = not all(map(_is_loopback, self._names))
+        if self._open:
+            self._names.add(socket.gethostname().lower())
+        if token is None and self._open:
+            raise InputError(
+                "serving beyond loopback needs a token; set CROSSFACE_TOKEN to a long random one"
+            )
+        if token is not None and not _TOKEN.fullmatch(token):
+            raise InputError("a token needs 16 or more ASCII characters, without spaces")
+
+    def check(self, path: str, headers: Headers) -> None:
+        """Raise the HTTP error for a request that breaks a rule."""
+        host = headers.get("host", "").lower()
+        if not self._answers_to(host):
+            raise HTTPException(400, "unknown Host; name it with --allow-host")
+        origin = headers.get("origin")
+        if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
+            raise HTTPException(403, "requests from other sites' pages are refused")
+        if path.startswith("/api/"):
+            if headers.get("sec-fetch-site") in ("cross-site", "same-site"):
+                raise HTTPException(403, "requests from other sites' pages are refused")
+            if not self._is_authorised(headers.get("authorization", "")):
+                advice = "send the server's token as 'Authorization: Bearer TOKEN'"
+                raise HTTPException(401, advice, {"WWW-Authenticate": "Bearer"})
+        length = headers.get("content-length", "")
+        if length.isdecimal() and int(length) > MAX_BODY_BYTES:
+            raise HTTPException(413, _TOO_LARGE)
+
+    def _answers_to(self, host: str) -> bool:
+        # Another site can point its own name at this machine, but it can't own an address.
+        found = _HOST.fullmatch(host)
+        if not found:
+            return False
+        name = found[1] or found[2]
+        return name in self._names or _is_loopback(name) or (self._open and bool(_address(name)))
+
+    def _is_authorised(self, header: str) -> bool:
+        scheme, _, sent = header.partition(" ")
+        return self.token is None or (
+            scheme.lower() == "bearer"
+            and secrets.compare_digest(sent.encode(), self.token.encode())
+        )
+
+
+class Guard:
+    """Middleware that applies `Access`, caps a streamed body, and sets protective headers."""
+
+    def __init__(self, app: ASGIApp, access: Access) -> None:
+        self._app = app
+        self._access = access
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        n_bytes = 0
+
+        async def receive_capped() -> Message:
+            nonlocal n_bytes
+            message = await receive()
+            n_bytes += len(message.get("body", b""))
+            if n_bytes > MAX_BODY_BYTES:
+                raise HTTPException(413, _TOO_LARGE)
+            return message
+
+        async def send_protected(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_RESPONSE_HEADERS)
+            await send(message)
+
+        try:
+            path = scope["path"].removeprefix(scope.get("root_path", ""))
+            self._access.check(path, Headers(scope=scope))
+        except HTTPException as error:
+            refusal = JSONResponse({"detail": error.detail}, error.status_code, error.headers)
+            return await refusal(scope, receive, send_protected)
+        return await self._app(scope, receive_capped, send_protected)
+
+
+def _address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(name)
+    except ValueError:
+        return None
+
+
+def _is_loopback(name: str) -> bool:
+    address = _address(name)
+    return address.is_loopback if address else name == "localhost"

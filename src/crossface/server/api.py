@@ -1,0 +1,116 @@
+"""The JSON API: parse, call, reply."""
+
+import os
+import threading
+from typing import Annotated
+
+from fastapi import APIRouter, File, Form, Query, Security, UploadFile
+from fastapi.security import HTTPBearer
+
+from crossface.gallery import Gallery
+from crossface.gallery.sources import known_view
+from crossface.server import schemas
+from crossface.server.uploads import make_preview, parse_eyes, parse_metadata, read_upload
+
+MAX_LISTED = 1000
+
+Image = Annotated[UploadFile, File(description="An image file.")]
+View = Annotated[str | None, Form(max_length=200, description="The default is the model's.")]
+Eyes = Annotated[
+    str | None,
+    Form(description="x,y,x,y in the upright image, its left first, instead of the detector's."),
+]
+
+
+def make_api(gallery: Gallery) -> APIRouter:
+    """The routes under /api."""
+    api = APIRouter(
+        prefix="/api",
+        # This only describes the token. `Guard` enforces it, before any upload is read.
+        dependencies=[Security(HTTPBearer(auto_error=False))],
+        responses={"4XX": {"model": schemas.Problem}, 503: {"model": schemas.Problem}},
+        generate_unique_id_function=lambda route: route.name,
+    )
+    # Decoded images are large, so no more are worked on than there are cores.
+    a_core = threading.Semaphore(os.cpu_count() or 1)
+
+    @api.get("/health")
+    def health() -> schemas.Health:
+        """Check that the gallery can be read, and count what it holds."""
+        return schemas.Health.model_validate(gallery.info())
+
+    @api.post("/identify")
+    def identify(
+        image: Image,
+        view: View = None,
+        top: Annotated[int, Form(ge=1, le=MAX_LISTED)] = 10,
+        fpir: Annotated[float, Form(description="How often a stranger may match.")] = 0.01,
+        eyes: Eyes = None,
+    ) -> schemas.Identification:
+        """Rank the subjects that an image may show."""
+        with a_core:
+            answer = gallery.identify(
+                read_upload(image), view=view, top=top, fpir=fpir, landmarks=parse_eyes(eyes)
+            )
+        return schemas.Identification.model_validate(answer)
+
+    @api.post("/verify")
+    def verify(
+        probe: Image,
+        gallery_image: Image,
+        fmr: Annotated[float, Form(gt=0, lt=1)] = 0.001,
+        probe_view: View = None,
+        gallery_view: View = None,
+    ) -> schemas.Verification:
+        """Say whether two images show one subject, by the gallery's model."""
+        matcher = gallery.matcher
+        pair = {
+            "probe_view": known_view(matcher, probe_view or matcher.views[0]),
+            "gallery_view": known_view(matcher, gallery_view or matcher.views[1]),
+        }
+        with a_core:
+            decision = matcher.verify(read_upload(probe), read_upload(gallery_image), fmr, **pair)
+        note = matcher.threshold(fmr, **pair).note
+        return schemas.Verification(
+            match=decision.match,
+            score=decision.score,
+            threshold=decision.threshold,
+            estimated_fmr=decision.estimated_fmr,
+            notes=[note] if note else [],
+        )
+
+    @api.post("/enroll")
+    def enroll(
+        image: Image,
+        subject: Annotated[str, Form()],
+        view: View = None,
+        metadata: Annotated[str | None, Form(description="A JSON object.")] = None,
+        eyes: Eyes = None,
+    ) -> schemas.Enrolment:
+        """Add an image of a subject. It is on disk when the reply comes."""
+        notes, landmarks = parse_metadata(metadata), parse_eyes(eyes)
+        with a_core:
+            done = gallery.enroll(
+                read_upload(image), subject, view=view, metadata=notes, landmarks=landmarks
+            )
+        return schemas.Enrolment.model_validate(done)
+
+    @api.get("/subjects")
+    def subjects(
+        containing: str = "", limit: Annotated[int, Query(ge=1, le=MAX_LISTED)] = 100
+    ) -> list[schemas.Subject]:
+        """List the first subjects, in order of name, whose names contain some text."""
+        return list(map(schemas.Subject.model_validate, gallery.subjects(containing, limit)))
+
+    @api.delete("/subjects")
+    def remove(subject: str) -> schemas.Removal:
+        """Erase a subject."""
+        return schemas.Removal(removed=gallery.remove(subject))
+
+    @api.post("/preview")
+    def preview(image: Image) -> schemas.Preview:
+        """Turn an image of any supported format into a small upright JPEG."""
+        with a_core:
+            return make_preview(read_upload(image))
+
+    return api
