@@ -132,13 +132,26 @@ def test_bad_input_names_the_file_and_the_cause(read, content, message):
         read(content).numbers("score")
 
 
-def test_limits_are_enforced(read, monkeypatch):
+def test_limits_are_enforced(read, tmp_path):
     assert len(read("name,score\n" + "a,1\n" * 50, max_rows=50)) == 50
     with pytest.raises(InputError, match="over 50 rows"):
         read("name,score\n" + "a,1\n" * 51, max_rows=50)
-    monkeypatch.setattr(cells, "MAX_BYTES", 10)
-    with pytest.raises(InputError, match="the limit"):
-        read(CLEAN)
+    with (tmp_path / "vast.csv").open("wb") as sparse:
+        sparse.truncate(10**12)
+    with pytest.raises(InputError, match="GB are free"):
+        read_table(tmp_path / "vast.csv", ["score"])
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["1,oops\n-1,0.2\n", "a b x n/a\nc d y 1\n", "#DIV/0!\n2\n", workbook([[1, "oops"], [1, 2]])],
+    ids=range(4),
+)
+def test_a_bad_first_entry_is_not_taken_for_a_title(read, content):
+    table = read(content, headerless=True)
+    assert len(table) == 2
+    with pytest.raises(InputError, match="row 1: "):
+        table.numbers(table.columns[-1])
 
 
 def test_a_long_file_keeps_its_row_numbers_across_blocks(read):

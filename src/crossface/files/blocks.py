@@ -68,11 +68,11 @@ class ArrowBlock(Block):
 
     def labels(self, at: int) -> tuple[Indices, list[str]]:
         coded = self.columns[at].dictionary_encode().combine_chunks()
-        return np.from_dlpack(coded.indices), coded.dictionary.to_pylist()
+        return coded.indices.to_numpy(), coded.dictionary.to_pylist()
 
     def numbers(self, at: int) -> Floats:
         try:
-            return np.from_dlpack(self.columns[at].cast("float64").combine_chunks())
+            return np.asarray(self.columns[at].cast("float64"))
         except ValueError:
             # Python reads more spellings, such as a number with spaces around it.
             return super().numbers(at)

@@ -13,14 +13,15 @@ import numpy as np
 
 from crossface.errors import InputError
 from crossface.files.blocks import CELL_END, ArrowBlock, Block
+from crossface.memory import require_memory
 
 HEADER_ROWS = 100
-MAX_BYTES = 4 * 10**9
 
 # In order of trust: nearly any bytes are valid Windows-1252.
 _ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]
 _SEPARATORS = ",;\t"
 _SPACES = " "
+_NO_VALUE = re.compile(r"#[A-Z/0]+[!?]|#?N/?A|null|none", re.IGNORECASE)
 _WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _ARROW_CHARACTERS = 1 << 20
 _BLOCK_CHARACTERS = 1 << 23
@@ -76,7 +77,7 @@ class TextSheet:
         lines = {
             row: line
             for row, line in enumerate(self._head())
-            if not line.lstrip().startswith("#")
+            if not _is_note(line)
             and is_number(re.split(r"[\s,;]", line.strip(' \t,;"'))[-1].lstrip('"'))
         }
         if not lines:
@@ -89,7 +90,12 @@ class TextSheet:
             spaced = all(_ends_in_number(line.split()) for line in lines.values())
             separator = _SPACES if spaced and ", " not in last else ","
         width = len(_split(last, separator))
-        first = min(row for row, line in lines.items() if len(_split(line, separator)) >= width)
+        first = next(
+            row
+            for row, line in enumerate(self._head())
+            if len(cells := _split(line, separator)) >= width
+            and (row in lines or (len(cells) == width and _is_faulty_entry(cells)))
+        )
         return self.body(first, separator, len(_split(last.rstrip(" \t,;"), separator)))
 
     def _head(self) -> list[str]:
@@ -104,7 +110,7 @@ class TextSheet:
     def _parse(self, lines: Iterable[str], after: int, separator: str) -> _Rows:
         if separator == _SPACES:
             for row, line in enumerate(lines, after + 1):
-                yield row, [] if line.lstrip().startswith("#") else line.split()
+                yield row, [] if _is_note(line) else line.split()
             return
         ended = (line.rstrip(" ") + "\n" for line in lines)
         reader = csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=True)
@@ -136,7 +142,7 @@ class WorkbookSheet:
 
     def bare_body(self) -> list[Block]:
         for row, _, cells in self.openings():
-            if _ends_in_number(cells):
+            if _ends_in_number(cells) or _is_faulty_entry(cells):
                 return self.body(row - 1, "", len(cells))
         return []
 
@@ -147,7 +153,7 @@ def read_sheets(path: Path, max_rows: int) -> Sequence[TextSheet | WorkbookSheet
 
     if not path.exists() or path.is_dir():
         raise InputError(f"{path} is not a file; check the path")
-    _check_size(str(path), path.stat().st_size)
+    require_memory(4 * path.stat().st_size, f"reading {path}", "split the file")
     data = path.read_bytes()
     if data.startswith(_WORKBOOK_MARKS):
         return _read_workbook(str(path), data, max_rows)
@@ -169,7 +175,7 @@ def _read_workbook(source: str, data: bytes, max_rows: int) -> list[WorkbookShee
     try:
         if data.startswith(b"PK"):
             unpacked = sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(data)).filelist)
-            _check_size(source, unpacked)
+            require_memory(5 * unpacked, f"reading {source}", "save it as CSV")
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         for name in book.sheet_names:
             sheet = book.get_sheet_by_name(name, load_merged_cells=False)
@@ -189,11 +195,6 @@ def _as_shown(value: object) -> str:
     return f"{value:.0f}" if whole else str(value).replace(CELL_END, "")
 
 
-def _check_size(source: str, n_bytes: int) -> None:
-    if n_bytes > MAX_BYTES:
-        raise InputError(f"{source} holds over {MAX_BYTES / 1e9:g} GB, the limit; split the file")
-
-
 def _check_length(source: str, n_rows: int, max_rows: int) -> None:
     if n_rows > max_rows + 1:
         raise InputError(f"{source} has over {max_rows:,} rows, which is the limit; split the file")
@@ -208,6 +209,17 @@ def _split(line: str, separator: str) -> list[str]:
 
 def _ends_in_number(cells: Sequence[str]) -> bool:
     return bool(cells) and is_number(cells[-1])
+
+
+def _is_note(line: str) -> bool:
+    return line.lstrip().startswith("#") and not _NO_VALUE.fullmatch(line.strip())
+
+
+def _is_faulty_entry(cells: Sequence[str]) -> bool:
+    """Whether a row that ends in no number is data all the same, and so is no title."""
+    if not cells or _NO_VALUE.fullmatch(cells[-1].strip()):
+        return bool(cells)
+    return not _is_note(cells[0]) and any(map(is_number, cells))
 
 
 def _is_plain(text: str, separator: str) -> bool:

@@ -1,0 +1,147 @@
+"""`evaluate`: features × methods, under a protocol, beside the unlearnt baseline."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from crossface.datasets import Dataset, load_dataset
+from crossface.errors import CrossfaceWarning, InputError
+from crossface.experiments.measuring import check_groups
+from crossface.experiments.methods import AUTO, UNLEARNT, Method, distinct, find_method, swept
+from crossface.experiments.pairs import ViewPair, given_views, resized_views
+from crossface.experiments.protocols import find_protocol
+from crossface.experiments.recipes import Recipe, find_recipe
+from crossface.experiments.results import Evaluation, Result
+from crossface.experiments.running import Options, Study, run_studies
+from crossface.files.atomic import StrPath
+from crossface.files.tables import column_name
+from crossface.matcher import FeatureStore
+
+
+def evaluate(
+    data: StrPath | Dataset,
+    features: str | Sequence[str] | None = None,
+    methods: Any = None,
+    *,
+    protocol: str = "default",
+    recipe: str | None = None,
+    sweep: Mapping[str, Sequence[Any]] | None = None,
+    tune: bool | None = None,
+    by: str | Sequence[str] = (),
+    gallery_view: str | None = None,
+    subject_pattern: str | None = None,
+    detector: str = "yunet",
+    fast: bool = False,
+    cache: bool = False,
+    seed: int = 0,
+    keep_scores: bool = True,
+) -> Evaluation:
+    """Measure methods on subjects that they weren't fitted or tuned on.
+
+    Args:
+        data: A manifest, a folder, a benchmark's folder, saved features or a `Dataset`.
+        features: Each is tried with each method, except that `auto` fuses them.
+        methods: One or a list of `"name[,parameter=value]..."`, `"module:Class"` or unfitted
+            estimators. The default is the recipe's, else `auto`.
+        protocol: One of `protocols.PROTOCOLS`. The default is the data's split, else five folds.
+        recipe: `"huo2017"` or `"dhamecha2021"`: that paper's crop, features, PCA and settings.
+        sweep: Values by parameter. A method is run at each combination of those that it has.
+        tune: Whether to choose each method's settings on its training subjects. By default they
+            are chosen under a recipe and where several methods are compared.
+        by: Group columns for which to give error rates.
+        gallery_view: The gallery's view. The default is photo, vis or visible, else the first.
+        subject_pattern: In a folder, a regular expression for the subject's part of a name.
+        detector: `"yunet"`, `"haar"`, or `"none"` for aligned images.
+        fast: One detector pass and no mirror image.
+        cache: Keep fixed features in the user's cache, and read them from it.
+        seed: Decides the folds and the impostor pairs that are drawn.
+        keep_scores: Keep what `report.write_report` needs for score files and pictures.
+
+    Returns:
+        A result for each feature and method asked for, then the unlearnt baselines.
+    """
+    if seed < 0:
+        raise InputError(f"the seed is {seed}; use a whole number from 0")
+    rules, paper = find_protocol(protocol), find_recipe(recipe) if recipe else None
+    names = _listed(features) or list(paper.features if paper else ())
+    names = list(dict.fromkeys(map(paper.cropped, names) if paper else names))
+    specs = _listed(methods) or list(paper.methods if paper else [AUTO])
+    asked, baselines, tune = _methods(specs, paper, sweep or {}, tune)
+    columns = [column_name(column) for column in _listed(by)]
+
+    if rules.sizes:
+        if not isinstance(data, Dataset):
+            dataset = load_dataset(data, subject_pattern=subject_pattern, one_view=True)
+        else:
+            dataset = data
+        pairs = resized_views(
+            dataset, rules, gallery_view, seed, detector=detector, fast=fast, cache=cache
+        )
+    else:
+        store = FeatureStore.open(
+            data, detector=detector, fast=fast, cache=cache, subject_pattern=subject_pattern
+        )
+        pairs = [given_views(store, rules, gallery_view, seed)]
+    check_groups(pairs[0].store.dataset, columns)
+
+    pca = paper.pca if paper else None
+    options = Options(seed, columns, pca, rules.balanced_pairs, keep_scores)
+    results = _compare(pairs, names, asked, baselines, options)
+    failures = list(dict.fromkeys(f for pair in pairs for f in pair.store.failures.values()))
+    for failure in failures:
+        warnings.warn(f"couldn't use {failure}", CrossfaceWarning, stacklevel=2)
+    settings = {"protocol": protocol, "recipe": recipe, "tuned": tune, "seed": seed}
+    return Evaluation(
+        pairs[0].store.dataset.source,
+        results,
+        protocol=pairs[0].plan.phrase,
+        failures=failures,
+        headline=rules.headline,
+        inputs=[] if isinstance(data, Dataset) else [Path(data)],
+        settings={**settings, "detector": detector, "fast": fast},
+    )
+
+
+def _listed(given: Any) -> list[Any]:
+    return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+
+
+def _methods(
+    specs: Sequence[Any], paper: Recipe | None, sweep: Mapping[str, Any], tune: bool | None
+) -> tuple[list[Method], list[Method], bool]:
+    """The methods asked for, the baseline unless it is among them, and whether they are tuned."""
+    asked = distinct(map(find_method, dict.fromkeys(specs)))
+    if tune is None:
+        tune = paper is not None or sum(m.name not in (AUTO, UNLEARNT) for m in asked) > 1
+    baseline = [] if any(m.name == UNLEARNT for m in asked) else [find_method(UNLEARNT)]
+    methods = [paper.apply(method) if paper else method for method in asked + baseline]
+    methods = swept([method if tune else method.untuned() for method in methods], sweep)
+    for method in methods:
+        method.check()
+    n_asked = sum(not baseline or method.name != UNLEARNT for method in methods)
+    return methods[:n_asked], methods[n_asked:], tune
+
+
+def _compare(
+    pairs: Sequence[ViewPair],
+    features: Sequence[str],
+    asked: Sequence[Method],
+    baselines: Sequence[Method],
+    options: Options,
+) -> list[Result]:
+    auto = [method for method in asked if method.name == AUTO]
+    others = [method for method in (*asked, *baselines) if method.name != AUTO]
+    found = run_studies([Study(pair, tuple(features), auto) for pair in pairs if auto], options)
+    if not features and all(method.name == UNLEARNT for method in others):
+        features = list(dict.fromkeys(row.plain_features for row in found))
+    features = features or pairs[0].store.default_features
+    for pair in pairs:
+        for feature in features:
+            # Here extraction has every core. In a fold's job it would have one.
+            pair.store.vectors(feature, train=pair.plan.folds[0].train)
+    studies = [Study(pair, (feature,), others) for pair in pairs for feature in features]
+    found += run_studies(studies, options)
+    order = [*asked, *baselines]
+    found.sort(key=lambda row: order.index(row.method))
+    return [row.result for row in found]

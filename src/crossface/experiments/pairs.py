@@ -1,0 +1,66 @@
+"""From the data and a protocol to the pairs of views that are measured, each with its folds."""
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from crossface.datasets import Dataset, check_dataset, choose_views, resolve_view
+from crossface.datasets.checks import check_leaks
+from crossface.datasets.views import GALLERY_VIEWS
+from crossface.experiments.protocols import Protocol
+from crossface.experiments.protocols.resolution import at_sizes
+from crossface.experiments.protocols.splits import Plan, check_fold
+from crossface.matcher import FeatureStore
+
+
+@dataclass(frozen=True, eq=False)
+class ViewPair:
+    """The images of a probe view and a gallery view, and their folds."""
+
+    store: FeatureStore
+    views: tuple[str, str]
+    plan: Plan
+
+
+def given_views(
+    store: FeatureStore, protocol: Protocol, gallery_view: str | None, seed: int
+) -> ViewPair:
+    """The data's own two views."""
+    check_dataset(store.dataset)
+    return _planned(store, choose_views(store.dataset, gallery_view), protocol, seed)
+
+
+def resized_views(
+    dataset: Dataset,
+    protocol: Protocol,
+    gallery_view: str | None,
+    seed: int,
+    *,
+    detector: str,
+    fast: bool,
+    cache: bool,
+) -> list[ViewPair]:
+    """Every pair of the protocol's sizes, the gallery's the larger, from the gallery's view."""
+    views = list(dict.fromkeys(dataset.views.tolist()))
+    usual = next((view for view in views if view in GALLERY_VIEWS), views[0])
+    dataset = dataset.take(dataset.views == resolve_view(gallery_view or usual, views))
+    check_leaks(dataset)
+    resized, enrolled = at_sizes(dataset, protocol.sizes, detector, fast)
+    store = FeatureStore.open(resized, detector=detector, fast=fast, cache=cache)
+    pairs = []
+    for gallery, probe in combinations(map(str, protocol.sizes), 2):
+        rows = np.flatnonzero(resized.views == np.where(enrolled, gallery, probe))
+        pairs.append(_planned(store.take(rows), (probe, gallery), protocol, seed))
+    return pairs
+
+
+def _planned(
+    store: FeatureStore, views: tuple[str, str], protocol: Protocol, seed: int
+) -> ViewPair:
+    plan = protocol.split(store.dataset, views[1], seed)
+    for number, fold in enumerate(plan.folds, 1):
+        check_fold(store.dataset, fold, f"fold {number}" if plan.folds[1:] else "the split")
+    if plan.dev:
+        check_fold(store.dataset, plan.dev, "split_dev")
+    return ViewPair(store, views, plan)

@@ -1,0 +1,90 @@
+"""Each paper's crop, features, PCA, solver and settings."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from crossface.errors import unknown
+from crossface.experiments.methods import Method, PerTriplet, Settings
+from crossface.learners import LEARNERS
+from crossface.vision.descriptors import DESCRIPTORS
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What a paper did. `features` and `methods` are used where the user names none.
+
+    Attributes:
+        crop: For each descriptor that names no crop of its own.
+        pca: The share of the variance that a PCA keeps before each learner.
+        common: Settings for every built-in method that has such a parameter.
+        settings: Settings by method.
+        spaces: By method, what to tune instead of its usual parameters.
+    """
+
+    crop: str
+    features: Sequence[str]
+    methods: Sequence[str]
+    pca: float
+    common: Settings
+    settings: Mapping[str, Settings] = field(default_factory=dict)
+    spaces: Mapping[str, Sequence[Settings]] = field(default_factory=dict)
+
+    def cropped(self, feature: str) -> str:
+        """`feature` with its descriptors on this paper's crop. A network keeps its own."""
+        parts = re.split(r"(\+)", feature)
+        return "".join(f"{p}@{self.crop}" if p in (*DESCRIPTORS, "lcsse") else p for p in parts)
+
+    def apply(self, method: Method) -> Method:
+        """`method` as this paper sets it."""
+        if method.name not in LEARNERS:
+            return method
+        common = {name: value for name, value in self.common.items() if name in method.parameters}
+        return replace(
+            method,
+            defaults={**common, **self.settings.get(method.name, {})},
+            space=self.spaces.get(method.name, method.space),
+        )
+
+
+def _steps(longest: float) -> Settings:
+    # The paper's own steps suit its features' scale and its numbers of triplets, and no others.
+    return {"step": PerTriplet(longest / 2), "max_step": PerTriplet(longest)}
+
+
+_PLAIN_DESCENT = {"solver": "subgradient", "n_components": 450, "mu": 0.4, "margin": None}
+_LINEAR = {**_PLAIN_DESCENT, "init": "pca", **_steps(2)}
+_KERNEL = {**_PLAIN_DESCENT, "init": "csr", "anchors": "own", "sigma": 2.0, **_steps(0.03)}
+_LINEAR_SPACE = [_steps(longest) for longest in (2, 4, 1, 0.3)]
+_KERNEL_SPACE = [{"sigma": sigma, **_steps(s)} for sigma in (2.0, 1.0) for s in (0.03, 0.003)]
+
+RECIPES = {
+    "huo2017": Recipe(
+        crop="huo2017",
+        features=("gray", "lbp", "gabor", "dsift", "gray+lbp+gabor+dsift"),
+        methods=(
+            *("pca", "lda", "kpca", "kda", "nca", "lmnn"),
+            *("mmcm,focal_view=gallery", "mmcm,focal_view=probe"),
+            *("csr", "kcsr", "cca", "kcca", "cdfe", "mvda", "mcm2l", "kmcm2l"),
+        ),
+        pca=0.99,
+        common={"metric": "euclidean", "center": False},
+        settings={"mmcm": _LINEAR, "mcm2l": _LINEAR, "kmcm2l": _KERNEL},
+        spaces={"mmcm": _LINEAR_SPACE, "mcm2l": _LINEAR_SPACE, "kmcm2l": _KERNEL_SPACE},
+    ),
+    "dhamecha2021": Recipe(
+        crop="dhamecha2021",
+        features=("dsift+dsift-landmarks", "lcsse"),
+        methods=("lda", "hda", "khda"),
+        pca=0.99,
+        common={"metric": "cosine", "center": False},
+        settings={name: {"n_components": "c-1"} for name in ("lda", "kda", "hda", "khda")},
+    ),
+}
+
+
+def find_recipe(name: str) -> Recipe:
+    """The recipe of that name."""
+    if name.lower() not in RECIPES:
+        raise unknown("recipe", name, RECIPES)
+    return RECIPES[name.lower()]
