@@ -6,11 +6,16 @@ import typer
 
 import crossface
 from crossface.cli import gallery
+from crossface.cli.cache import cache
 from crossface.cli.enroll import enroll
 from crossface.cli.evaluate import evaluate
+from crossface.cli.extract import extract
 from crossface.cli.identify import identify
 from crossface.cli.metrics import metrics
+from crossface.cli.models import models
 from crossface.cli.serve import serve
+from crossface.cli.train import train
+from crossface.cli.verify import verify
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -42,3 +47,8 @@ app.command()(enroll)
 app.command()(identify)
 app.add_typer(gallery.app, name="gallery")
 app.command()(serve)
+app.command()(train)
+app.command()(verify)
+app.command()(extract)
+app.add_typer(models, name="models")
+app.add_typer(cache, name="cache")
