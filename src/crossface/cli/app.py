@@ -7,6 +7,7 @@ import typer
 import crossface
 from crossface.cli import gallery
 from crossface.cli.cache import cache
+from crossface.cli.demo import demo
 from crossface.cli.enroll import enroll
 from crossface.cli.evaluate import evaluate
 from crossface.cli.extract import extract
@@ -41,6 +42,7 @@ def _root(
     """Match faces across views: sketch to photo, near-infrared to visible, tiny to sharp."""
 
 
+app.command()(demo)
 app.command()(evaluate)
 app.command()(metrics)
 app.command()(enroll)
