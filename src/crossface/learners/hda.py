@@ -90,10 +90,10 @@ def _automatic_shrinkage(values: Floats, n_samples: float, data: TwoViews) -> fl
     # The oracle-approximating shrinkage of Chen et al. (2010) is best for estimating S_W. Matching
     # wants more, since subjects also differ along S_W's axes; held-out subjects gave the root.
     noise = ((1 - 2 / width) * squares + width**2) / (n_samples + 1 - 2 / width)
-    share = float(noise / max(squares - width, noise)) ** 0.25
+    share: float = (noise / max(squares - width, noise)) ** 0.25
     # A kernel map adds many faint columns, which dilute the mean that λ is measured in.
     diluted = share * max(width / data.given_width, 1)
-    return diluted / (diluted + 1 - share)
+    return float(diluted / (diluted + 1 - share))
 
 
 def between_axes(data: TwoViews, size: int) -> Floats:

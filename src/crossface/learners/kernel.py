@@ -1,5 +1,6 @@
 """The kernel feature map that turns a linear learner into its kernel twin."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -8,9 +9,9 @@ from scipy.linalg import lapack
 
 from crossface.arrays import Floats
 from crossface.learners.base import Learner, require_comparable
-from crossface.learners.eigen import noise_floor, principal_axes
+from crossface.learners.eigen import noise_floor
 from crossface.learners.projection import Projection, Stage
-from crossface.learners.steps import GaussianKernel, KernelAndRest, Linear, Step
+from crossface.learners.steps import GaussianKernel, Linear, SplitKernel, Step, nonlinear_terms
 from crossface.learners.views import TwoViews
 from crossface.memory import require_memory
 
@@ -38,51 +39,50 @@ class Kernelized(Learner):
             require_comparable(data, "anchors='shared'", "use anchors='own'")
         n_anchors = min(self.max_anchors, data.n_rows)
         require_memory(
-            n_anchors * (3 * data.n_rows * data.dtype.itemsize + 80 * n_anchors),
+            3 * data.n_rows * (n_anchors + data.given_width) * data.dtype.itemsize
+            + 80 * n_anchors**2,
             f"a kernel map of {data.n_rows:,} rows on {n_anchors:,} anchors",
             "lower max_anchors",
         )
         centering = data.centering(self.center)
         centered = data.through(centering)
-        stages: tuple[Stage, ...]
+        stages: Sequence[Stage]
         if data.comparable and self.anchors != "own":
-            stages = values, root = self._feature_map(centered.pooled().X)
-            if self.can_keep_every_direction and self.n_components is None:
-                stages = _with_the_rest(values, root)
+            # Few anchors span few of the features' directions, and new subjects differ in them all.
+            split = self.can_keep_every_direction and self.n_components is None
+            stages = self._feature_map(centered.pooled().X, split)
         else:
-            (values_a, root_a), (values_b, root_b) = (self._feature_map(v.X) for v in centered)
-            stages = data.each(values_a, values_b), data.each(root_a, root_b)
+            maps = (self._feature_map(view.X, split=False) for view in centered)
+            stages = [data.each(*steps) for steps in zip(*maps, strict=True)]
             centered = replace(centered, comparable=False)
         centered = centered.through(*stages)
         linear_twin: Projection = super().solve(centered)  # type: ignore[safe-super]
         return linear_twin.after(data.projection(centering, *stages))
 
-    def _feature_map(self, rows: Floats) -> tuple[Step, Linear]:
-        """The step to kernel values, and the step from those to orthonormal coordinates."""
+    def _feature_map(self, rows: Floats, split: bool) -> list[Step]:
+        """The steps to coordinates whose dot products are the kernel's values."""
         if len(rows) > self.max_anchors:
             random = np.random.default_rng(self.random_state)
             rows = rows[np.sort(random.choice(len(rows), self.max_anchors, replace=False))]
         exact = rows.astype(np.float64)
-        sigma = self.sigma or self.bandwidth * float(np.sqrt(2 * exact.var(axis=0).sum())) or 1.0
-
-        def values(anchors: Floats) -> Step:
-            return GaussianKernel(anchors, sigma) if self.kernel == "rbf" else Linear(anchors.T)
-
-        # A pivoted Cholesky factor gives K^(−1/2) up to a rotation, which no score sees. It is
-        # far cheaper than eigenvectors, and drops the anchors that the others already span.
-        gram = values(exact)(exact)
-        floor = gram.diagonal().max() * noise_floor(rows.dtype)
-        factor, order, rank, _ = lapack.dpstrf(gram, tol=floor)
-        if rank == 0:
-            return values(rows[:1]), Linear(np.ones((1, 1), rows.dtype))
-        root = np.triu(lapack.dtrtri(factor[:rank, :rank])[0])
-        return values(rows[order[:rank] - 1]), Linear(root.astype(rows.dtype))
+        if self.kernel == "linear":
+            anchors, root = _inverse_root(exact @ exact.T, rows)
+            return [Linear(anchors.T), Linear(root)]
+        sigma = float(self.sigma or self.bandwidth * np.sqrt(2 * exact.var(axis=0).sum()) or 1)
+        if split:
+            return [SplitKernel(*_inverse_root(nonlinear_terms(exact, exact, sigma), rows), sigma)]
+        anchors, root = _inverse_root(GaussianKernel(exact, sigma)(exact), rows)
+        return [GaussianKernel(anchors, sigma), Linear(root)]
 
 
-def _with_the_rest(values: Step, root: Linear) -> tuple[Stage, ...]:
-    """Few anchors span few of the features' directions, and new subjects differ in all of them."""
-    if isinstance(values, GaussianKernel):
-        basis = principal_axes(values.anchors)[1]
-        if basis.shape[1] < len(basis):
-            return (KernelAndRest(values.anchors, root.weights, basis, values.sigma),)
-    return values, root
+def _inverse_root(gram: Floats, rows: Floats) -> tuple[Floats, Floats]:
+    """The rows that span the others, and their K^(−1/2) up to a rotation, which no score sees.
+
+    A pivoted Cholesky factor gives both, far more cheaply than eigenvectors would.
+    """
+    floor = gram.diagonal().max() * noise_floor(rows.dtype)
+    factor, order, rank, _ = lapack.dpstrf(gram, tol=floor)
+    if rank == 0:
+        return rows[:1], np.ones((1, 1), rows.dtype)
+    root = np.triu(lapack.dtrtri(factor[:rank, :rank])[0])
+    return rows[order[:rank] - 1], root.astype(rows.dtype)

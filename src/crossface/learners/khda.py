@@ -7,8 +7,8 @@ from crossface.learners.kernel import Kernelized
 class KHDA(Kernelized, HeterogeneousDiscriminant):
     """`HDA` on a kernel feature map that is anchored on the training rows of both views.
 
-    It keeps every direction of the anchors' span. If they are too few to span the features, the
-    rest of each row is passed on linearly. The model holds its anchors: training features.
+    Unless `n_components` is given, the map holds the kernel's linear term exactly, so that few
+    subjects cost no direction of the features. The model holds its anchors: training features.
 
     Args:
         n_components: As in `HDA`.

@@ -74,7 +74,7 @@ class KMCM2L(Kernelized, TripletLearner):
     def _steer(self, data: TwoViews, gradients: list[Floats]) -> list[Floats]:
         if self.solver != "subgradient":
             return gradients
-        # The paper steps on the coefficients A of the kernel values. As W = ΦᵀA for the mapped
-        # rows Φ, such a step moves W by ΦᵀΦ times its gradient.
+        # The paper steps on the coefficients A of the kernel values. As W = ΦᵀA for the centred,
+        # mapped rows Φ, such a step moves W by ΦᵀΦ times its gradient.
         mapped = [data.pooled().X] * 2 if data.comparable else [view.X for view in data]
         return [rows.T @ (rows @ G) for rows, G in zip(mapped, gradients, strict=True)]

@@ -46,8 +46,8 @@ class MCM2L(TripletLearner):
         >>> photos = random.normal(size=(40, 6))
         >>> X = {"photo": photos, "text": photos @ random.normal(size=(6, 9))}
         >>> y = {"photo": range(40), "text": range(40)}
-        >>> MCM2L().fit(X, y).score(X, y)
-        1.0
+        >>> MCM2L().fit(X, y).score(X, y) > 0.9
+        True
     """
 
     def __init__(

@@ -123,22 +123,20 @@ class GaussianKernel:
 
 
 @dataclass(frozen=True, eq=False)
-class KernelAndRest:
-    """`GaussianKernel` values times `root`, beside the part of x that the anchors can't see.
+class SplitKernel:
+    """A map for the Gaussian kernel whose linear term is exact, however few the anchors are.
 
-    That part is what lies outside `basis`, the anchors' span. In the kernel's own feature space it
-    is `exp(−‖x‖² / 2σ²) / σ` times as long, to first order.
+    With `e(x) = exp(−‖x‖² / 2σ²)`, the kernel is `e(x) e(z) (1 + x·z/σ² + …)`. A row becomes the
+    other terms' values at `anchors`, times `root`, beside `e(x) x / σ` for the linear one.
     """
 
     anchors: Floats
     root: Floats
-    basis: Floats
     sigma: float
 
     def __post_init__(self) -> None:
-        n_anchors, width = self.anchors.shape
-        fits = self.root.shape == (n_anchors, n_anchors) and self.basis.shape[:-1] == (width,)
-        _require(fits and self.sigma > 0, self)
+        square = self.root.shape == self.anchors.shape[:1] * 2
+        _require(self.anchors.ndim == 2 and square and self.sigma > 0, self)
 
     @property
     def widths(self) -> tuple[int, int]:
@@ -146,9 +144,18 @@ class KernelAndRest:
         return self.anchors.shape[1], sum(self.anchors.shape)
 
     def __call__(self, X: Floats) -> Floats:
-        rest = X - (X @ self.basis) @ self.basis.T
-        rest *= np.exp(-0.5 * squared_lengths(X / self.sigma))[:, None] / self.sigma
-        return np.hstack([GaussianKernel(self.anchors, self.sigma)(X) @ self.root, rest])
+        linear = X / self.sigma
+        linear *= np.exp(-0.5 * squared_lengths(linear))[:, None]
+        return np.hstack([nonlinear_terms(X, self.anchors, self.sigma) @ self.root, linear])
+
+
+def nonlinear_terms(X: Floats, Z: Floats, sigma: float) -> Floats:
+    """The Gaussian kernel's values, less its linear term. This too is a kernel."""
+    X, Z = X / sigma, Z / sigma
+    products, x, z = X @ Z.T, squared_lengths(X)[:, None] / 2, squared_lengths(Z) / 2
+    values: Floats = np.exp(np.minimum(products - x - z, 0))
+    values -= products * np.exp(-x) * np.exp(-z)
+    return values
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,7 +179,7 @@ class PatchLayer:
         return codes.reshape(len(X), self.widths[1])
 
 
-Step: TypeAlias = Center | Linear | LowRank | GaussianKernel | KernelAndRest | PatchLayer
+Step: TypeAlias = Center | Linear | LowRank | GaussianKernel | SplitKernel | PatchLayer
 
 # The only kinds that a file can name.
 STEP_KINDS: dict[str, type[Step]] = {
@@ -180,6 +187,6 @@ STEP_KINDS: dict[str, type[Step]] = {
     "linear": Linear,
     "low_rank": LowRank,
     "gaussian_kernel": GaussianKernel,
-    "kernel_and_rest": KernelAndRest,
+    "split_kernel": SplitKernel,
     "patch_layer": PatchLayer,
 }

@@ -6,17 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from crossface.arrays import Floats
-from crossface.learners.base import cross_view_ranks, require_comparable
+from crossface.learners.base import require_comparable
 from crossface.learners.csr import CSR
 from crossface.learners.eigen import principal_axes, training_span
-from crossface.learners.folds import subject_folds
 from crossface.learners.hda import HDA, between_axes
 from crossface.learners.projection import Stage
 from crossface.learners.steps import Linear, LowRank, Step
+from crossface.learners.triplets.trial import ridge_for_separate_maps
 from crossface.learners.views import TwoViews
-
-_N_FOLDS = 3
-_CLEAR_LEAD = 3.0  # standard errors
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,15 +38,18 @@ class Start:
 
 def make_start(data: TwoViews, init: str, size: int | None, center: bool) -> Start:
     """The start called `init`, with `size` outputs at most."""
+    regression = CSR(size)
     if init == "auto":
-        data = replace(data, comparable=data.comparable and not _separate_maps_win(data, center))
-        init = "hda" if data.comparable else "csr"
+        ridge = ridge_for_separate_maps(data, center)
+        init = "hda" if ridge is None else "csr"
+        if ridge is not None:
+            data, regression = replace(data, comparable=False), CSR(size, ridge=ridge)
     if init != "csr":
         require_comparable(data, f"init={init!r}", "use init='csr'")
     front = HDA(center=center).solve(data).stages if init == "hda" else (data.centering(center),)
     data, span = training_span(data.through(*front))
     if init == "csr":
-        return Start(data, front, span, CSR(size).weights(data), keeps_every_direction=False)
+        return Start(data, front, span, regression.weights(data), keeps_every_direction=False)
     if size is None:
         weights = np.eye(data.a.width, dtype=data.dtype)
     elif init == "hda":
@@ -57,31 +57,3 @@ def make_start(data: TwoViews, init: str, size: int | None, center: bool) -> Sta
     else:
         weights = principal_axes(data.pooled().X)[1][:, :size]
     return Start(data, front, span, (weights, weights), keeps_every_direction=size is None)
-
-
-def _separate_maps_win(data: TwoViews, center: bool) -> bool:
-    """Whether a map a view clearly beats one shared map, on subjects held out from both.
-
-    Equal widths don't prove that the columns correspond: two networks may both give 128 values.
-    """
-    paired = np.flatnonzero(data.paired)
-    if len(paired) < 2 * _N_FOLDS:
-        return False
-    leads: list[float] = []
-    for train, test in subject_folds(paired, _N_FOLDS):
-        fitted, held_out = data.of_subjects(paired[train]), data.of_subjects(paired[test])
-        shared = _log_ranks(HDA(center=center), fitted, held_out)
-        if not leads and not shared.any():
-            return False
-        separate = _log_ranks(CSR(center=center), replace(fitted, comparable=False), held_out)
-        leads.extend(shared - separate)
-        if np.mean(leads) <= 0:
-            return False
-    return bool(np.mean(leads) > _CLEAR_LEAD * np.std(leads) / np.sqrt(len(leads)))
-
-
-def _log_ranks(learner: HDA | CSR, fitted: TwoViews, held_out: TwoViews) -> Floats:
-    """Each held-out subject's mean log rank."""
-    ranks = np.concatenate(cross_view_ranks(learner.solve(fitted), held_out))
-    subjects = np.concatenate([view.subjects for view in held_out])
-    return np.bincount(subjects, np.log(ranks)) / np.bincount(subjects)
