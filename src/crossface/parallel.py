@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import chain
 from typing import TypeVar
 
 from crossface.errors import InputError, missing_extra
@@ -10,6 +11,8 @@ from crossface.progress import track
 
 Job = TypeVar("Job")
 Outcome = TypeVar("Outcome")
+
+_LARGEST_BATCH = 16
 
 _inside_job = ContextVar("inside_job", default=False)
 
@@ -32,6 +35,15 @@ def run_jobs(
         pool = Parallel(n_jobs=-1, prefer="threads", return_as="generator", batch_size=1)
         outcomes = pool(delayed(_run_job)(work, job) for job in jobs)
         yield from track(outcomes, description, len(jobs))
+
+
+def run_batches(
+    work: Callable[[Sequence[Job]], Sequence[Outcome]], jobs: Sequence[Job], description: str
+) -> Iterator[Outcome]:
+    """Like `run_jobs`, for jobs so short that `work` takes several and returns an outcome each."""
+    size = min(len(jobs) // 16 + 1, _LARGEST_BATCH)
+    batches = [jobs[start : start + size] for start in range(0, len(jobs), size)]
+    return chain.from_iterable(run_jobs(work, batches, description))
 
 
 def _run_job(work: Callable[[Job], Outcome], job: Job) -> Outcome:

@@ -61,7 +61,7 @@ def move_points(points: Floats, transform: Floats) -> Floats:
 
 def invert(transform: Floats) -> Floats:
     """The inverse of a 2 × 3 matrix."""
-    return np.linalg.inv(np.vstack([transform, (0, 0, 1)]))[:2]
+    return np.asarray(cv2.invertAffineTransform(transform), np.float64)
 
 
 def scaling(factor_x: float, factor_y: float) -> Floats:

@@ -30,30 +30,40 @@ _THUMBNAIL = Crop((112, 112), MEAN_FACE)
 
 
 @dataclass(frozen=True, eq=False)
-class Face:
-    """A face, with the pixels that it was found in.
+class Place:
+    """Where a face is in an image.
 
     Attributes:
-        pixels: The upright RGB image, which may have been decoded at a reduced size.
-        points: The five landmarks in `pixels`.
-        reduction: How many times smaller `pixels` is than the image.
+        points: The five landmarks, in the image as it was decoded.
+        reduction: How many times smaller than its full size the image was decoded.
         aligned: Whether the whole image is taken as the crop.
     """
 
-    pixels: Pixels
     points: Floats
-    reduction: float = 1.0
+    reduction: int = 1
     aligned: bool = False
+
+    def revisit(self, source: ImageSource) -> "Face":
+        """The same face again, without a search."""
+        return Face(read_image(source, self.reduction), self)
+
+
+@dataclass(frozen=True, eq=False)
+class Face:
+    """A face, with the upright RGB pixels that it was found in."""
+
+    pixels: Pixels
+    place: Place
 
     @property
     def landmarks(self) -> Floats:
         """The eyes, nose tip and mouth corners as (x, y) in the full-size upright image."""
-        return move_points(self.points, scaling(self.reduction, self.reduction))
+        return move_points(self.place.points, scaling(self.place.reduction, self.place.reduction))
 
     def crop(self, crop: Crop) -> Pixels:
         """The face, aligned to `crop`."""
-        if not self.aligned:
-            return align(self.pixels, self.points, crop)
+        if not self.place.aligned:
+            return align(self.pixels, self.place.points, crop)
         quality = cv2.INTER_AREA if self.pixels.shape[1] > crop.size[0] else cv2.INTER_CUBIC
         pixels = np.asarray(cv2.resize(self.pixels, crop.size, interpolation=quality), np.uint8)
         return crop.filter(pixels) if crop.filter else pixels
@@ -85,7 +95,7 @@ class Locator:
             return _read_around(source, size, complete_landmarks(landmarks, size))
         if self.detector == "none":
             points = move_points(MEAN_FACE, scaling(size[0] / 112, size[1] / 112))
-            return Face(read_image(source), points, aligned=True)
+            return Face(read_image(source), Place(points, aligned=True))
         detector = import_module(DETECTORS[self.detector])
         pixels = read_image(source, _reduction(max(size) / _SEARCH_SIDE))
         try:
@@ -96,12 +106,13 @@ class Locator:
                 raise
             pixels = read_image(source, _reduction(max(size) / 1280))
             points = detector.find_face(pixels)
-        face = Face(pixels, points, round(size[0] / pixels.shape[1]))
-        if _reduction(eye_distance(face.landmarks) / _AMPLE_EYE_DISTANCE) < face.reduction:
+        face = Face(pixels, Place(points, round(size[0] / pixels.shape[1])))
+        if _reduction(eye_distance(face.landmarks) / _AMPLE_EYE_DISTANCE) < face.place.reduction:
             face = _read_around(source, size, face.landmarks)
-        return (
-            face if self.fast else replace(face, points=detector.refine(face.pixels, face.points))
-        )
+        if self.fast:
+            return face
+        points = detector.refine(face.pixels, face.place.points)
+        return Face(face.pixels, replace(face.place, points=points))
 
 
 def _reduction(spare: float) -> int:
@@ -112,7 +123,8 @@ def _read_around(source: ImageSource, size: tuple[int, int], landmarks: Floats) 
     """Decode the image no larger than the face needs."""
     pixels = read_image(source, _reduction(eye_distance(landmarks) / _AMPLE_EYE_DISTANCE))
     reduction = round(size[0] / pixels.shape[1])
-    return Face(pixels, move_points(landmarks, invert(scaling(reduction, reduction))), reduction)
+    points = move_points(landmarks, invert(scaling(reduction, reduction)))
+    return Face(pixels, Place(points, reduction))
 
 
 def complete_landmarks(landmarks: ArrayLike, size: tuple[int, int]) -> Floats:

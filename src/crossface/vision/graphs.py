@@ -12,6 +12,7 @@ from crossface.arrays import Floats
 from crossface.errors import InputError
 
 _ACTIVATIONS = {"Relu", "PRelu", "LeakyRelu", "Clip", "HardSwish", "Max"}
+_BOOKKEEPING = {"Identity", "Constant", "DequantizeLinear", "Reshape"}
 _INNER_SIDE = 7
 
 
@@ -38,6 +39,10 @@ def rewrite(path: Path, free_axes: Sequence[int], depths: Sequence[int]) -> byte
     graph.ClearField("input")
     graph.input.extend(inputs)
     model.ir_version = max(model.ir_version, 4)
+    # MXNet's exports scale their own input, and must be fed pixels as they are.
+    steps = [node.op_type for node in graph.node if node.op_type not in _BOOKKEEPING]
+    if steps[:2] == ["Sub", "Mul"]:
+        helper.set_model_props(model, {"scales_input": "yes"})
     maps = _activation_maps(model)
     if depths and not maps:
         raise InputError(f"{path} has no inner layers to read; use its output alone")

@@ -25,11 +25,17 @@ class Weights:
     def path(self) -> Path:
         return models_folder() / self.filename
 
+    def status(self) -> str:
+        """Whether the file is ready, missing or damaged."""
+        if not self.path.exists():
+            return "missing"
+        return "ready" if file_digest(self.path) == self.sha256 else "damaged"
+
     def fetch(self) -> Path:
         """The checked file, downloaded first if it isn't there."""
         if not self.path.exists():
             self._download()
-        if file_digest(self.path) != self.sha256:
+        if self.status() != "ready":
             raise MissingDependencyError(
                 f"{self.path} isn't the published file (its SHA-256 differs); "
                 "delete it and run 'crossface models download'"

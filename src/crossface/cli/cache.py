@@ -1,0 +1,33 @@
+"""`crossface cache`."""
+
+import typer
+
+from crossface.cli import options
+from crossface.cli.output import print_json
+
+cache = typer.Typer(no_args_is_help=True, help="Show or clear the cache of features.")
+
+
+@cache.command()
+def show(as_json: options.Json = False) -> None:
+    """Say where the cache is and how large."""
+    from crossface.matcher.cache import MAX_BYTES, cache_contents, cache_path
+
+    n_entries, n_bytes = cache_contents()
+    if as_json:
+        print_json(
+            {"path": str(cache_path()), "entries": n_entries, "bytes": n_bytes, "limit": MAX_BYTES}
+        )
+    else:
+        print(
+            f"{cache_path()}: {n_entries:,} entries, {n_bytes / 1e6:,.0f} of {MAX_BYTES / 1e6:,.0f} MB"
+        )
+
+
+@cache.command()
+def clear() -> None:
+    """Delete every cached feature."""
+    from crossface.matcher.cache import cache_path, clear_cache
+
+    clear_cache()
+    print(f"Cleared {cache_path()}")

@@ -1,0 +1,30 @@
+"""`crossface models`."""
+
+import typer
+
+from crossface.cli import options
+from crossface.cli.output import print_json, print_table
+
+models = typer.Typer(no_args_is_help=True, help="Show or download the networks' weights.")
+
+
+@models.command("list")
+def list_models(as_json: options.Json = False) -> None:
+    """Show each network, and whether its file is here."""
+    from crossface.vision.weights import WEIGHTS
+
+    header = ("name", "status", "licence", "repository", "path")
+    rows = [(name, w.status(), w.licence, w.repository, str(w.path)) for name, w in WEIGHTS.items()]
+    if as_json:
+        print_json({"models": [dict(zip(header, row, strict=True)) for row in rows]})
+    else:
+        print_table(header, rows, n_labels=len(header))
+
+
+@models.command()
+def download() -> None:
+    """Fetch whatever is missing, so that later commands need no network."""
+    from crossface.vision.weights import WEIGHTS
+
+    for weights in WEIGHTS.values():
+        print(weights.fetch())

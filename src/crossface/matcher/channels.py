@@ -1,0 +1,25 @@
+"""The features that the default method tries."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from crossface.errors import InputError
+from crossface.matcher.store import TRAINABLE, fixed_part
+from crossface.vision.features import parse_features, split_concatenation
+
+# The inner layers that join a network's output, as (depth, width).
+_INNER_LAYERS = ((100, 3840), (85, 2048))
+_DESCRIPTORS = ("gabor/2048",)
+
+
+def default_channels(features: Sequence[str] = ()) -> list[str]:
+    """The features that `auto` tries. A network brings its inner layers with it."""
+    channels = []
+    for name in features or ("sface", *_DESCRIPTORS):
+        if any(fixed_part(part) != part for part in split_concatenation(name)):
+            raise InputError(f"auto can't use {TRAINABLE}; name a method too, such as hda")
+        channels.append(name)
+        feature, *others = parse_features([name])
+        if feature.is_network and not (feature.depth or others):
+            channels += [str(replace(feature, depth=d, width=w)) for d, w in _INNER_LAYERS]
+    return list(dict.fromkeys(channels))

@@ -1,0 +1,53 @@
+"""Training from end to end: learn, calibrate, and give an account."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from crossface.datasets import choose_views
+from crossface.errors import unknown
+from crossface.learners import LEARNERS
+from crossface.matcher.account import Account
+from crossface.matcher.auto import train_auto
+from crossface.matcher.calibration import Calibration
+from crossface.matcher.heldout import Pairs
+from crossface.matcher.model import Model
+from crossface.matcher.modelfile import Contents
+from crossface.matcher.store import FeatureStore, full_name
+from crossface.matcher.training import train_learner
+from crossface.vision.features import network_digests
+
+AUTO = "auto"
+
+
+def fit(
+    store: FeatureStore, features: Sequence[str], method: Any, gallery_view: str | None
+) -> Contents:
+    """Train on every sample of a store."""
+    views = choose_views(store.dataset, gallery_view)
+    features = features if store.saved else [full_name(name) for name in features]
+    if isinstance(method, str):
+        method = method.lower()
+        if method != AUTO and method not in LEARNERS:
+            raise unknown("method", method, [AUTO, *LEARNERS])
+    if method == AUTO:
+        trained = train_auto(store, views, features)
+    else:
+        trained = train_learner(store, views, "+".join(features or store.default_features), method)
+    used = [name for channel in trained.channels for name in channel.features]
+    networks = store.saved.networks if store.saved else network_digests(used)
+    calibrations = tuple(
+        Calibration.fit(Pairs.between(trained.cohort, trained.folds, sides))
+        for sides in ((0, 0), (0, 1), (1, 1))
+    )
+    failures = tuple(store.failures.values())
+    account = Account(
+        method if isinstance(method, str) else type(method).__name__.lower(),
+        len(set(store.dataset.subjects)),
+        len(store.dataset) - len(failures),
+        trained.plain_features,
+        trained.choices,
+        trained.before,
+        trained.after,
+        failures,
+    )
+    return Contents(store.locator, Model(views, trained.channels, networks), calibrations, account)

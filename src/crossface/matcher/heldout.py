@@ -1,0 +1,91 @@
+"""Scores of training subjects, each from a model that was fitted without them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from crossface.arrays import Floats, Indices, Labels, Mask
+from crossface.learners.folds import subject_folds
+
+MIN_SUBJECTS = 4
+
+_N_FOLDS = 5
+_LARGEST_FOLD = 1500
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """The samples to learn from: each one's subject as a number, and its view's side (0 or 1)."""
+
+    subjects: Indices
+    sides: Indices
+
+    @classmethod
+    def of(cls, subjects: Labels, sides: Indices | Mask) -> "Cohort":
+        return cls(np.unique(subjects, return_inverse=True)[1], sides.astype(np.intp))
+
+    def take(self, rows: Indices | Mask) -> "Cohort":
+        return Cohort(self.subjects[rows], self.sides[rows])
+
+    @property
+    def paired(self) -> Indices:
+        """The subjects seen in both views."""
+        return np.intersect1d(self.subjects[self.sides == 0], self.subjects[self.sides == 1])
+
+    def sample(self, n_subjects: int, n_images: int) -> Indices:
+        """The rows of a seeded draw of paired subjects, with at most `n_images` each a view.
+
+        A smaller draw is part of a larger one.
+        """
+        chosen = np.random.default_rng(0).permutation(self.paired)[:n_subjects]
+        rows = np.flatnonzero(np.isin(self.subjects, chosen))
+        groups = 2 * self.subjects[rows] + self.sides[rows]
+        order = np.argsort(groups, kind="stable")
+        place = np.arange(len(rows)) - np.searchsorted(groups[order], groups[order])
+        return np.sort(rows[order[place < n_images]])
+
+    def splits(self, n_repeats: int) -> Iterator[tuple[Indices, Indices]]:
+        """Training and held-out rows of repeated folds, each with two paired subjects or more."""
+        rows = np.flatnonzero(np.isin(self.subjects, self.paired))
+        for seed in range(n_repeats):
+            n_folds = min(_N_FOLDS, len(self.paired) // 2)
+            for _, test in subject_folds(self.subjects[rows], n_folds, seed):
+                fold = self.take(rows[test])
+                n_subjects = min(len(fold.paired), _LARGEST_FOLD // 2)
+                held = rows[test][fold.sample(n_subjects, _LARGEST_FOLD // 2 // n_subjects)]
+                yield np.flatnonzero(~np.isin(self.subjects, fold.subjects)), held
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """Held-out rows of a cohort, and the score of each against each."""
+
+    rows: Indices
+    scores: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """Held-out comparisons, with the subjects on their two sides."""
+
+    scores: Floats
+    first: Indices
+    second: Indices
+
+    @classmethod
+    def between(cls, cohort: Cohort, folds: Sequence[Fold], sides: tuple[int, int]) -> "Pairs":
+        """Every fold's comparisons of one view with another."""
+        parts = []
+        for fold in folds:
+            held = cohort.take(fold.rows)
+            i, j = np.nonzero(np.outer(held.sides == sides[0], held.sides == sides[1]))
+            if sides[0] == sides[1]:
+                i, j = i[i < j], j[i < j]
+            parts.append((fold.scores[i, j], held.subjects[i], held.subjects[j]))
+        return cls(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+
+    @property
+    def genuine(self) -> Mask:
+        same: Mask = self.first == self.second
+        return same

@@ -1,0 +1,302 @@
+"""Images in, decisions out."""
+
+import hashlib
+import json
+import os
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from crossface.arrays import Floats
+from crossface.datasets import Dataset, check_dataset
+from crossface.errors import CrossfaceWarning, ImageError, InputError
+from crossface.files.atomic import StrPath, atomic_write
+from crossface.learners.rows import as_rows
+from crossface.matcher import modelfile
+from crossface.matcher.account import Account
+from crossface.matcher.calibration import Calibration, Threshold
+from crossface.matcher.embedding import Embedded, Job, embed_images, embed_store
+from crossface.matcher.modelfile import Contents
+from crossface.matcher.store import FeatureStore
+from crossface.matcher.untrained import no_threshold, untrained
+from crossface.memory import require_memory
+from crossface.vision.faces import Face, Locator
+from crossface.vision.features import describe_all, parse_feature
+from crossface.vision.images import ImageSource
+
+Images: TypeAlias = ImageSource | Iterable[ImageSource]
+
+
+@dataclass(frozen=True)
+class Decision:
+    """The outcome of comparing two images. It is true if they match.
+
+    Attributes:
+        estimated_fmr: How often two different people are expected to score this high.
+    """
+
+    match: bool
+    score: float
+    threshold: Threshold
+    estimated_fmr: float
+
+    def __bool__(self) -> bool:
+        return self.match
+
+
+class Matcher:
+    """Compares faces across two views, after learning from people seen in both.
+
+    Unfitted, it compares plain embeddings, with a threshold that isn't calibrated. An image is a
+    path, a PIL image or an RGB array. Where views are left out, the probe is in the first of
+    `views` and the gallery in the second.
+
+    Args:
+        features: One feature or several. `auto` fuses them, and any other method joins them.
+        method: `"auto"`, a learner such as `HDA(shrinkage=0.9)`, or a learner's name.
+        detector: `"yunet"`, `"haar"`, or `"none"` for images that are already aligned.
+        fast: One detector pass and no mirror image: about three times as quick, and less accurate.
+        gallery_view: By default the view called photo, vis or visible, else the first listed.
+    """
+
+    def __init__(
+        self,
+        features: str | Sequence[str] | None = None,
+        method: Any = "auto",
+        detector: str = "yunet",
+        fast: bool = False,
+        gallery_view: str | None = None,
+    ) -> None:
+        self._features = [features] if isinstance(features, str) else list(features or ())
+        self._method = method
+        self._locator = Locator(detector, fast)
+        self._gallery_view = gallery_view
+        self._held: Contents | None = None
+
+    def fit(self, data: StrPath | Dataset | FeatureStore) -> Self:
+        """Learn from a manifest, a folder or saved features; from the training split, if any."""
+        if not isinstance(data, FeatureStore):
+            data = FeatureStore.open(data, self._locator.detector, self._locator.fast)
+        check_dataset(data.dataset)
+        self.fit_rows(data.training())
+        for failure in self.account.failures:
+            warnings.warn(str(failure), CrossfaceWarning, stacklevel=2)
+        return self
+
+    def fit_rows(self, store: FeatureStore) -> Self:
+        """Learn from every sample of a store, whatever its split."""
+        from crossface.matcher.fitting import fit
+
+        self._held = fit(store, self._features, self._method, self._gallery_view)
+        return self
+
+    @property
+    def trained(self) -> bool:
+        """Whether anything has been learnt."""
+        return self._held is not None and self._held.account is not None
+
+    @property
+    def views(self) -> tuple[str, str]:
+        """The probe's view and the gallery's."""
+        return self._contents.model.views
+
+    @property
+    def account(self) -> Account:
+        """What training chose, and its cross-validated figures."""
+        if self._held is None or self._held.account is None:
+            raise InputError("this matcher isn't trained; call fit first")
+        return self._held.account
+
+    def compare(
+        self,
+        probes: Images,
+        gallery: Images,
+        probe_view: str | None = None,
+        gallery_view: str | None = None,
+    ) -> Floats:
+        """The (n_probes, n_gallery) scores. Higher is more alike.
+
+        An image of a list that can't be used scores −inf, and is named in a warning. One that is
+        given alone raises `ImageError`.
+        """
+        sides = self._sides(probe_view, gallery_view)
+        rows, columns = self._embed(probes, sides[0]), self._embed(gallery, sides[1])
+        for failure in (*rows.failures.values(), *columns.failures.values()):
+            warnings.warn(str(failure), CrossfaceWarning, stacklevel=2)
+        n_scores = len(rows.templates) * len(columns.templates)
+        require_memory(4 * n_scores, f"a table of {n_scores:,} scores", "pass fewer probes at once")
+        scores = self.as_probes(rows.templates) @ columns.templates.astype(np.float32).T
+        scores[~rows.usable] = scores[:, ~columns.usable] = -np.inf
+        return scores
+
+    def verify(
+        self,
+        probe: ImageSource,
+        gallery_image: ImageSource,
+        fmr: float = 1e-3,
+        probe_view: str | None = None,
+        gallery_view: str | None = None,
+    ) -> Decision:
+        """Decide whether two images show one person, at a false match rate."""
+        threshold = self.threshold(fmr, probe_view, gallery_view)
+        score = self.compare(probe, gallery_image, probe_view, gallery_view).item()
+        estimated = float(self.estimated_fmr(score, probe_view, gallery_view))
+        return Decision(score >= threshold, score, threshold, estimated)
+
+    def threshold(
+        self, fmr: float = 1e-3, probe_view: str | None = None, gallery_view: str | None = None
+    ) -> Threshold:
+        """The score that different people reach at the rate `fmr`, in a pair of views."""
+        return self._calibration(probe_view, gallery_view).threshold(fmr)
+
+    def estimated_fmr(
+        self, scores: ArrayLike, probe_view: str | None = None, gallery_view: str | None = None
+    ) -> Floats:
+        """How often different people reach each score: the inverse of `threshold`."""
+        return self._calibration(probe_view, gallery_view).fmr(scores)
+
+    def embed(self, images: Images | Dataset | FeatureStore, view: str | None = None) -> Embedded:
+        """The templates of images in `view` (by default the gallery's), or of labelled samples."""
+        if isinstance(images, FeatureStore):
+            sides = [self._side(name, 1) for name in images.dataset.views.tolist()]
+            return embed_store(self._contents.model, images, sides)
+        if isinstance(images, Dataset):
+            jobs = [
+                Job(s.name, b"" if s.image is None else s.image, self._side(s.view, 1), s.landmarks)
+                for s in images.samples
+            ]
+            return embed_images(self._contents.model, self._ready_locator(), jobs)
+        return self._embed(images, self._side(view, 1))
+
+    def locate(self, image: ImageSource, landmarks: ArrayLike | None = None) -> Face:
+        """The subject's face in an image. Landmarks, if given, take the detector's place."""
+        return (self._ready_locator() if self._held else self._locator).locate(image, landmarks)
+
+    def embed_face(self, face: Face, view: str | None = None) -> Floats:
+        """The template of a face that `locate` found."""
+        model, side = self._contents.model, self._side(view, 1)
+        vectors = describe_all(face, model.features(side), mirror=not self._ready_locator().fast)
+        template: Floats = model.templates({k: v[None] for k, v in vectors.items()}, side)[0]
+        return template
+
+    def embed_vectors(self, vectors: ArrayLike, view: str | None = None) -> Floats:
+        """The templates of plain feature vectors, one a row, for a model of one feature."""
+        model, side = self._contents.model, self._side(view, 1)
+        name, *others = model.features(side)
+        if others:
+            raise InputError(
+                f"this model fuses {len(others) + 1} features, so one vector can't feed it; "
+                "give it images, or train on saved vectors"
+            )
+        return model.templates({name: as_rows(vectors, "vectors")}, side)
+
+    def as_probes(self, templates: Floats) -> Floats:
+        """Rows whose dot products with gallery templates are the scores."""
+        return self._contents.model.as_probes(templates)
+
+    @property
+    def template_size(self) -> int:
+        """The number of values in a template."""
+        return self._contents.model.size
+
+    @property
+    def template_dtype(self) -> np.dtype[np.floating]:
+        """The type of those values."""
+        return self._contents.model.dtype
+
+    @property
+    def fingerprint(self) -> str:
+        """A digest that two matchers share if their templates can be compared."""
+        header, arrays = modelfile.describe_model(self._contents)
+        digest = hashlib.sha256(json.dumps(header, sort_keys=True).encode())
+        for array in arrays.values():
+            digest.update(array)
+        return digest.hexdigest()
+
+    def save(self, path: StrPath) -> None:
+        """Write the model, readable by its owner only. The networks' weights aren't part of it."""
+        with atomic_write(path) as stream:
+            stream.write(self.to_bytes())
+
+    @classmethod
+    def load(cls, path: StrPath) -> Self:
+        """Read a saved model."""
+        with Path(path).open("rb") as stream:
+            modelfile.check_start(stream.read(9), str(path))
+        require_memory(2 * Path(path).stat().st_size, f"loading {path}", "free some memory")
+        return cls.from_bytes(Path(path).read_bytes(), str(path))
+
+    def to_bytes(self) -> bytes:
+        """The bytes that `save` writes."""
+        return modelfile.encode(self._contents)
+
+    @classmethod
+    def from_bytes(cls, data: bytes, name: str = "the model") -> Self:
+        """The matcher in the bytes of a model file, which messages call `name`."""
+        matcher = cls()
+        matcher._held = modelfile.decode(data, name)
+        return matcher
+
+    @property
+    def _contents(self) -> Contents:
+        if self._held is None:
+            self._held = untrained("+".join(self._features) or "sface", self._locator)
+        return self._held
+
+    def _ready_locator(self) -> Locator:
+        """The locator, once the networks are known to be those that the model was trained with."""
+        if self._contents.locator is None:
+            raise InputError(
+                "this model was trained on vectors from elsewhere, so it can't read images; "
+                "give it vectors, or train on images"
+            )
+        for name, digest in self._contents.model.networks.items():
+            if (feature := parse_feature(name)).digest() != digest:
+                raise InputError(
+                    f"{feature.weights or feature.name} isn't the network that this model was "
+                    f"trained with (SHA-256 {digest[:12]}…); restore that file or train again"
+                )
+        return self._contents.locator
+
+    def _embed(self, images: Images, side: int) -> Embedded:
+        batch = _as_batch(images)
+        sources: list[Any] = [images] if batch is None else batch
+        role = ("probe", "gallery")[side]
+        jobs = [
+            Job(
+                str(image) if isinstance(image, str | os.PathLike) else f"{role} image {i}",
+                image,
+                side,
+            )
+            for i, image in enumerate(sources)
+        ]
+        embedded = embed_images(self._contents.model, self._ready_locator(), jobs)
+        if batch is None and embedded.failures:
+            raise ImageError(str(embedded.failures[0]))
+        return embedded
+
+    def _side(self, view: str | None, default: int) -> int:
+        return self._contents.model.side(view) if view is not None and self.trained else default
+
+    def _sides(self, probe_view: str | None, gallery_view: str | None) -> tuple[int, int]:
+        return self._side(probe_view, 0), self._side(gallery_view, 1)
+
+    def _calibration(self, probe_view: str | None, gallery_view: str | None) -> Calibration:
+        if not self._contents.calibrations:
+            raise no_threshold(self._contents.model.features(0)[0])
+        return self._contents.calibrations[sum(self._sides(probe_view, gallery_view))]
+
+
+def _as_batch(images: Images) -> list[Any] | None:
+    """A collection's images, or None for a single image."""
+    if isinstance(images, np.ndarray) and images.dtype.kind not in "OU":
+        is_stack = images.ndim == 4 or (images.ndim == 3 and images.shape[2] > 4)
+        return list(images) if is_stack else None
+    if isinstance(images, str | bytes) or not isinstance(images, Iterable):
+        return None
+    return list(images)

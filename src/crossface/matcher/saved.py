@@ -1,0 +1,143 @@
+"""Feature files: what `crossface extract` writes, and what any NumPy user can."""
+
+import json
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from crossface.arrays import Floats, Labels
+from crossface.datasets import Dataset, Sample
+from crossface.datasets.views import view_name
+from crossface.errors import Failure, InputError
+from crossface.files.atomic import StrPath, atomic_write
+from crossface.memory import require_memory
+from crossface.vision.faces import Locator
+
+FORMAT_VERSION = 1
+
+_OWN_COLUMNS = ("name", "subject", "view", "split", "failure")
+
+
+@dataclass(frozen=True, eq=False)
+class SavedFeatures:
+    """Labelled vectors without their images.
+
+    Attributes:
+        locator: How crossface found the faces, or None for vectors from elsewhere.
+        networks: The SHA-256 of the network behind each feature that has one.
+    """
+
+    dataset: Dataset
+    vectors: Mapping[str, Floats]
+    failures: Mapping[int, Failure] = field(default_factory=dict)
+    locator: Locator | None = None
+    networks: Mapping[str, str] = field(default_factory=dict)
+
+
+def write_features(saved: SavedFeatures, path: StrPath) -> None:
+    """Write an `.npz` file that only its owner can read."""
+    samples = saved.dataset.samples
+    reasons = {row: failure.reason for row, failure in saved.failures.items()}
+    groups = dict.fromkeys(column for sample in samples for column in sample.groups)
+    header = {
+        "version": FORMAT_VERSION,
+        "locator": saved.locator and asdict(saved.locator),
+        "networks": dict(saved.networks),
+    }
+    arrays: dict[str, Any] = {
+        **{f"group:{column}": [s.groups.get(column, "") for s in samples] for column in groups},
+        **saved.vectors,
+        **{column: [getattr(s, column) for s in samples] for column in _OWN_COLUMNS[:-1]},
+        "failure": [reasons.get(row, "") for row in range(len(samples))],
+        "crossface": json.dumps(header),
+    }
+    with atomic_write(path) as stream:
+        np.savez(stream, allow_pickle=False, **arrays)
+
+
+def read_features(path: StrPath) -> SavedFeatures:
+    """Read `subject`, `view`, perhaps `split`, and a matrix for each feature."""
+    arrays = _read_arrays(Path(path))
+    locator, networks = _read_header(arrays.pop("crossface", None), path)
+    vectors = {name: array for name, array in arrays.items() if array.ndim == 2}
+    columns = {name: _text(array) for name, array in arrays.items() if array.ndim == 1}
+    if not vectors or not {"subject", "view"} <= columns.keys():
+        raise InputError(
+            f"{path} holds {', '.join(arrays) or 'nothing'}; saved features need arrays called "
+            "subject and view, and a matrix with one row a sample"
+        )
+    n_rows = len(columns["subject"])
+    for name in (*columns, *vectors):
+        if len(arrays[name]) != n_rows:
+            raise InputError(
+                f"{path}: {name} has {len(arrays[name])} rows and subject has {n_rows}; "
+                "give every array one row a sample"
+            )
+    samples = tuple(_sample(columns, row, path) for row in range(n_rows))
+    reasons = enumerate(columns.get("failure", ()))
+    return SavedFeatures(
+        Dataset(samples, str(path)),
+        {name: _checked(matrix, name, path) for name, matrix in vectors.items()},
+        {row: Failure(samples[row].name, reason) for row, reason in reasons if reason},
+        locator,
+        networks,
+    )
+
+
+def _read_arrays(path: Path) -> dict[str, Labels]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            n_bytes = sum(member.file_size for member in archive.infolist())
+        require_memory(2 * n_bytes, f"reading {path}", "save fewer rows or fewer features")
+        with np.load(path, allow_pickle=False) as archive:
+            return {name: np.asarray(archive[name]) for name in archive}
+    except (InputError, FileNotFoundError, PermissionError):
+        raise
+    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, OSError, RuntimeError) as error:
+        raise InputError(
+            f"{path} is damaged, or holds Python objects; save numbers and plain strings with "
+            "numpy.savez, as in subjects.astype(str)"
+        ) from error
+
+
+def _read_header(text: Labels | None, path: StrPath) -> tuple[Locator | None, dict[str, str]]:
+    if text is None:
+        return None, {}
+    try:
+        header = json.loads(str(text))
+        if header["version"] <= FORMAT_VERSION:
+            return header["locator"] and Locator(**header["locator"]), dict(header["networks"])
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged; extract the features again") from error
+    raise InputError(f"{path} was written by a newer crossface; upgrade to read it")
+
+
+def _text(column: Labels) -> list[str]:
+    return [value.strip() for value in column.astype(str).tolist()]
+
+
+def _sample(columns: Mapping[str, list[str]], row: int, path: StrPath) -> Sample:
+    cells = {name: column[row] for name, column in columns.items()}
+    split = cells.get("split", "").lower()
+    if split not in ("", "train", "test"):
+        raise InputError(f"{path}, row {row}: the split is {split!r}; write train or test")
+    groups = {k.removeprefix("group:"): v for k, v in cells.items() if k not in _OWN_COLUMNS}
+    name = cells.get("name", f"row {row}")
+    return Sample(name, None, cells["subject"], view_name(cells["view"]), split, groups=groups)
+
+
+def _checked(matrix: Labels, name: str, path: StrPath) -> Floats:
+    if matrix.dtype.kind not in "fiub" or not matrix.shape[1]:
+        raise InputError(f"{path}: {name} isn't a matrix of numbers; remove it")
+    with np.errstate(over="ignore"):
+        values = matrix.astype(np.float32, copy=False)
+    if not (finite := np.isfinite(values).all(axis=1)).all():
+        raise InputError(
+            f"{path}: row {finite.argmin()} of {name} holds NaN or infinity; remove that row"
+        )
+    return values

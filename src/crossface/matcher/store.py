@@ -1,0 +1,268 @@
+"""A data set with the features of its images, each extracted once, when first asked for."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from crossface.arrays import Floats, Indices, Mask, Pixels
+from crossface.datasets import Dataset, load_dataset
+from crossface.errors import Failure, ImageError, InputError, unknown
+from crossface.files.atomic import StrPath
+from crossface.learners.projection import Projection
+from crossface.matcher.cache import FeatureCache
+from crossface.matcher.extraction import Extracted, Order, batch_error, extract, most_fail
+from crossface.matcher.saved import SavedFeatures, read_features, write_features
+from crossface.memory import require_memory
+from crossface.parallel import run_batches
+from crossface.vision.descriptors import N_PATCHES
+from crossface.vision.faces import Locator, Place
+from crossface.vision.features import (
+    Feature,
+    network_digests,
+    parse_feature,
+    parse_features,
+    split_concatenation,
+)
+
+TRAINABLE = "lcsse"
+
+_CACHED_AT_ONCE = 512
+# One extraction uses every core, so a second would gain nothing and might repeat the first.
+_extracting = threading.RLock()
+
+
+@dataclass(eq=False)
+class _Memory:
+    """What a store and its subsets share. Rows are those of the whole data set."""
+
+    dataset: Dataset
+    cache: bool = False
+    saved: SavedFeatures | None = None
+    places: dict[int, Place] = field(default_factory=dict)
+    failures: dict[int, Failure] = field(default_factory=dict)
+    vectors: dict[Feature, dict[int, Floats]] = field(default_factory=lambda: defaultdict(dict))
+
+    def add(self, row: int, outcome: Extracted | Failure) -> None:
+        if isinstance(outcome, Failure):
+            self.failures[row] = outcome
+            return
+        self.places[row] = outcome.place
+        for feature, vector in outcome.vectors.items():
+            self.vectors[feature][row] = vector
+
+    def order(self, row: int, features: Iterable[Feature]) -> Order | None:
+        """What is still missing of these features."""
+        missing = tuple(feature for feature in features if row not in self.vectors[feature])
+        sample = self.dataset.samples[row]
+        if not missing or row in self.failures or sample.image is None:
+            return None
+        return Order(sample.name, sample.image, missing, sample.landmarks, self.places.get(row))
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureStore:
+    """Samples and their features.
+
+    Attributes:
+        locator: How faces are found, or None for saved vectors that crossface didn't make.
+    """
+
+    locator: Locator | None
+    _memory: _Memory
+    _rows: Indices
+
+    @classmethod
+    def open(
+        cls,
+        data: StrPath | Dataset,
+        detector: str = "yunet",
+        fast: bool = False,
+        cache: bool = False,
+        subject_pattern: str | None = None,
+    ) -> Self:
+        """The store of a manifest, a folder, saved features or a `Dataset`.
+
+        Args:
+            cache: Whether to use the feature cache on disk, which holds biometric data.
+        """
+        locator = Locator(detector, fast)
+        if not isinstance(data, Dataset) and Path(data).suffix.lower() == ".npz":
+            saved = read_features(data)
+            memory = _Memory(saved.dataset, saved=saved, failures=dict(saved.failures))
+            return cls(saved.locator, memory, np.arange(len(saved.dataset)))
+        if not isinstance(data, Dataset):
+            data = load_dataset(data, subject_pattern=subject_pattern)
+        return cls(locator, _Memory(data, cache), np.arange(len(data)))
+
+    @cached_property
+    def dataset(self) -> Dataset:
+        """The samples."""
+        return self._memory.dataset.take(self._rows)
+
+    @property
+    def saved(self) -> SavedFeatures | None:
+        """The file that the features were read from, if they were."""
+        return self._memory.saved
+
+    @property
+    def default_features(self) -> list[str]:
+        """The features to use when none is named."""
+        return [next(iter(self.saved.vectors))] if self.saved else ["sface"]
+
+    @property
+    def failures(self) -> dict[int, Failure]:
+        """The images that have failed so far, by row."""
+        failed = self._memory.failures
+        return {i: failed[row] for i, row in enumerate(self._rows.tolist()) if row in failed}
+
+    def take(self, rows: Indices | Mask) -> Self:
+        """The store of some rows. It shares this one's features."""
+        return replace(self, _rows=self._rows[rows])
+
+    def training(self) -> Self:
+        """The store of the training split, or of everything where there is no split."""
+        if (self.dataset.splits == "test").all():
+            raise InputError(f"{self.dataset.source} has only test rows; mark some subjects train")
+        return self.take(self.dataset.splits != "test")
+
+    def files(self, features: Iterable[str]) -> list[Path]:
+        """The images, and the networks of these features: what no output may overwrite."""
+        images = [s.image for s in self.dataset.samples if isinstance(s.image, Path)]
+        named = [] if self.saved else parse_features(map(fixed_part, features))
+        return images + [Path(feature.weights) for feature in named if feature.weights]
+
+    def save(self, path: StrPath, features: Sequence[str]) -> dict[str, int]:
+        """Write these features of every sample as an `.npz` file, and return their widths."""
+        if self.saved:
+            raise InputError(f"{self.dataset.source} holds features already; extract from images")
+        names = [full_name(name) for name in features]
+        self.extract(dict.fromkeys(set(self.dataset.views), tuple(map(fixed_part, names))))
+        vectors = {name: self.vectors(name)[0] for name in names}
+        digests = network_digests(names)
+        write_features(
+            SavedFeatures(self.dataset, vectors, self.failures, self.locator, digests), path
+        )
+        return {name: matrix.shape[1] for name, matrix in vectors.items()}
+
+    def thumbnail(self, row: int) -> Pixels | None:
+        """A sample's aligned face, if one was found and its image is at hand."""
+        place = self._memory.places.get(int(self._rows[row]))
+        image = self.dataset.samples[row].image
+        try:
+            return None if place is None or image is None else place.revisit(image).thumbnail()
+        except ImageError:
+            return None
+
+    def vectors(self, feature: str, train: Indices | None = None) -> tuple[Floats, Mask]:
+        """One row a sample, and which rows are usable. A failed image's row is zero.
+
+        Args:
+            feature: A feature's name, or `a+b` for a concatenation.
+            train: The rows that a trainable feature is fitted on.
+        """
+        names = [feature] if self._is_saved(feature) else split_concatenation(feature)
+        self.extract(dict.fromkeys(set(self.dataset.views), tuple(map(fixed_part, names))))
+        usable = np.ones(len(self._rows), bool)
+        usable[list(self.failures)] = False
+        parts = [self._matrix(fixed_part(name), usable) for name in names]
+        for i, name in enumerate(names):
+            if name != fixed_part(name):
+                if train is None:
+                    raise InputError(f"{name} is trained on subjects; save patches in its place")
+                code = self.take(train).encoder(name).transform(parts[i])
+                parts[i] = code / np.sqrt(np.square(code[train]).sum(axis=1).mean())
+        return np.hstack(parts) if parts[1:] else parts[0], usable
+
+    def encoder(self, feature: str) -> Projection:
+        """The trainable feature's encoder, fitted on these samples."""
+        from crossface.learners.lcsse import fit_encoder
+
+        patches, usable = self.vectors(fixed_part(feature))
+        stacked = patches[usable].reshape(usable.sum(), N_PATCHES, -1)
+        return fit_encoder(stacked, self.dataset.subjects[usable])
+
+    def extract(self, features: Mapping[str, Sequence[str]]) -> None:
+        """Extract the features named for each view, all in one pass over the images."""
+        if self.saved or self.locator is None:
+            return
+        wanted = {view: parse_features(names) for view, names in features.items()}
+        memory, rows = self._memory, self._rows.tolist()
+
+        def orders(rows: Iterable[int]) -> dict[int, Order]:
+            made = {r: memory.order(r, wanted.get(memory.dataset.views[r], ())) for r in rows}
+            return {row: order for row, order in made.items() if order}
+
+        with _extracting:
+            pending = orders(rows)
+            cache = FeatureCache(self.locator, pending) if memory.cache and pending else None
+            if cache:
+                for row, held in cache.read().items():
+                    memory.add(row, held)
+                pending = orders(pending)
+            self._fill(self.locator, pending, cache)
+            self._check_failures()
+
+    def _fill(self, locator: Locator, orders: dict[int, Order], cache: FeatureCache | None) -> None:
+        fresh: dict[int, Extracted | Failure] = {}
+        checked = False
+        outcomes = run_batches(partial(_extract_all, locator), [*orders.values()], "Reading faces")
+        for row, outcome in zip(orders, outcomes, strict=True):
+            self._memory.add(row, outcome)
+            if isinstance(outcome, Failure):
+                self._check_failures()
+            elif not checked:
+                size = sum(vector.nbytes for vector in outcome.vectors.values()) * len(orders)
+                job = f"holding the features of {len(orders):,} images"
+                require_memory(2 * size, job, "use fewer images, or --features sface")
+                checked = True
+            if cache:
+                fresh[row] = outcome
+                if len(fresh) == _CACHED_AT_ONCE:
+                    cache.write(fresh)
+                    fresh.clear()
+        if cache and fresh:
+            cache.write(fresh)
+
+    def _check_failures(self) -> None:
+        failures, n_images = self._memory.failures.values(), len(self._memory.dataset)
+        if most_fail(failures, n_images):
+            raise batch_error(failures, n_images)
+
+    def _is_saved(self, feature: str) -> bool:
+        return self.saved is not None and feature in self.saved.vectors
+
+    def _matrix(self, name: str, usable: Mask) -> Floats:
+        if self.saved:
+            if name not in self.saved.vectors:
+                raise unknown(f"feature of {self.dataset.source}", name, self.saved.vectors)
+            return self.saved.vectors[name][self._rows]
+        held = self._memory.vectors[parse_feature(name)]
+        if not held:
+            raise batch_error(self.failures.values(), len(self._rows))
+        blank = np.zeros_like(next(iter(held.values())))
+        rows = zip(self._rows.tolist(), usable, strict=True)
+        return np.array([held[row] if ok else blank for row, ok in rows]).reshape(-1, len(blank))
+
+
+def fixed_part(feature: str) -> str:
+    """The feature that is extracted from images: `patches` for the trainable one, else itself."""
+    name, at, crop = feature.partition("@")
+    return f"patches{at}{crop}" if name == TRAINABLE else feature
+
+
+def full_name(feature: str) -> str:
+    """A feature's name with the whole path of its network, so that it works from any folder."""
+    return "+".join(
+        str(parse_feature(part).anchored()) if fixed_part(part) == part else part
+        for part in split_concatenation(feature)
+    )
+
+
+def _extract_all(locator: Locator, orders: Sequence[Order]) -> list[Extracted | Failure]:
+    return [extract(locator, order) for order in orders]
