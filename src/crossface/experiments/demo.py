@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
+from threadpoolctl import threadpool_limits
 
 from crossface.arrays import Floats
 from crossface.datasets import Dataset, make_faces
@@ -12,7 +13,7 @@ from crossface.files.atomic import atomic_write
 from crossface.matcher import Matcher
 from crossface.metrics import eer, rank_rate, split_scores, tar_at_fmr
 
-N_TRAIN, N_TEST = 100, 60
+N_TRAIN, N_TEST = 70, 60
 
 _N_PROBES_SHOWN, _N_CANDIDATES = 4, 3
 _TILE = (128, 160)
@@ -38,11 +39,13 @@ def run_demo(picture: Path) -> list[Stage]:
     sketches, photos = (faces.take(~training & (faces.views == v)) for v in ("sketch", "photo"))
     # The faces come with landmarks. Naming Haar only rules out a download.
     plain, learnt = (Matcher(features="dsift", detector="haar") for _ in range(2))
-    learnt.fit(faces.take(training))
-    stages = [
-        _measure("Before learning", plain, sketches, photos),
-        _measure("After learning", learnt, sketches, photos),
-    ]
+    # A job this small gains nothing from BLAS threads, and on a busy machine it loses much.
+    with threadpool_limits(1, user_api="blas"):
+        learnt.fit(faces.take(training))
+        stages = [
+            _measure("Before learning", plain, sketches, photos),
+            _measure("After learning", learnt, sketches, photos),
+        ]
     with atomic_write(picture) as stream:
         _draw(stages, sketches, photos).save(stream, "JPEG", quality=84, optimize=True)
     return stages

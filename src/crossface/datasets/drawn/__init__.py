@@ -1,10 +1,11 @@
 """Drawn faces: data for the demo, examples and tests that shows no real person."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from threadpoolctl import threadpool_limits
 
 from crossface.datasets.dataset import Dataset, Sample
 from crossface.datasets.drawn.canvas import HEIGHT, WIDTH
@@ -45,16 +46,22 @@ def make_faces(
     n_bytes = n_subjects * len(views) * n_images * HEIGHT * WIDTH * 3
     require_memory(n_bytes, "drawing these faces", "lower n_subjects or n_images")
 
-    samples = []
-    for number in track(range(1, n_subjects + 1), "Drawing faces", n_subjects):
-        head, subject = draw_head(np.random.default_rng([seed, number])), f"s{number:03}"
-        for view in views:
-            for image in range(1, n_images + 1):
-                rng = np.random.default_rng([seed, number, list(VIEWS).index(view), image])
-                pixels, landmarks = VIEWS[view](head, rng)
-                name = f"{view}/{subject}/{image}.png"
-                samples.append(Sample(name, pixels, subject, view, landmarks=landmarks.round(2)))
+    samples: list[Sample] = []
+    # The matrix products are tiny, and on a busy machine their threads wait for each other.
+    with threadpool_limits(1, user_api="blas"):
+        for number in track(range(1, n_subjects + 1), "Drawing faces", n_subjects):
+            samples += _draw_subject(number, views, n_images, seed)
     return Dataset(tuple(samples), "the drawn faces")
+
+
+def _draw_subject(number: int, views: Sequence[str], n_images: int, seed: int) -> Iterator[Sample]:
+    head, subject = draw_head(np.random.default_rng([seed, number])), f"s{number:03}"
+    for view in views:
+        for image in range(1, n_images + 1):
+            rng = np.random.default_rng([seed, number, list(VIEWS).index(view), image])
+            pixels, landmarks = VIEWS[view](head, rng)
+            name = f"{view}/{subject}/{image}.png"
+            yield Sample(name, pixels, subject, view, landmarks=landmarks.round(2))
 
 
 def write_faces(dataset: Dataset, folder: StrPath) -> Path:
