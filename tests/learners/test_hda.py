@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.linalg import eigh
+from sklearn.covariance import oas
 
 from crossface import HDA, KHDA
 from crossface.errors import InputError
@@ -92,6 +93,14 @@ def test_a_linear_kernel_gives_the_linear_scores(settings, metric):
 def test_automatic_shrinkage_falls_as_subjects_are_added():
     few, some, many = (HDA().fit(*two_views(n, (20, 20))).shrinkage_ for n in (4, 40, 400))
     assert 1 >= few > some > many > 0
+
+
+@pytest.mark.parametrize("n_subjects", [40, 300])
+def test_automatic_shrinkage_is_the_fourth_root_of_scikit_learns_oas(n_subjects):
+    samples = two_views(n_subjects, (100, 100), (1, 1))
+    X, Y, ya, yb = samples.arrays()
+    expected = oas(X[ya.argsort()] - Y[yb.argsort()])[1] ** 0.25
+    assert HDA().fit(*samples).shrinkage_ == pytest.approx(expected, rel=0.01)
 
 
 def test_wide_features_are_stored_as_identity_plus_low_rank_in_single_precision():
