@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from sklearn.decomposition import PCA
 
-from crossface import Matcher
+from crossface import HDA, Matcher
 from crossface.datasets import Dataset, make_faces
 from crossface.errors import CrossfaceWarning, InputError
 from crossface.experiments import evaluate, fitting
@@ -133,9 +133,23 @@ def test_a_sweep_covers_the_methods_that_have_the_parameter(split):
 
 
 def test_balanced_pairs_get_a_threshold_from_training_subjects(faces):
-    for result in run(faces, "hda", protocol="cufsf").results:
-        best, honest = (result.figures[f"verification_rate{end}"].value for end in ("_best", ""))
-        assert best >= honest >= 0.5
+    class Growing(HDA):
+        """Its distances swell with the training set."""
+
+        def fit(self, X, y, view):
+            self.scale = 4.0 ** len(X)
+            return super().fit(X, y, view)
+
+        def transform(self, X, view):
+            return super().transform(X, view) * self.scale**0.5
+
+        def similarity(self, *rows, **views):
+            return super().similarity(*rows, **views) * self.scale
+
+    methods = [HDA(metric="euclidean"), Growing(metric="euclidean")]
+    plain, growing, _ = (r.figures for r in run(faces, methods, protocol="cufsf").results)
+    assert plain["verification_rate_best"].value > plain["verification_rate"].value > 0.5
+    assert growing["verification_rate"].value == pytest.approx(plain["verification_rate"].value)
 
 
 def test_given_folds_are_used_and_tuned_on_dev(faces, fits):

@@ -39,6 +39,7 @@ class Scored:
     settings: Settings
     project: Callable[[Indices, str], Floats] | None
     plain_features: str
+    is_distance: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,9 +105,21 @@ class FoldData:
             return _unit(project(probes, probe_view)) @ _unit(project(gallery, gallery_view)).T
 
         scores = self._score_usable(compare, usable)
-        return Scored(
-            scores, settings, project if hasattr(learner, "transform") else None, self.features[0]
-        )
+        if not hasattr(learner, "transform"):
+            return Scored(scores, settings, None, self.features[0])
+        is_distance = getattr(learner, "metric", None) == "euclidean"
+        return Scored(scores, settings, project, self.features[0], is_distance)
+
+    def unit(self, scored: Scored) -> float:
+        """The mean squared cross-view distance of the training rows; 1 if scores aren't distances.
+
+        Distances grow with the training set, so a threshold carries over only in this unit.
+        """
+        if not scored.is_distance or scored.project is None:
+            return 1.0
+        train = self._usable(self.fold.train, self._plain[1])
+        a, b = (scored.project(self._in_view(train, view), view) for view in self.views)
+        return float((a.var(0) + b.var(0) + (a.mean(0) - b.mean(0)) ** 2).sum()) or 1.0
 
     def scatter(self, scored: Scored) -> Scatter | None:
         """Some test subjects before and after the projection."""

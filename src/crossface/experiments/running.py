@@ -9,7 +9,7 @@ from crossface.experiments.measuring import measure_fold
 from crossface.experiments.methods import AUTO, UNLEARNT, Method
 from crossface.experiments.pairs import ViewPair
 from crossface.experiments.results import MAX_KEPT_SCORES, FoldResult, Result
-from crossface.experiments.tuning import tune
+from crossface.experiments.tuning import pooled_scores, tune
 from crossface.parallel import run_jobs
 
 _Outcome = tuple[FoldResult, str]
@@ -96,8 +96,9 @@ def _run_fold(options: Options, keep_all: bool, job: tuple[Study, int]) -> list[
 
 
 def _run_method(options: Options, data: FoldData, k: int, method: Method) -> _Outcome:
-    settings, training = tune(method, data.inner, with_scores=options.balanced_pairs)
+    settings, held_out = tune(method, data.inner, always_score=options.balanced_pairs)
     scored = data.score(method, settings)
+    with_threshold = options.balanced_pairs and len(held_out) > 0
     drawn = options.keep_scores and k == 0 and method.name != UNLEARNT
     fold = measure_fold(
         data.store.dataset,
@@ -106,7 +107,7 @@ def _run_method(options: Options, data: FoldData, k: int, method: Method) -> _Ou
         scored.scores,
         by=options.by,
         pair_seed=options.seed + k if options.balanced_pairs else None,
-        training=training,
+        training=pooled_scores(held_out, data.unit(scored)) if with_threshold else None,
         scatter=data.scatter(scored) if drawn else None,
         parameters=scored.settings,
         keep_scores=options.keep_scores,

@@ -4,34 +4,46 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from crossface.experiments.fitting import FoldData
+from crossface.experiments.fitting import FoldData, Scored
 from crossface.experiments.methods import Method, Settings
 from crossface.metrics import Comparisons, Identification, Verification
 
+HeldOut = Sequence[tuple[FoldData, Scored]]
+
 
 def tune(
-    method: Method, folds: Sequence[FoldData], *, with_scores: bool = False
-) -> tuple[Settings, Verification | None]:
-    """The candidate with the best mean average precision over `folds`; the earliest on a tie.
+    method: Method, folds: Sequence[FoldData], *, always_score: bool = False
+) -> tuple[Settings, HeldOut]:
+    """The candidate with the best mean average precision over `folds`, and its scores on them.
 
-    `with_scores` also returns its held-out scores, from which a threshold can be set.
+    The earliest wins a tie. A lone candidate is scored only if `always_score`.
     """
     candidates = method.candidates()
-    if not folds or (len(candidates) == 1 and not with_scores):
-        return candidates[0], None
-    tried = [[_held_out(method, settings, fold) for fold in folds] for settings in candidates]
-    best = int(np.argmax([_precision(found) for found in tried]))
-    if not with_scores:
-        return candidates[best], None
-    genuine, impostor = zip(*(found.split() for found in tried[best]), strict=True)
-    return candidates[best], Verification(np.concatenate(genuine), np.concatenate(impostor))
+    if not folds or (len(candidates) == 1 and not always_score):
+        return candidates[0], ()
+    tried = (
+        (settings, [(fold, fold.score(method, settings)) for fold in folds])
+        for settings in candidates
+    )
+    return max(tried, key=lambda outcome: _precision(outcome[1]))
 
 
-def _held_out(method: Method, settings: Settings, fold: FoldData) -> Comparisons:
+def pooled_scores(held_out: HeldOut, unit: float) -> Verification:
+    """Held-out scores on the scale of a model with this `FoldData.unit`, to set its threshold."""
+    genuine, impostor = [], []
+    for fold, scored in held_out:
+        scale = unit / fold.unit(scored)
+        same, different = _comparisons(fold, scored).split()
+        genuine.append(scale * same)
+        impostor.append(scale * different)
+    return Verification(np.concatenate(genuine), np.concatenate(impostor))
+
+
+def _precision(held_out: HeldOut) -> float:
+    searches = (Identification(_comparisons(*pair)) for pair in held_out)
+    return float(np.mean([search.average_precisions().mean() for search in searches]))
+
+
+def _comparisons(fold: FoldData, scored: Scored) -> Comparisons:
     subjects = fold.store.dataset.subjects
-    scores = fold.score(method, settings).scores
-    return Comparisons.from_matrix(scores, subjects[fold.probes], subjects[fold.gallery])
-
-
-def _precision(folds: Sequence[Comparisons]) -> float:
-    return float(np.mean([Identification(found).average_precisions().mean() for found in folds]))
+    return Comparisons.from_matrix(scored.scores, subjects[fold.probes], subjects[fold.gallery])
