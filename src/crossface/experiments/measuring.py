@@ -21,7 +21,7 @@ from crossface.metrics import (
 )
 from crossface.metrics.figures import FMRS, identification_figures, verification_figures
 
-_N_BINS = 60
+_N_BINS = 40
 
 
 def measure_fold(

@@ -180,6 +180,8 @@ def footnotes(evaluation: Evaluation, tables: Sequence[TextTable]) -> list[str]:
     """What a reader needs in order to understand these tables."""
     words = " ".join(word for table in tables for word in (table.caption, *table.header))
     notes = [note for word, note in _NOTES.items() if word in words]
+    if any(result.method == "none" for result in evaluation.results):
+        notes.insert(0, "none: the baseline, which compares the features without learning.")
     if any(wording.UNRESOLVED in cell for t in tables for row in t.rows for cell in row):
         notes.append(
             f"{wording.UNRESOLVED}: the data can't resolve this rate. FMR 0.1% takes 1,000 "

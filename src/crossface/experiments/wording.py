@@ -95,7 +95,7 @@ def threshold_text(folds: Sequence[FoldResult]) -> str:
     purpose = " or ".join("the EER" if fmr is None else f"FMR {fmr * 100:g}%" for fmr in targets)
     if len(folds) > 1:
         return f"each fold's threshold for {purpose}"
-    return f"the threshold for {purpose} ({folds[0].threshold:.4g})"
+    return f"the threshold for {purpose} ({folds[0].threshold:#.4g})"
 
 
 def first_fold_text(result: Result) -> str:
@@ -127,7 +127,8 @@ def labels_of(evaluation: Evaluation) -> list[dict[str, str]]:
 
 def name_of(result: Result, evaluation: Evaluation, without: str = "") -> str:
     """A result in a few words, for a legend or a caption, `without` one swept parameter."""
-    parts = [" + ".join(filter(None, (result.features, result.method)))]
+    method = {"": "", "none": " alone"}.get(result.method, f" + {result.method}")
+    parts = [result.features + method]
     parts += [f"{name}={value}" for name, value in result.sweep.items() if name != without]
     if result.views and any(other.views != result.views for other in evaluation.results):
         parts.append(" to ".join(result.views))

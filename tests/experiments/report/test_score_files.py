@@ -1,5 +1,6 @@
 import csv
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import openpyxl
@@ -146,6 +147,7 @@ def test_likely_slips_are_pointed_out(content, warning, saved, cli):
         (CLEAN + "p0,7,7,inf\n", [], "row 146: the score is infinite"),
         (CLEAN + "p0,,7,1\n", [], "row 146: a subject is blank"),
         (FOUR + "7 7 0.5\n" + FOUR, [], "row 145"),
+        ("1,n/a\n1,0.5\n-1,0.2\n", [], "row 1: 'n/a'"),
         ("0.5\n0.7\n", [], "--genuine and --impostor"),
         ("1 0.5\n2 0.7\n", [], "row 2: the label is 2"),
         ("1 0.5\n-1 0.2\n0 0.1\n", [], "row 3: the label is 0"),
@@ -163,6 +165,14 @@ def test_bad_input_gets_one_line(content, options, message, saved, cli):
     done = cli("metrics", saved(content), *options)
     assert (done.status, done.out, done.err.count("\n")) == (2, "", 1)
     assert message in done.err
+
+
+def test_a_file_too_large_for_memory_is_refused_unread(saved, cli, monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=10**9))
+    with (path := saved(CLEAN)).open("ab") as stream:
+        stream.truncate(3 * 10**8)
+    done = cli("metrics", path)
+    assert (done.status, "needs about 1.2 GB" in done.err) == (2, True)
 
 
 def test_damaged_files_give_figures_or_one_clear_line(saved, cli):

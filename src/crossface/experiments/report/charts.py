@@ -165,7 +165,8 @@ def _line_style(result: Result, results: Sequence[Result]) -> dict[str, Any]:
     """Baselines are grey and broken. The others differ in dash too, for print without colour."""
     position = [other for other in results if other.baseline == result.baseline].index(result)
     if result.baseline:
-        return {"color": "0.45", "linestyle": (0, (4, 1.5, *(1, 1.5) * position))}
+        grey = ("0.35", "0.68")[position % 2]
+        return {"color": grey, "linestyle": (0, (4, 1.5, *(1, 1.5) * (position // 2)))}
     dashes = ("solid", (0, (7, 1)), (0, (1.2, 0.8)))
     return {"color": plots.COLOURS[position], "linestyle": dashes[position % len(dashes)]}
 

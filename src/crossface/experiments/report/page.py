@@ -1,12 +1,12 @@
 """The report as one page that holds everything it shows."""
 
 import io
-import json
 import platform
 import shlex
 from base64 import b64encode
 from collections.abc import Sequence
 from importlib import metadata
+from pathlib import PurePath
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
@@ -58,6 +58,7 @@ def render_page(
     leader = summary.ranking(evaluation)[0]
     return templates.get_template("report.html").render(
         evaluation=evaluation,
+        title="/".join(PurePath(evaluation.source).parts[-2:]) if leader.method else "Scores",
         leader=leader,
         leader_name=wording.name_of(leader, evaluation),
         first_fold=wording.first_fold_text(leader),
@@ -72,8 +73,7 @@ def render_page(
         mistakes=worst_pairs(leader, images),
         failures=evaluation.failures[:_MAX_FAILURES],
         command=shlex.join(evaluation.command),
-        settings={name: _setting_text(value) for name, value in evaluation.settings.items()},
-        n_draws=N_DRAWS,
+        settings=_settings(evaluation),
         versions=versions(),
         files=files,
     )
@@ -104,8 +104,13 @@ def _chosen_settings(evaluation: Evaluation) -> list[TextTable]:
     return [TextTable("Each method's settings", header, rows, len(header))] if rows else []
 
 
-def _setting_text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, default=str, ensure_ascii=False)
+def _settings(evaluation: Evaluation) -> dict[str, object]:
+    given = {
+        name: ("yes" if value else "no") if isinstance(value, bool) else value
+        for name, value in evaluation.settings.items()
+        if value is not None
+    }
+    return {"data": evaluation.source, **given, "intervals": f"{N_DRAWS:,} draws, seed 0"}
 
 
 def _jpeg(face: Pixels) -> bytes:

@@ -19,7 +19,8 @@ from crossface.metrics import Estimate
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 
 _PERCENT = FuncFormatter(lambda rate, _: f"{rate * 100:.6f}".rstrip("0").rstrip("."))
-_DET_TICKS = (1e-6, 1e-4, 1e-3, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95, 0.99)
+_FMR_TICKS = (1e-6, 1e-4, 1e-3, 0.01, 0.05, 0.2, 0.5)
+_FNMR_TICKS = (1e-5, 1e-4, 1e-3, 0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 0.95, 0.99)
 
 
 def plot_roc(fmr: ArrayLike, tar: ArrayLike, ax: Axes | None = None, **line: Any) -> Axes:
@@ -42,8 +43,8 @@ def plot_det(fmr: ArrayLike, fnmr: ArrayLike, ax: Axes | None = None, **line: An
     ax.set_yscale("function", functions=scale)
     fmr, fnmr = np.asarray(fmr), np.asarray(fnmr)
     ax.plot(fmr[fmr > 0], fnmr[fmr > 0], drawstyle="steps-post", **line)
-    for axis in (ax.xaxis, ax.yaxis):
-        axis.set_ticks(_DET_TICKS)
+    for axis, ticks in ((ax.xaxis, _FMR_TICKS), (ax.yaxis, _FNMR_TICKS)):
+        axis.set_ticks(ticks)
         axis.set_major_formatter(_PERCENT)
     across, up = np.concatenate([np.asarray(curve.get_xydata()) for curve in ax.lines]).T
     lowest, highest = up[up > 0].min(initial=0.01), up.max(initial=0.2)
@@ -84,7 +85,7 @@ def plot_scores(
         ax.axvline(threshold, ymax=0.72, color="black", ls=":", lw=1, label="Threshold")
     ax.set(xlabel="Score", ylabel="Share of comparisons (%)", ymargin=0.38)
     ax.yaxis.set_major_formatter(_PERCENT)
-    ax.locator_params(nbins=6)
+    ax.locator_params(nbins=6, steps=[1, 2, 5, 10])
     ax.legend(loc="upper right")
     return ax
 
@@ -104,9 +105,9 @@ def plot_views(
     ]
     ax.set(xlabel="First principal component", ylabel="Second principal component")
     ax.set_aspect("equal", adjustable="datalim")
-    ax.locator_params(nbins=5)
+    ax.locator_params(nbins=6, steps=[1, 2, 5, 10])
     ax.grid(False)
-    ax.legend(marks, views, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, borderaxespad=0)
+    ax.legend(marks, views, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, handletextpad=0)
     return ax
 
 

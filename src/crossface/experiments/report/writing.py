@@ -81,10 +81,11 @@ def write_report(evaluation: Evaluation, folder: StrPath, images: bool = True) -
 def _score_files(evaluation: Evaluation) -> dict[str, Comparisons]:
     """A file name for each fold whose scores were made by this run and kept."""
     files: dict[str, Comparisons] = {}
-    for position, result in enumerate(evaluation.results, 1):
+    labelled = zip(wording.labels_of(evaluation), evaluation.results, strict=True)
+    for position, (labels, result) in enumerate(labelled, 1):
         for number, fold in enumerate(result.folds, 1):
             if fold.comparisons and fold.rows:
-                stem = slug(wording.name_of(result, evaluation))
+                stem = slug(" ".join(labels.values()))
                 stem += f"-fold{number}" if len(result.folds) > 1 else ""
                 stem += f"_{position}" if f"scores/{stem}.csv" in files else ""
                 files[f"scores/{stem}.csv"] = fold.comparisons
