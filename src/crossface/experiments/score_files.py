@@ -9,10 +9,8 @@ import numpy as np
 from crossface.arrays import Floats, Indices, Labels
 from crossface.errors import CrossfaceWarning, InputError, unknown
 from crossface.files.tables import Table, read_table, write_table
-from crossface.memory import require_memory
 from crossface.metrics import Comparisons, Side, Verification
 
-_MEMORY_PER_BYTE = 4
 _BOB = ("probe_subject_id", "bio_ref_subject_id", "score")
 # The columns of the probe's subject and image, then those of the gallery's.
 _NAMED_LAYOUTS = (
@@ -57,7 +55,6 @@ def read_scores(
 
 def read_score_list(path: Path, distances: bool = False) -> Floats:
     """Read one of pyeer's files, in which each line ends with a score."""
-    _check_memory(path)
     return _scores(read_table(path, ("score",), headerless=True), distances)
 
 
@@ -82,14 +79,7 @@ def write_scores(path: Path, comparisons: Comparisons) -> None:
     write_table(path, [*header, "score"], rows())
 
 
-def _check_memory(path: Path) -> None:
-    if path.is_file():
-        cure = "pass the scores as arrays to crossface.metrics.Verification, which needs far less"
-        require_memory(_MEMORY_PER_BYTE * path.stat().st_size, f"reading {path}", cure)
-
-
 def _open(path: Path) -> Table:
-    _check_memory(path)
     # Asking for bob's columns first keeps a header with a misnamed score from passing as a title.
     try:
         return read_table(path, _BOB, headerless=True)
