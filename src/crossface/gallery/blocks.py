@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from crossface.arrays import Floats, Indices
-from crossface.gallery.database import PAGE_SIZE, Settings, new_stamp
+from crossface.gallery.database import PAGE_SIZE, Settings, expect, new_stamp
 
 _SMALLEST_BLOCK = 1 << 18
 _LARGEST_BLOCK = 1 << 24
@@ -43,7 +43,7 @@ class Blocks:
 
     def __iter__(self) -> Iterator[Block]:
         rows = self._db.execute("SELECT * FROM blocks ORDER BY id").fetchall()
-        return (Block(*row) for row in rows)
+        return (Block(*expect(row, int, str, int, int, int)) for row in rows)
 
     def owners(self, block: int) -> Indices:
         """Each slot's subject, or 0."""

@@ -24,8 +24,11 @@ class CarriedModel:
     def transaction(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
         """A transaction in which the gallery's templates are this model's."""
         with transaction(self.path, write=write) as db:
-            if read_settings(db).model_stamp != self.stamp:
+            settings, matcher = read_settings(db), self.matcher
+            if settings.model_stamp != self.stamp:
                 raise InputError(f"{self.path} was given a new model meanwhile; run this again")
+            if (settings.size, settings.dtype) != (matcher.template_size, matcher.template_dtype):
+                raise sqlite3.DatabaseError("its templates don't fit its model")
             yield db
 
 

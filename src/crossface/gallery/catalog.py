@@ -14,7 +14,7 @@ import numpy as np
 from crossface.arrays import Floats
 from crossface.errors import InputError
 from crossface.gallery.blocks import Blocks
-from crossface.gallery.database import read_settings
+from crossface.gallery.database import expect, read_settings
 from crossface.gallery.entries import Entry, decode_metadata, encode_metadata
 
 
@@ -75,7 +75,8 @@ class Catalog:
             (unicodedata.normalize("NFC", containing).casefold(),),
         )
         found: list[Subject] = []
-        for name, view, metadata in rows:
+        for row in rows:
+            name, view, metadata = expect(row, str, str, str)
             if not found or found[-1].name != name:
                 if len(found) == limit:
                     break

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from types import UnionType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -80,7 +81,8 @@ def holds_nothing(path: Path) -> bool:
     if not path.exists():
         return True
     with _connect(path) as db:
-        return _is_blank(db)
+        # SQLite takes some files for blank that aren't: any of one byte, for example.
+        return _is_blank(db) and path.stat().st_size in (0, PAGE_SIZE)
 
 
 def create(path: Path, matcher: "Matcher", thumbnails: bool) -> None:
@@ -118,10 +120,18 @@ def store_model(db: sqlite3.Connection, matcher: "Matcher", model: bytes, thumbn
 
 def read_settings(db: sqlite3.Connection) -> Settings:
     """The gallery's settings."""
-    match db.execute("SELECT * FROM settings").fetchall():
-        case [(str(), "<f2" | "<f4" | "<f8", int(size), str(), str(), _, _, _) as row] if size > 0:
-            return Settings(*row)
-    raise sqlite3.DatabaseError("its settings are lost")
+    row = db.execute("SELECT * FROM settings").fetchone()
+    settings = Settings(*expect(row, str, str, int, str, str, int, int, int))
+    if settings.dtype not in ("<f2", "<f4", "<f8") or settings.size < 1:
+        raise sqlite3.DatabaseError("its templates are of no known kind")
+    return settings
+
+
+def expect(row: Any, *kinds: type | UnionType) -> Any:
+    """A row, if it is there and of these types. SQLite hands on whatever a damaged page says."""
+    if row is None or len(row) != len(kinds) or not all(map(isinstance, row, kinds)):
+        raise sqlite3.DatabaseError("a row is missing or unreadable")
+    return row
 
 
 @contextmanager
@@ -147,9 +157,9 @@ def _is_blank(db: sqlite3.Connection) -> bool:
 
 def _check_format(db: sqlite3.Connection, path: Path) -> None:
     if db.execute("PRAGMA application_id").fetchone() != (_APPLICATION_ID,):
-        if _is_blank(db):
-            raise InputError(f"{path} holds no gallery yet; enrol into it with 'crossface enroll'")
-        raise InputError(f"{path} is a database, but not a gallery; name another file")
+        raise InputError(
+            f"{path} is not a gallery; name one, or a new file for 'crossface enroll' to make"
+        )
     (version,) = db.execute("PRAGMA user_version").fetchone()
     if version > FORMAT_VERSION:
         raise InputError(
@@ -174,6 +184,8 @@ def _connect(path: Path) -> Iterator[sqlite3.Connection]:
             yield db
     except sqlite3.DatabaseError as error:
         raise _explain(error, path) from error
+    except UnicodeDecodeError as error:  # SQLite's message quoted a damaged schema.
+        raise _explain(sqlite3.DatabaseError("unreadable schema"), path) from error
 
 
 def _explain(error: sqlite3.DatabaseError, path: Path) -> CrossfaceError:

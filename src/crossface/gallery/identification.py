@@ -10,6 +10,7 @@ import numpy as np
 
 from crossface.arrays import Floats
 from crossface.errors import InputError
+from crossface.gallery.database import expect
 from crossface.gallery.entries import decode_metadata
 from crossface.gallery.pictures import Probe
 from crossface.gallery.search import Hits
@@ -138,7 +139,5 @@ def _describe(
         f"SELECT name, view, metadata, {jpeg} FROM images JOIN subjects ON subjects.id = subject "
         "WHERE block = ? AND slot = ? AND subject = ?"
     )
-    details = [db.execute(query, place).fetchone() for place in places]
-    if None in details:
-        raise sqlite3.DatabaseError("a template has no subject")
-    return details
+    rows = (db.execute(query, place).fetchone() for place in places)
+    return [expect(row, str, str, str, bytes | None) for row in rows]

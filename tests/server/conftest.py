@@ -1,0 +1,3 @@
+from tests.gallery.conftest import gallery, world
+
+__all__ = ["gallery", "world"]
