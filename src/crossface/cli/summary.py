@@ -19,4 +19,4 @@ def print_evaluation(evaluation: Evaluation, json: bool) -> None:
     for note in footnotes(evaluation, tables):
         print(note)
     if is_grid(evaluation):
-        print(f"Failed images: {len(evaluation.failures)}. --json and -o DIR give every figure.")
+        print("--json and -o DIR give the other figures, with their intervals.")

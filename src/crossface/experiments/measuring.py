@@ -19,7 +19,12 @@ from crossface.metrics import (
     Side,
     Verification,
 )
-from crossface.metrics.figures import FMRS, identification_figures, verification_figures
+from crossface.metrics.figures import (
+    FMRS,
+    MIN_FALSE_MATCHES,
+    identification_figures,
+    verification_figures,
+)
 
 _N_BINS = 40
 
@@ -90,7 +95,8 @@ def measure_scores(
     scores: Verification, fmrs: Sequence[float] = FMRS, comparisons: Comparisons | None = None
 ) -> FoldResult:
     """Measure verification alone, which needs no subjects."""
-    strictest = min(filter(scores.resolves, fmrs), default=None)
+    steady = (fmr for fmr in fmrs if scores.resolves(fmr / MIN_FALSE_MATCHES))
+    strictest = min(steady, default=None)
     edges, genuine, impostor = scores.histogram(_N_BINS)
     n_scores = len(scores.genuine) + len(scores.impostor)
     return FoldResult(

@@ -37,7 +37,7 @@ class FoldResult:
         tar: The TAR at each rate of `FMR_GRID`; NaN where the impostors are too few.
         cmc: The identification rate at each rank; empty where there was no search.
         threshold: The threshold at which groups and the worst errors are shown.
-        threshold_fmr: Its target: the strictest that the fold resolves, or None for the EER's.
+        threshold_fmr: Its target: the strictest with a few false matches, or None for the EER's.
         histogram: Bin edges, and the genuine and impostor counts in each bin.
         failed: The probes and gallery images that gave no template, where that is known.
         failure_to_acquire: Their share of the images; else the share of scores that are −inf.

@@ -189,6 +189,8 @@ def footnotes(evaluation: Evaluation, tables: Sequence[TextTable]) -> list[str]:
         )
     if any(fold.failure_to_acquire for result in evaluation.results for fold in result.folds):
         notes.append("Comparisons with an image that gave no template are counted as non-matches.")
+    if evaluation.failures:
+        notes.append(f"Failed images, training ones included: {len(evaluation.failures)}.")
     return notes
 
 

@@ -127,8 +127,8 @@ def labels_of(evaluation: Evaluation) -> list[dict[str, str]]:
 
 def name_of(result: Result, evaluation: Evaluation, without: str = "") -> str:
     """A result in a few words, for a legend or a caption, `without` one swept parameter."""
-    method = {"": "", "none": " alone"}.get(result.method, f" + {result.method}")
-    parts = [result.features + method]
+    endings = {"": "", result.features: "", "none": " alone"}
+    parts = [result.features + endings.get(result.method, f" + {result.method}")]
     parts += [f"{name}={value}" for name, value in result.sweep.items() if name != without]
     if result.views and any(other.views != result.views for other in evaluation.results):
         parts.append(" to ".join(result.views))

@@ -14,7 +14,7 @@ from crossface.metrics.verification import Verification
 FMRS = (0.01, 0.001)
 FPIR = 0.01
 # A threshold set by fewer false matches than this moves further than resampling can show.
-_MIN_FALSE_MATCHES = 5
+MIN_FALSE_MATCHES = 5
 # These two run from faultless to chance.
 _EXTREMES = {"eer": (0, 0.5), "auc": (0.5, 1)}
 
@@ -55,7 +55,7 @@ def verification_figures(
     draws = {
         name: curves.tar(fmr)
         for name, fmr in tars.items()
-        if scores.resolves(fmr / _MIN_FALSE_MATCHES)
+        if scores.resolves(fmr / MIN_FALSE_MATCHES)
     }
     draws |= {"eer": curves.eer(), "auc": curves.auc()}
     mated = frozenset(np.unique(probes[genuine]).tolist())
@@ -91,7 +91,7 @@ def identification_figures(comparisons: Comparisons) -> Figures:
     decisions, fnir = Verification(found, alarms), None
     if decisions.resolves(FPIR):
         fnir = Estimate(1 - decisions.tar(FPIR))
-    if fnir and decisions.resolves(FPIR / _MIN_FALSE_MATCHES):
+    if fnir and decisions.resolves(FPIR / MIN_FALSE_MATCHES):
         curves = ResampledCurves(decisions, (found, mated), (alarms, [clusters[strangers]]))
         fnir = Estimate.resampled(fnir.value, 1 - curves.tar(FPIR), subjects)
     return figures | {f"fnir_at_fpir:{FPIR:g}": fnir}

@@ -200,6 +200,13 @@ def test_written_scores_give_back_the_same_figures(tmp_path, measured):
     assert again[1]["difference_from_baseline"]["rank1"]["interval"][0] > 0
 
 
+def test_score_files_get_a_report_too(saved, cli, tmp_path):
+    done = cli("metrics", saved(CLEAN, "a.csv"), saved(TWO, "b.txt"), "-o", tmp_path / "out")
+    assert done.status == 0
+    assert "Difference from the first file" in (tmp_path / "out" / "report.html").read_text("utf-8")
+    assert not (tmp_path / "out" / "scores").exists()
+
+
 def test_a_report_never_replaces_its_input(saved, cli, tmp_path):
     path = saved(CLEAN, "table.csv")
     done = cli("metrics", path, "-o", tmp_path)

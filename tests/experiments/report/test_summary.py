@@ -39,6 +39,13 @@ def test_a_failed_image_counts_once_and_as_a_miss_in_every_fold():
     assert result.folds[0].failure_to_acquire == 2 / 80
 
 
+@pytest.mark.parametrize(("n_subjects", "fmr"), [(20, None), (40, 0.01), (72, 0.001)])
+def test_groups_share_a_threshold_that_allows_a_few_false_matches(n_subjects, fmr):
+    fold = fold_of(numbered(n_subjects), 2, by=["site"])
+    assert fold.threshold_fmr == fmr
+    assert sum(group.fmr.errors for group in fold.groups["site"].rates()) >= 5
+
+
 def test_the_training_threshold_owes_nothing_to_the_test_pairs():
     far_too_high = Verification([100], [99])
     figures = fold_of(numbered(40), 0, pair_seed=0, training=far_too_high).figures
