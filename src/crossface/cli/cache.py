@@ -20,7 +20,8 @@ def show(as_json: options.Json = False) -> None:
         )
     else:
         print(
-            f"{cache_path()}: {n_entries:,} entries, {n_bytes / 1e6:,.0f} of {MAX_BYTES / 1e6:,.0f} MB"
+            f"{cache_path()}: {n_entries:,} entries, "
+            f"{n_bytes / 1e6:,.0f} MB of at most {MAX_BYTES / 1e6:,.0f}"
         )
 
 

@@ -62,7 +62,8 @@ class FeatureCache:
         self._orders = orders
         self._stems = {row: _stem(locator, order) for row, order in orders.items()}
         features = {feature for order in orders.values() for feature in order.features}
-        self._suffixes = {f: f"{f} {f.digest()}".encode(errors="replace") for f in features}
+        fixed = (f for f in features if f.restorer is None)  # Nothing fitted is ever kept.
+        self._suffixes = {f: f"{f} {f.digest()}".encode(errors="replace") for f in fixed}
 
     def read(self) -> dict[int, Extracted]:
         """Whatever is held of each order: its place at least, and perhaps some vectors."""
@@ -78,7 +79,8 @@ class FeatureCache:
             for row, order in self._orders.items():
                 if self._stems[row] and (numbers := np.frombuffer(get(row, None))).size:
                     place = Place(numbers[2:].reshape(5, 2), int(numbers[0]), bool(numbers[1]))
-                    held = {f: np.frombuffer(get(row, f), np.float32) for f in order.features}
+                    kept = self._suffixes.keys() & order.features
+                    held = {f: np.frombuffer(get(row, f), np.float32) for f in kept}
                     found[row] = Extracted(place, {f: v for f, v in held.items() if v.size})
         return found
 
@@ -102,8 +104,8 @@ class FeatureCache:
                 place = outcome.place
                 numbers = np.array([place.reduction, place.aligned, *place.points.ravel()], float)
                 yield self._key(row, None), numbers.tobytes()
-                for feature, vector in outcome.vectors.items():
-                    yield self._key(row, feature), vector.tobytes()
+                for feature in self._suffixes.keys() & outcome.vectors:
+                    yield self._key(row, feature), outcome.vectors[feature].tobytes()
 
     def _key(self, row: int, feature: Feature | None) -> bytes:
         suffix = self._suffixes[feature] if feature else b""

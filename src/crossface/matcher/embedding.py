@@ -1,7 +1,7 @@
 """Batches of images or of stored features to templates."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -14,7 +14,6 @@ from crossface.matcher.store import FeatureStore
 from crossface.memory import require_memory
 from crossface.parallel import run_batches
 from crossface.vision.faces import Locator
-from crossface.vision.features import describe_all
 from crossface.vision.images import ImageSource
 
 # Below this, a batch with mostly bad images is still scored: it says little about the settings.
@@ -62,6 +61,7 @@ def embed_images(model: Model, locator: Locator, jobs: Sequence[Job]) -> Embedde
 
 def embed_store(model: Model, store: FeatureStore, sides: Sequence[int]) -> Embedded:
     """The templates of a store's samples. `sides` has the side of each one's view."""
+    store = replace(store, restorer=model.restorer)
     views = dict(zip(store.dataset.views.tolist(), sides, strict=True))
     store.extract({view: model.features(side) for view, side in views.items()})
     embedded = _blank(model, len(sides))
@@ -87,7 +87,7 @@ def _embed_batch(model: Model, locator: Locator, jobs: Sequence[Job]) -> list[Fl
             if job.side == side:
                 try:
                     face = locator.locate(job.image, job.landmarks)
-                    described[i] = describe_all(face, names, mirror=not locator.fast)
+                    described[i] = model.describe(face, side, mirror=not locator.fast)
                 except ImageError as error:
                     outcomes[i] = Failure(job.name, str(error))
         if described:

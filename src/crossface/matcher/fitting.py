@@ -1,6 +1,7 @@
 """Training from end to end: learn, calibrate, and give an account."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from crossface.datasets import choose_views
@@ -10,7 +11,6 @@ from crossface.matcher.account import Account
 from crossface.matcher.auto import train_auto
 from crossface.matcher.calibration import Calibration
 from crossface.matcher.heldout import Pairs
-from crossface.matcher.model import Model
 from crossface.matcher.modelfile import Contents
 from crossface.matcher.store import FeatureStore, full_name
 from crossface.matcher.training import train_learner
@@ -33,7 +33,7 @@ def fit(
         trained = train_auto(store, views, features)
     else:
         trained = train_learner(store, views, "+".join(features or store.default_features), method)
-    used = [name for channel in trained.channels for name in channel.features]
+    used = [name for channel in trained.model.channels for name in channel.features]
     networks = store.saved.networks if store.saved else network_digests(used)
     calibrations = tuple(
         Calibration.fit(Pairs.between(trained.cohort, trained.folds, sides))
@@ -50,4 +50,4 @@ def fit(
         trained.after,
         failures,
     )
-    return Contents(store.locator, Model(views, trained.channels, networks), calibrations, account)
+    return Contents(store.locator, replace(trained.model, networks=networks), calibrations, account)

@@ -26,7 +26,7 @@ from crossface.matcher.store import FeatureStore
 from crossface.matcher.untrained import no_threshold, untrained
 from crossface.memory import require_memory
 from crossface.vision.faces import Face, Locator
-from crossface.vision.features import describe_all, parse_feature
+from crossface.vision.features import parse_feature
 from crossface.vision.images import ImageSource
 
 Images: TypeAlias = ImageSource | Iterable[ImageSource]
@@ -180,7 +180,7 @@ class Matcher:
     def embed_face(self, face: Face, view: str | None = None) -> Floats:
         """The template of a face that `locate` found."""
         model, side = self._contents.model, self._side(view, 1)
-        vectors = describe_all(face, model.features(side), mirror=not self._ready_locator().fast)
+        vectors = model.describe(face, side, mirror=not self._ready_locator().fast)
         template: Floats = model.templates({k: v[None] for k, v in vectors.items()}, side)[0]
         return template
 

@@ -10,7 +10,10 @@ from crossface.arrays import Floats
 from crossface.datasets import resolve_view
 from crossface.learners.projection import Projection
 from crossface.learners.steps import squared_lengths, unit_rows
-from crossface.vision.features import compress
+from crossface.matcher.crowding import Crowding
+from crossface.vision.faces import Face
+from crossface.vision.features import compress, describe_all
+from crossface.vision.restoration import Restorer
 
 UNTRAINED_VIEWS = ("probe", "gallery")
 
@@ -46,11 +49,15 @@ class Model:
     Attributes:
         views: The probe's view and the gallery's.
         networks: The SHA-256 of the network behind each feature that has one.
+        restorer: What the `restore` preparation uses.
+        crowding: Each view's score normalisation, or nothing.
     """
 
     views: tuple[str, str]
     channels: tuple[Channel, ...]
     networks: Mapping[str, str] = field(default_factory=dict)
+    restorer: Restorer | None = None
+    crowding: tuple[Crowding, ...] = ()
 
     def side(self, view: str) -> int:
         """0 for the probe's view, and 1 for the gallery's."""
@@ -75,6 +82,10 @@ class Model:
         widths = (channel.projection.widths(self.views[0])[1] for channel in self.channels)
         return sum(widths) + 2 * self.is_euclidean
 
+    def describe(self, face: Face, side: int, mirror: bool) -> dict[str, Floats]:
+        """A face's vector for each feature of its view."""
+        return describe_all(face, self.features(side), mirror, self.restorer)
+
     def templates(self, vectors: Mapping[str, Floats], side: int) -> Floats:
         """The templates of one view's samples, from their rows for each feature."""
         parts = []
@@ -86,7 +97,8 @@ class Model:
                 parts += [2**0.5 * rows, -squared_lengths(rows)[:, None], np.ones((len(rows), 1))]
             else:
                 parts.append(channel.weight**0.5 * unit_rows(rows))
-        return np.hstack(parts, dtype=self.dtype)
+        fused = np.hstack(parts)
+        return (self.crowding[side](fused) if self.crowding else fused).astype(self.dtype)
 
     def as_probes(self, templates: Floats) -> Floats:
         """The rows whose dot products with gallery templates are the scores."""

@@ -15,8 +15,10 @@ from crossface.errors import InputError
 from crossface.learners.projection import Projection
 from crossface.matcher.account import Account
 from crossface.matcher.calibration import Calibration
+from crossface.matcher.crowding import Crowding
 from crossface.matcher.model import Channel, Model
 from crossface.vision.faces import Locator
+from crossface.vision.restoration import Restorer
 
 FORMAT_VERSION = 1
 MAX_HEADER_BYTES = 1 << 20
@@ -48,7 +50,16 @@ def describe_model(contents: Contents) -> tuple[dict[str, Any], dict[str, Any]]:
         projection, own = channel.projection.to_arrays()
         arrays |= {f"{i}/{name}": array for name, array in own.items()}
         channels.append({**vars(channel), "projection": projection})
+    for side, crowding in enumerate(contents.model.crowding):
+        arrays[f"crowding/{side}"] = np.ascontiguousarray(crowding.axes)
+    if restorer := contents.model.restorer:
+        arrays |= {
+            "restorer/aligning": restorer.aligning,
+            "restorer/sharpening": restorer.sharpening,
+        }
     header = {
+        "crowding": [crowding.floor for crowding in contents.model.crowding],
+        "restorer": restorer and restorer.eyes,
         "locator": contents.locator and asdict(contents.locator),
         "views": contents.model.views,
         "networks": dict(contents.model.networks),
@@ -110,11 +121,23 @@ def _read(header: dict[str, Any], arrays: Mapping[str, Any]) -> Contents:
     probe_view, gallery_view = map(str, header["views"])
     channels = tuple(_read_channel(i, entry, arrays) for i, entry in enumerate(header["channels"]))
     networks = {str(feature): str(digest) for feature, digest in dict(header["networks"]).items()}
-    model = Model((probe_view, gallery_view), channels, networks)
+    restorer = None
+    if header["restorer"] is not None:
+        weights = arrays["restorer/aligning"], arrays["restorer/sharpening"]
+        restorer = Restorer(float(header["restorer"]), *weights)
+    floors = enumerate(header["crowding"])
+    crowding = tuple(Crowding(arrays[f"crowding/{side}"], float(floor)) for side, floor in floors)
+    model = Model((probe_view, gallery_view), channels, networks, restorer, crowding)
     calibrations = tuple(map(Calibration.from_json, header["calibrations"]))
     account = None if header["account"] is None else Account.from_json(header["account"])
-    if not model.size or len(calibrations) not in ((3,) if account else (0, 3)):
-        raise ValueError("parts are missing")
+    sound = (
+        channels
+        and len(calibrations) in ((3,) if account else (0, 3))
+        and [each.axes.shape[:-1] for each in crowding] in ([], [(model.size,)] * 2)
+        and all(0 < each.floor <= 1 and np.isfinite(each.axes).all() for each in crowding)
+    )
+    if not sound:
+        raise ValueError("the parts don't fit together")
     locator = None if header["locator"] is None else Locator(**header["locator"])
     return Contents(locator, model, calibrations, account)
 

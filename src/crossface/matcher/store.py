@@ -21,7 +21,7 @@ from crossface.matcher.saved import SavedFeatures, read_features, write_features
 from crossface.memory import require_memory
 from crossface.parallel import run_batches
 from crossface.vision.descriptors import N_PATCHES
-from crossface.vision.faces import Locator, Place
+from crossface.vision.faces import Face, Locator, Place
 from crossface.vision.features import (
     Feature,
     network_digests,
@@ -29,6 +29,7 @@ from crossface.vision.features import (
     parse_features,
     split_concatenation,
 )
+from crossface.vision.restoration import Restorer
 
 TRAINABLE = "lcsse"
 
@@ -60,7 +61,7 @@ class _Memory:
         """What is still missing of these features."""
         missing = tuple(feature for feature in features if row not in self.vectors[feature])
         sample = self.dataset.samples[row]
-        if not missing or row in self.failures or sample.image is None:
+        if (row in self.places and not missing) or row in self.failures or sample.image is None:
             return None
         return Order(sample.name, sample.image, missing, sample.landmarks, self.places.get(row))
 
@@ -71,11 +72,13 @@ class FeatureStore:
 
     Attributes:
         locator: How faces are found, or None for saved vectors that crossface didn't make.
+        restorer: What the `restore` preparation uses.
     """
 
     locator: Locator | None
     _memory: _Memory
     _rows: Indices
+    restorer: Restorer | None = None
 
     @classmethod
     def open(
@@ -121,6 +124,11 @@ class FeatureStore:
         failed = self._memory.failures
         return {i: failed[row] for i, row in enumerate(self._rows.tolist()) if row in failed}
 
+    @property
+    def usable(self) -> Mask:
+        """Which images haven't failed so far."""
+        return ~np.isin(self._rows, list(self._memory.failures))
+
     def take(self, rows: Indices | Mask) -> Self:
         """The store of some rows. It shares this one's features."""
         return replace(self, _rows=self._rows[rows])
@@ -150,14 +158,19 @@ class FeatureStore:
         )
         return {name: matrix.shape[1] for name, matrix in vectors.items()}
 
-    def thumbnail(self, row: int) -> Pixels | None:
-        """A sample's aligned face, if one was found and its image is at hand."""
+    def face(self, row: int) -> Face | None:
+        """A sample's face, if it has been found and its image is at hand."""
         place = self._memory.places.get(int(self._rows[row]))
         image = self.dataset.samples[row].image
         try:
-            return None if place is None or image is None else place.revisit(image).thumbnail()
+            return None if place is None or image is None else place.revisit(image)
         except ImageError:
             return None
+
+    def thumbnail(self, row: int) -> Pixels | None:
+        """That face, aligned."""
+        face = self.face(row)
+        return face.thumbnail() if face else None
 
     def vectors(self, feature: str, train: Indices | None = None) -> tuple[Floats, Mask]:
         """One row a sample, and which rows are usable. A failed image's row is zero.
@@ -168,8 +181,7 @@ class FeatureStore:
         """
         names = [feature] if self._is_saved(feature) else split_concatenation(feature)
         self.extract(dict.fromkeys(set(self.dataset.views), tuple(map(fixed_part, names))))
-        usable = np.ones(len(self._rows), bool)
-        usable[list(self.failures)] = False
+        usable = self.usable
         parts = [self._matrix(fixed_part(name), usable) for name in names]
         for i, name in enumerate(names):
             if name != fixed_part(name):
@@ -191,7 +203,7 @@ class FeatureStore:
         """Extract the features named for each view, all in one pass over the images."""
         if self.saved or self.locator is None:
             return
-        wanted = {view: parse_features(names) for view, names in features.items()}
+        wanted = {view: parse_features(names, self.restorer) for view, names in features.items()}
         memory, rows = self._memory, self._rows.tolist()
 
         def orders(rows: Iterable[int]) -> dict[int, Order]:
@@ -242,7 +254,7 @@ class FeatureStore:
             if name not in self.saved.vectors:
                 raise unknown(f"feature of {self.dataset.source}", name, self.saved.vectors)
             return self.saved.vectors[name][self._rows]
-        held = self._memory.vectors[parse_feature(name)]
+        held = self._memory.vectors[parse_features([name], self.restorer)[0]]
         if not held:
             raise batch_error(self.failures.values(), len(self._rows))
         blank = np.zeros_like(next(iter(held.values())))

@@ -1,6 +1,8 @@
 """Fit one named learner on one feature, and score held-out subjects for its thresholds."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,11 +10,10 @@ import numpy as np
 from crossface.arrays import Floats, Indices
 from crossface.errors import InputError
 from crossface.learners import make_learner
-from crossface.learners.projection import Projection
 from crossface.learners.steps import unit_rows
 from crossface.matcher.account import CrossValidated
 from crossface.matcher.heldout import MIN_SUBJECTS, Cohort, Fold
-from crossface.matcher.model import Channel
+from crossface.matcher.model import Channel, Model
 from crossface.matcher.store import TRAINABLE, FeatureStore, fixed_part
 from crossface.parallel import run_jobs
 from crossface.vision.features import split_concatenation
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 class Trained:
     """What any way of training returns."""
 
-    channels: tuple[Channel, ...]
+    model: Model
     cohort: Cohort
     folds: list[Fold]
     plain_features: str
@@ -52,29 +53,49 @@ def plain_folds(vectors: Floats, folds: list[Fold]) -> list[Fold]:
     return [Fold(fold.rows, rows @ rows.T) for fold, rows in zip(folds, held, strict=True)]
 
 
-@dataclass(frozen=True, eq=False)
-class _Fitting:
-    store: FeatureStore
-    feature: str
-    vectors: Floats
-    learner: "Learner"
+def templates_of(
+    model: Model, vectors: Mapping[str, Floats], rows: Indices, sides: Indices
+) -> Floats:
+    """The float32 templates of some rows, whose views are on these sides."""
+    templates = np.empty((len(rows), model.size), np.float32)
+    for side in (0, 1):
+        own = {name: vectors[name][rows[sides == side]] for name in model.features(side)}
+        templates[sides == side] = model.templates(own, side)
+    return templates
 
-    def fit(self, rows: Indices) -> Projection:
-        from sklearn.base import clone
 
-        part = self.store.take(rows)
-        trainable = fixed_part(self.feature) != self.feature
-        encoder = part.encoder(self.feature) if trainable else None
-        vectors = encoder.transform(self.vectors[rows]) if encoder else self.vectors[rows]
-        fitted = clone(self.learner).fit(vectors, part.dataset.subjects, view=part.dataset.views)
-        projection: Projection = fitted.projection_
-        return projection.after(encoder) if encoder else projection
+def cross_validate(
+    fit: Callable[[Indices], Model], vectors: Mapping[str, Floats], cohort: Cohort, n_repeats: int
+) -> list[Fold]:
+    """Score each fold's subjects with a model that `fit` makes from the other rows."""
+    work = partial(_hold_out, fit, vectors, cohort)
+    return list(run_jobs(work, list(cohort.splits(n_repeats)), "Calibrating"))
 
-    def hold_out(self, split: tuple[Indices, Indices]) -> Fold:
-        train, held = split
-        projection = self.fit(train)
-        mapped = projection.transform(self.vectors[held], self.store.dataset.views[held])
-        return Fold(held, projection.compare(mapped, mapped))
+
+def _hold_out(
+    fit: Callable[[Indices], Model],
+    vectors: Mapping[str, Floats],
+    cohort: Cohort,
+    split: tuple[Indices, Indices],
+) -> Fold:
+    train, held = split
+    model = fit(train)
+    templates = templates_of(model, vectors, held, cohort.sides[held])
+    return Fold(held, model.as_probes(templates) @ templates.T)
+
+
+def _fit_learner(
+    learner: "Learner", store: FeatureStore, views: tuple[str, str], feature: str, rows: Indices
+) -> Model:
+    from sklearn.base import clone
+
+    part, fixed = store.take(rows), fixed_part(feature)
+    vectors = part.vectors(fixed)[0]
+    encoder = part.encoder(feature) if fixed != feature else None
+    vectors = encoder.transform(vectors) if encoder else vectors
+    fitted = clone(learner).fit(vectors, part.dataset.subjects, view=part.dataset.views)
+    projection = fitted.projection_.after(encoder) if encoder else fitted.projection_
+    return Model(views, (Channel((fixed, fixed), projection),))
 
 
 def train_learner(
@@ -90,12 +111,13 @@ def train_learner(
     if parts[1:] and any(fixed_part(part) != part for part in parts):
         raise InputError(f"a matcher can't join {TRAINABLE} to other features; use it alone")
     vectors, usable = store.vectors(fixed_part(feature))
-    fitting = _Fitting(store.take(usable), feature, vectors[usable], learner)
-    cohort = cohort_of(fitting.store, views)
+    store, vectors = store.take(usable), vectors[usable]
+    cohort = cohort_of(store, views)
+    fit = partial(_fit_learner, learner, store, views, feature)
     # Repeats bring together more pairs of subjects, which matters when they are few.
-    splits = list(cohort.splits(n_repeats=min(200 // len(cohort.paired), 8) or 1))
-    folds = list(run_jobs(fitting.hold_out, splits, "Calibrating"))
-    channel = Channel((fixed_part(feature),) * 2, fitting.fit(np.arange(usable.sum())))
-    before = CrossValidated.of(cohort, plain_folds(fitting.vectors, folds))
+    n_repeats = min(200 // len(cohort.paired), 8) or 1
+    folds = cross_validate(fit, {fixed_part(feature): vectors}, cohort, n_repeats)
+    before = CrossValidated.of(cohort, plain_folds(vectors, folds))
     after = CrossValidated.of(cohort, folds)
-    return Trained((channel,), cohort, folds, feature, (f"Features: {feature}",), before, after)
+    model = fit(np.arange(len(vectors)))
+    return Trained(model, cohort, folds, feature, (f"Features: {feature}",), before, after)

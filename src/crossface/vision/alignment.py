@@ -56,7 +56,8 @@ def fit_similarity(source: Floats, target: Floats) -> Floats:
 
 def move_points(points: Floats, transform: Floats) -> Floats:
     """Apply a 2 × 3 matrix to (x, y) rows."""
-    return points @ transform[:, :2].T + transform[:, 2]
+    moved: Floats = points @ transform[:, :2].T + transform[:, 2]
+    return moved
 
 
 def invert(transform: Floats) -> Floats:

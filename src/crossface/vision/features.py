@@ -16,6 +16,10 @@ from crossface.vision.descriptors import CROPS, DESCRIPTORS
 from crossface.vision.faces import Face
 from crossface.vision.networks import DEPTHS, NETWORKS, find_weights, load_network
 from crossface.vision.preparations import PREPARATIONS, prepare
+from crossface.vision.restoration import Restorer
+
+# The one preparation that is learnt. It needs a `Restorer`.
+RESTORE = "restore"
 
 _SYNTAX = re.compile(
     r"(?P<name>[\w-]+)(\.(?P<depth>\d+))?(/(?P<width>\d+))?(~(?P<preparation>\w+))?"
@@ -40,6 +44,7 @@ class Feature:
     preparation: str = "plain"
     weights: str = ""
     crop: str = ""
+    restorer: Restorer | None = None
 
     @property
     def is_network(self) -> bool:
@@ -85,7 +90,7 @@ def parse_feature(text: str) -> Feature:
         match["weights"] or "",
         match["crop"] or "",
     )
-    if feature.preparation not in PREPARATIONS:
+    if feature.preparation not in (*PREPARATIONS, RESTORE):
         raise unknown("preparation", feature.preparation, PREPARATIONS)
     if feature.is_network:
         if feature.crop:
@@ -99,10 +104,11 @@ def parse_feature(text: str) -> Feature:
     return feature
 
 
-def parse_features(names: Iterable[str]) -> list[Feature]:
+def parse_features(names: Iterable[str], restorer: Restorer | None = None) -> list[Feature]:
     """Each feature that the names need, concatenations' parts included, once."""
     parts = (part for name in names for part in split_concatenation(name))
-    return list(dict.fromkeys(map(parse_feature, parts)))
+    features = dict.fromkeys(map(parse_feature, parts))
+    return [replace(f, restorer=restorer) if f.preparation == RESTORE else f for f in features]
 
 
 def network_digests(names: Iterable[str]) -> dict[str, str]:
@@ -110,11 +116,13 @@ def network_digests(names: Iterable[str]) -> dict[str, str]:
     return {str(f): f.digest() for f in parse_features(names) if f.is_network}
 
 
-def describe_all(face: Face, names: Sequence[str], mirror: bool) -> dict[str, Floats]:
+def describe_all(
+    face: Face, names: Sequence[str], mirror: bool, restorer: Restorer | None = None
+) -> dict[str, Floats]:
     """Like `describe`, by name, and with concatenations."""
-    vectors = describe(face, parse_features(names), mirror)
+    vectors = describe(face, parse_features(names, restorer), mirror)
     return {
-        name: np.concatenate([vectors[parse_feature(part)] for part in split_concatenation(name)])
+        name: np.concatenate([vectors[part] for part in parse_features([name], restorer)])
         for name in names
     }
 
@@ -126,34 +134,40 @@ def describe(face: Face, features: Iterable[Feature], mirror: bool) -> dict[Feat
         mirror: Whether networks also see the mirror image.
     """
     vectors = {}
-    crops: dict[tuple[Crop, str], Pixels] = {}
     passes = defaultdict(list)
     for feature in features:
         if feature.is_network:
-            passes[feature.name, feature.weights, feature.preparation].append(feature)
+            passes[replace(feature, depth=0, width=0)].append(feature)
             continue
         descriptor = DESCRIPTORS[feature.name]
         descriptor = descriptor.on(CROPS[feature.crop]) if feature.crop else descriptor
-        key = descriptor.crop, feature.preparation
-        if key not in crops:
-            crops[key] = prepare(face.crop(descriptor.crop), feature.preparation)
-        vectors[feature] = descriptor.describe(crops[key])
-    for (name, weights, preparation), layers in passes.items():
-        network = load_network(name, weights, inner=any(layer.depth for layer in layers))
-        looks = _looks(face, network.preset.crop, preparation, mirror)
+        vectors[feature] = descriptor.describe(_looks(face, descriptor.crop, feature, False)[0])
+    for shared, layers in passes.items():
+        network = load_network(shared.name, shared.weights, any(layer.depth for layer in layers))
+        looks = _looks(face, network.preset.crop, shared, mirror)
         outputs = network.run(looks, [layer.depth for layer in layers])
         for layer, rows in zip(layers, outputs, strict=True):
             vectors[layer] = np.sum([_unit(row) for row in rows], axis=0)
     return {feature: _unit(compress(vector, feature.width)) for feature, vector in vectors.items()}
 
 
-def _looks(face: Face, crop: Crop, preparation: str, mirror: bool) -> list[Pixels]:
-    looks = [prepare(face.crop(crop), preparation)]
+def _looks(face: Face, crop: Crop, feature: Feature, mirror: bool) -> list[Pixels]:
+    """The prepared crop, then perhaps its mirror image."""
+    preparation, restorer = feature.preparation, feature.restorer
+    if preparation == RESTORE:
+        if restorer is None:
+            raise InputError(
+                f"{feature} is learnt by --method auto, and can't be asked for by name"
+            )
+        preparation, restorer = "plain", restorer if restorer.suits(face) else None
+    face = restorer.realign(face) if restorer else face
+    looks = [face.crop(crop)]
     if mirror:
         middle = crop.points.mean(axis=0)
         wider = replace(crop, points=middle + _MIRROR_ZOOM * (crop.points - middle))
-        looks.append(prepare(face.crop(wider), preparation)[:, ::-1])
-    return looks
+        # A sharpened face alone does worse than a blurred one, but the two together do better.
+        looks.append((restorer.sharpen(face, wider) if restorer else face.crop(wider))[:, ::-1])
+    return [prepare(look, preparation) for look in looks]
 
 
 def compress(vector: Floats, width: int) -> Floats:

@@ -1,18 +1,22 @@
 """The default method: several channels, each whitened by HDA, fused into one template."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from crossface.arrays import Floats
+from crossface.arrays import Floats, Indices
+from crossface.learners import make_learner
 from crossface.matcher.account import CrossValidated
-from crossface.matcher.auto.fusion import Candidate, choose_fusion, fuse
+from crossface.matcher.auto.fusion import Candidate, choose_fusion
 from crossface.matcher.auto.preparing import PLAIN, Choice, choose_preparations, prepared
 from crossface.matcher.channels import default_channels
+from crossface.matcher.crowding import Crowding
 from crossface.matcher.heldout import Cohort, Fold
-from crossface.matcher.model import Channel, condition
+from crossface.matcher.model import Channel, Model, condition
 from crossface.matcher.store import FeatureStore
-from crossface.matcher.training import Trained, cohort_of, plain_folds
+from crossface.matcher.training import Trained, cohort_of, cross_validate, plain_folds, templates_of
 from crossface.vision.features import parse_features
 
 MAX_TEMPLATE_VALUES = 8192
@@ -20,44 +24,80 @@ MAX_TEMPLATE_VALUES = 8192
 # Choices are made on a sample this large; the channels are then fitted on everything.
 _CHOOSING_SUBJECTS = 1000
 _CHOOSING_IMAGES = 2400
-_SUBJECTS_IN_ACCOUNT = 240
+_SUBJECTS_IN_ACCOUNT = 160
+_FEWEST_FOR_CROWDING = 0
 
 
 def train_auto(store: FeatureStore, views: tuple[str, str], features: Sequence[str]) -> Trained:
     """Choose preparations, shrinkages and weights on a store's samples, and fit the channels."""
     if store.saved:
-        names, choice = list(features or store.saved.vectors), PLAIN
+        names, choice, restorer = list(features or store.saved.vectors), PLAIN, None
+        pairs = [(name, name) for name in names]
     else:
         names = default_channels(features)
-        choice = choose_preparations(store, views, _judges(names))
-    pairs = [
-        (n, n) if choice == PLAIN else (prepared(n, choice[0]), prepared(n, choice[1]))
-        for n in names
-    ]
+        choice, restorer = choose_preparations(store, views, _judges(names))
+        pairs = [(prepared(name, choice[0]), prepared(name, choice[1])) for name in names]
+    store = replace(store, restorer=restorer)
     store.extract({view: [pair[side] for pair in pairs] for side, view in enumerate(views)})
-    store = store.take(~np.isin(np.arange(len(store.dataset)), list(store.failures)))
+    store = store.take(store.usable)
     cohort = cohort_of(store, views)
     raw = [_two_view_vectors(store, cohort, pair) for pair in pairs]
-    width = _widest_that_fits([raw[0].shape[1], *(vectors.shape[1] for vectors in raw)])
-    vectors = [condition(each, width) for each in raw]
+    width = _widest_that_fits([raw[0].shape[1], *(matrix.shape[1] for matrix in raw)])
+    matrices = [condition(matrix, width) for matrix in raw]
+    del raw
 
-    n_subjects = min(len(cohort.paired), _CHOOSING_SUBJECTS)
-    n_images = (
-        len(cohort.sides)
-        if len(cohort.sides) <= _CHOOSING_IMAGES
-        else _CHOOSING_IMAGES // 2 // n_subjects
-    )
-    rows = cohort.sample(n_subjects, n_images)
-    sample = cohort.take(rows)
-    weighted = choose_fusion([each[rows] for each in vectors], sample)
-    channels = tuple(
-        Channel(pairs[c.source], c.fit(vectors[c.source], cohort, views), weight, width)
-        for c, weight in weighted
-    )
-    folds = fuse(weighted)
-    before, after = _before_and_after(store.take(rows), sample, folds, names[0])
+    rows = _choosing_rows(cohort)
+    n_repeats = min(400 // len(cohort.paired), 10) or 1
+    weighted = choose_fusion([matrix[rows] for matrix in matrices], cohort.take(rows), n_repeats)
+    plans = [_Plan(pairs[c.source], c.shrinkage, weight, width) for c, weight in weighted]
+    vectors = {name: matrix for pair, matrix in zip(pairs, matrices, strict=True) for name in pair}
+    fit = partial(_fit, plans, vectors, cohort, views)
+    folds = cross_validate(fit, vectors, cohort, n_repeats)
+    model = replace(fit(np.arange(len(cohort.sides))), restorer=restorer)
+    before, after = _before_and_after(store, cohort, folds, names[0])
     choices = _choices(views, choice, names, weighted)
-    return Trained(channels, sample, folds, names[0], choices, before, after)
+    return Trained(model, cohort, folds, names[0], choices, before, after)
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """A channel yet to be fitted. With no shrinkage, its feature is taken as it is."""
+
+    features: tuple[str, str]
+    shrinkage: float | None
+    weight: float
+    width: int
+
+
+def _fit(
+    plans: Sequence[_Plan],
+    vectors: Mapping[str, Floats],
+    cohort: Cohort,
+    views: tuple[str, str],
+    rows: Indices,
+) -> Model:
+    cohort, channels = cohort.take(rows), []
+    for plan in plans:
+        learnt = plan.shrinkage is not None
+        learner = make_learner("hda", shrinkage=plan.shrinkage) if learnt else make_learner("none")
+        labels = np.take(views, cohort.sides)
+        learner.fit(vectors[plan.features[0]][rows], cohort.subjects, view=labels)
+        channels.append(Channel(plan.features, learner.projection_, plan.weight, plan.width))
+    model = Model(views, tuple(channels))
+    n_subjects = len(cohort.paired)
+    if n_subjects < _FEWEST_FOR_CROWDING or all(plan.shrinkage is None for plan in plans):
+        return model
+    shown = cohort.sample(_CHOOSING_SUBJECTS, 1)
+    templates = templates_of(model, vectors, rows[shown], cohort.sides[shown])
+    probes, gallery = (templates[cohort.sides[shown] == side] for side in (0, 1))
+    crowding = Crowding.fit(probes, gallery, n_subjects), Crowding.fit(gallery, probes, n_subjects)
+    return replace(model, crowding=crowding)
+
+
+def _choosing_rows(cohort: Cohort) -> Indices:
+    n_subjects = min(len(cohort.paired), _CHOOSING_SUBJECTS)
+    few = len(cohort.sides) <= _CHOOSING_IMAGES
+    return cohort.sample(n_subjects, _CHOOSING_IMAGES // (1 if few else 2 * n_subjects))
 
 
 def _judges(names: Sequence[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Choose each channel's shrinkage and weight by cross-validation, then fit the channels."""
+"""Choose each channel's shrinkage and weight by cross-validation."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,8 +7,6 @@ from functools import partial
 import numpy as np
 
 from crossface.arrays import Floats, Indices
-from crossface.learners import make_learner
-from crossface.learners.projection import Projection
 from crossface.matcher.auto import whitening
 from crossface.matcher.auto.separation import Separation, gain, separate
 from crossface.matcher.heldout import Cohort, Fold, Pairs
@@ -34,22 +32,16 @@ class Candidate:
     shrinkage: float | None
     folds: list[Fold]
 
-    def fit(self, vectors: Floats, cohort: Cohort, views: tuple[str, str]) -> Projection:
-        """The channel's projection, from all the training samples."""
-        learnt = self.shrinkage is not None
-        learner = make_learner("hda", shrinkage=self.shrinkage) if learnt else make_learner("none")
-        learner.fit(vectors, cohort.subjects, view=np.take(views, cohort.sides))
-        projection: Projection = learner.projection_
-        return projection
 
-
-def choose_fusion(features: Sequence[Floats], cohort: Cohort) -> list[tuple[Candidate, float]]:
+def choose_fusion(
+    features: Sequence[Floats], cohort: Cohort, n_repeats: int
+) -> list[tuple[Candidate, float]]:
     """The channels worth keeping and their weights, which sum to 1.
 
     The first feature is the plain embedding, which stands alone unless learning beats it.
     """
     n_subjects = len(cohort.paired)
-    splits = list(cohort.splits(n_repeats=min(600 // n_subjects, 12) or 1))
+    splits = list(cohort.splits(n_repeats))
     jobs = list(enumerate(features))
     learnt = list(run_jobs(partial(_tune, cohort, splits), jobs, "Cross-validating"))
     plain = Candidate(0, None, plain_folds(features[0], learnt[0].folds))
@@ -66,15 +58,6 @@ def choose_fusion(features: Sequence[Floats], cohort: Cohort) -> list[tuple[Cand
     if mean < error:
         return [(plain, 1.0)]
     return list(zip(kept, (fused.weights / fused.weights.sum()).tolist(), strict=True))
-
-
-def fuse(weighted: Sequence[tuple[Candidate, float]]) -> list[Fold]:
-    """The held-out scores of a fusion."""
-    weights = [weight for _, weight in weighted]
-    return [
-        Fold(same[0].rows, np.tensordot(weights, [fold.scores for fold in same], axes=1))
-        for same in zip(*(candidate.folds for candidate, _ in weighted), strict=True)
-    ]
 
 
 def _tune(
