@@ -35,9 +35,9 @@ def run(data, methods, features="hog", **options):
 
 
 class Spy:
-    """Keeps what it is fitted on. Only `sign=1` ranks the right way round."""
+    """Keeps what it is fitted on. Only `sign=1` ranks the right way, and `inf` is refused."""
 
-    search_space: ClassVar = [{"sign": sign} for sign in (-1, -2, 1, -3, -4)]
+    search_space: ClassVar = [{"sign": sign} for sign in (-1, np.inf, 1, -3, -4)]
     fits: ClassVar = []
 
     def __init__(self, sign=-1):
@@ -49,7 +49,7 @@ class Spy:
 
     def similarity(self, probes, gallery, *, probe_view, gallery_view):
         self.scored = np.concatenate([probes, gallery])
-        return self.sign * (probes - probes.mean(0)) @ (gallery - gallery.mean(0)).T
+        return self.sign * ((probes - probes.mean(0)) @ (gallery - gallery.mean(0)).T)
 
 
 SPY = f"{__name__}:Spy"
@@ -89,7 +89,7 @@ def test_test_images_change_nothing_that_is_fitted_or_chosen(split, fits, featur
 def test_tuning_keeps_to_its_budget_and_finds_the_best(split, fits):
     result = run(split, [SPY, "hda"]).results[0]
     assert result.folds[0].parameters == {"sign": 1}
-    assert {fit.sign for fit in fits} == {-1, -2, 1, -3}
+    assert {fit.sign for fit in fits} == {-1, np.inf, 1, -3}
     spaces = [search_space(name) for name in LEARNERS if name != "none"]
     spaces += [space for recipe in RECIPES.values() for space in recipe.spaces.values()]
     assert {len(space) for space in spaces} == {TUNING_BUDGET}
@@ -100,7 +100,7 @@ def test_a_recipes_pca_is_fitted_once_a_fold(faces, monkeypatch):
     monkeypatch.setattr(SharedPCA, "solve", lambda *given: calls.append(1) or solve(*given))
     evaluation = run(faces, ["lda", "hda", "cca"], recipe="dhamecha2021", tune=False)
     assert len(calls) == 5
-    assert evaluation.results[1].features == "hog@dhamecha2021"
+    assert RECIPES["huo2017"].cropped("hog+sface+lbp@face") == "hog@huo2017+sface+lbp@face"
     assert evaluation.results[1].folds[0].parameters["n_components"] == "c-1"
 
 
@@ -121,7 +121,7 @@ def test_the_first_papers_recipe_runs_its_sixteen_rows(split):
     assert focal == ["photo", "sketch"]
     by_name = {result.method: result.folds[0] for result in results}
     assert by_name["mcm2l"].parameters["solver"] == "subgradient"
-    assert by_name["mcm2l"].parameters["step"] == pytest.approx(1 / (8 * 14))
+    assert by_name["mcm2l"].parameters["step"] == pytest.approx(1.5 / (8 * 14))
 
 
 def test_a_sweep_covers_the_methods_that_have_the_parameter(split):

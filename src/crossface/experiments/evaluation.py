@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ from crossface.experiments.running import Options, Study, run_studies
 from crossface.files.atomic import StrPath
 from crossface.files.tables import column_name
 from crossface.matcher import FeatureStore
+from crossface.matcher.store import fixed_part
+from crossface.vision.features import split_concatenation
 
 
 def evaluate(
@@ -64,8 +67,8 @@ def evaluate(
     if seed < 0:
         raise InputError(f"the seed is {seed}; use a whole number from 0")
     rules, paper = find_protocol(protocol), find_recipe(recipe) if recipe else None
-    names = _listed(features) or list(paper.features if paper else ())
-    names = list(dict.fromkeys(map(paper.cropped, names) if paper else names))
+    typed = _listed(features) or list(paper.features if paper else ())
+    names = {paper.cropped(name) if paper else name: name for name in typed}
     specs = _listed(methods) or list(paper.methods if paper else [AUTO])
     asked, baselines, tune = _methods(specs, paper, sweep or {}, tune)
     columns = [column_name(column) for column in _listed(by)]
@@ -87,7 +90,10 @@ def evaluate(
 
     pca = paper.pca if paper else None
     options = Options(seed, columns, pca, rules.balanced_pairs, keep_scores)
-    results = _compare(pairs, names, asked, baselines, options)
+    results = [
+        replace(result, features=names.get(result.features, result.features))
+        for result in _compare(pairs, list(names), asked, baselines, options)
+    ]
     failures = list(dict.fromkeys(f for pair in pairs for f in pair.store.failures.values()))
     for failure in failures:
         warnings.warn(f"couldn't use {failure}", CrossfaceWarning, stacklevel=2)
@@ -136,10 +142,10 @@ def _compare(
     if not features and all(method.name == UNLEARNT for method in others):
         features = list(dict.fromkeys(row.plain_features for row in found))
     features = features or pairs[0].store.default_features
+    extracted = [fixed_part(part) for name in features for part in split_concatenation(name)]
     for pair in pairs:
-        for feature in features:
-            # Here extraction has every core. In a fold's job it would have one.
-            pair.store.vectors(feature, train=pair.plan.folds[0].train)
+        # Here extraction has every core. In a fold's job it would have one.
+        pair.store.extract(dict.fromkeys(pair.views, extracted))
     studies = [Study(pair, (feature,), others) for pair in pairs for feature in features]
     found += run_studies(studies, options)
     order = [*asked, *baselines]

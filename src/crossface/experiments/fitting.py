@@ -20,6 +20,7 @@ from crossface.experiments.protocols.splits import (
 from crossface.experiments.scatter import Scatter
 from crossface.learners import make_learner
 from crossface.matcher import FeatureStore, Matcher
+from crossface.matcher.store import TRAINABLE
 
 _INNER_FOLDS = 3
 
@@ -57,6 +58,7 @@ class FoldData:
     features: tuple[str, ...]
     fold: Fold
     pca: float | None = None
+    _vectors: tuple[Floats, Mask] | None = None
 
     @cached_property
     def probes(self) -> Indices:
@@ -78,7 +80,9 @@ class FoldData:
         if len(paired_subjects(training)) < 2 * MIN_SUBJECTS:
             return []
         folds = disjoint_folds(training, self.views[1], 0, n_folds=_INNER_FOLDS).folds
-        return [replace(self, fold=Fold(rows[fold.train], rows[fold.test])) for fold in folds]
+        fixed = len(self.features) == 1 and TRAINABLE not in self.features[0]
+        shared = replace(self, _vectors=self._plain if fixed else None)
+        return [replace(shared, fold=Fold(rows[fold.train], rows[fold.test])) for fold in folds]
 
     def score(self, method: Method, settings: Settings) -> Scored:
         """Fit on the training rows, then compare every test probe with every gallery image."""
@@ -168,7 +172,7 @@ class FoldData:
 
     @cached_property
     def _plain(self) -> tuple[Floats, Mask]:
-        return self.store.vectors(self.features[0], train=self.fold.train)
+        return self._vectors or self.store.vectors(self.features[0], train=self.fold.train)
 
     @cached_property
     def _reduced(self) -> tuple[Floats, Mask]:

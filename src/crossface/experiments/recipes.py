@@ -19,7 +19,7 @@ class Recipe:
         pca: The share of the variance that a PCA keeps before each learner.
         common: Settings for every built-in method that has such a parameter.
         settings: Settings by method.
-        spaces: By method, what to tune instead of its usual parameters.
+        spaces: By method, settings to tune over instead of its usual ones, the default first.
     """
 
     crop: str
@@ -40,9 +40,10 @@ class Recipe:
         if method.name not in LEARNERS:
             return method
         common = {name: value for name, value in self.common.items() if name in method.parameters}
+        first = self.spaces.get(method.name, [{}])[0]
         return replace(
             method,
-            defaults={**common, **self.settings.get(method.name, {})},
+            defaults={**common, **self.settings.get(method.name, {}), **first},
             space=self.spaces.get(method.name, method.space),
         )
 
@@ -52,11 +53,25 @@ def _steps(longest: float) -> Settings:
     return {"step": PerTriplet(longest / 2), "max_step": PerTriplet(longest)}
 
 
-_PLAIN_DESCENT = {"solver": "subgradient", "n_components": 450, "mu": 0.4, "margin": None}
-_LINEAR = {**_PLAIN_DESCENT, "init": "pca", **_steps(2)}
-_KERNEL = {**_PLAIN_DESCENT, "init": "csr", "anchors": "own", "sigma": 2.0, **_steps(0.03)}
-_LINEAR_SPACE = [_steps(longest) for longest in (2, 4, 1, 0.3)]
-_KERNEL_SPACE = [{"sigma": sigma, **_steps(s)} for sigma in (2.0, 1.0) for s in (0.03, 0.003)]
+_DESCENT = {
+    "solver": "subgradient",
+    "max_iter": 100,
+    "n_components": 450,
+    "mu": 0.4,
+    "margin": None,
+}
+_LONGEST_STEPS = (3, 6, 1, 0.3)
+_HUO_SPACES: dict[str, list[Settings]] = {
+    "mcm2l": [_steps(longest) for longest in _LONGEST_STEPS],
+    # MMCM sums half of the triplets, so twice the step takes it as far.
+    "mmcm": [_steps(2 * longest) for longest in _LONGEST_STEPS],
+    "kmcm2l": [{"sigma": sigma, **_steps(s)} for sigma in (2.0, 1.0) for s in (0.03, 0.003)],
+}
+_HUO_SETTINGS = {
+    "mcm2l": {**_DESCENT, "init": "pca"},
+    "mmcm": {**_DESCENT, "init": "pca"},
+    "kmcm2l": {**_DESCENT, "init": "csr", "anchors": "own"},
+}
 
 RECIPES = {
     "huo2017": Recipe(
@@ -69,8 +84,8 @@ RECIPES = {
         ),
         pca=0.99,
         common={"metric": "euclidean", "center": False},
-        settings={"mmcm": _LINEAR, "mcm2l": _LINEAR, "kmcm2l": _KERNEL},
-        spaces={"mmcm": _LINEAR_SPACE, "mcm2l": _LINEAR_SPACE, "kmcm2l": _KERNEL_SPACE},
+        settings=_HUO_SETTINGS,
+        spaces=_HUO_SPACES,
     ),
     "dhamecha2021": Recipe(
         crop="dhamecha2021",

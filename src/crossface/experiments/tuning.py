@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from crossface.errors import InputError
 from crossface.experiments.fitting import FoldData, Scored
 from crossface.experiments.methods import Method, Settings
 from crossface.metrics import Comparisons, Identification, Verification
@@ -16,15 +17,20 @@ def tune(
 ) -> tuple[Settings, HeldOut]:
     """The candidate with the best mean average precision over `folds`, and its scores on them.
 
-    The earliest wins a tie. A lone candidate is scored only if `always_score`.
+    The earliest wins a tie, and one that can't be fitted (a step that diverges, say) loses. A lone
+    candidate is scored only if `always_score`.
     """
     candidates = method.candidates()
     if not folds or (len(candidates) == 1 and not always_score):
         return candidates[0], ()
-    tried = (
-        (settings, [(fold, fold.score(method, settings)) for fold in folds])
-        for settings in candidates
-    )
+    tried, refusals = [], []
+    for settings in candidates:
+        try:
+            tried.append((settings, [(fold, fold.score(method, settings)) for fold in folds]))
+        except InputError as error:
+            refusals.append(error)
+    if not tried:
+        raise refusals[0]
     return max(tried, key=lambda outcome: _precision(outcome[1]))
 
 
