@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 from PIL import Image
 
-from crossface.datasets import check_dataset, choose_views, load_dataset, make_faces
+from crossface.datasets import check_dataset, choose_views, gather_images, load_dataset, make_faces
 from crossface.errors import CrossfaceWarning, InputError
 from tests.datasets.files import labels, put_images
 
@@ -111,6 +111,7 @@ def test_eprip_pairs_an_artists_set_with_the_photos(real_data, tmp_path, put_fac
         check_dataset(data)
         assert choose_views(data) == (artist, "photo")
         assert (len(data), len(set(data.subjects))) == (246, 123)
+    assert set(gather_images([tmp_path / "faces"], "photo").views) == {"faces"}
     (tmp_path / "indian/AR_007_I.png").unlink()
     with pytest.raises(InputError, match="lacks AR-007 in indian"):
         load_dataset(tmp_path / "indian")

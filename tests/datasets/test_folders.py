@@ -64,7 +64,15 @@ def test_the_option_offered_for_near_names_pairs_them(tmp_path, photo, sketch):
 
 def test_subjects_missing_from_a_view_are_not_near_names(tmp_path):
     names = ["photo/f-1", "photo/m-1", "photo/m-2", "sketch/f-1", "sketch/m-1", "sketch/f-2"]
-    assert len(load_dataset(put_images(tmp_path, *(f"{name}.png" for name in names)))) == 6
+    assert len(load_dataset(put_images(tmp_path / "a", *(f"{name}.png" for name in names)))) == 6
+    names = ["photo/a_x", "photo/b_y", "sketch/a_x", "sketch/b_z"]
+    assert len(load_dataset(put_images(tmp_path / "b", *(f"{name}.png" for name in names)))) == 4
+
+
+def test_one_near_name_among_good_ones_is_caught(tmp_path):
+    put_images(tmp_path, "photo/f-1.png", "photo/f-2.png", "sketch/f-1.png", "sketch/f-2-sz1.png")
+    with pytest.raises(InputError, match="photo/f-2 and sketch/f-2-sz1"):
+        load_dataset(tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -75,31 +75,29 @@ def check_pairing(dataset: Dataset, views: tuple[str, str]) -> None:
     first, second = (
         list(dict.fromkeys(s.subject for s in dataset.samples if s.view == view)) for view in views
     )
-    paired = set(first) & set(second)
-    if len(paired) == min(len(first), len(second)):
+    n_paired = len(set(first) & set(second))
+    if n_paired == min(len(first), len(second)):
         return
-    best: tuple[str, list[tuple[str, str]]] = ("", [])
-    for pattern in _PAIRING_PATTERNS:
-        keys = [{name: _match(pattern, name) for name in names} for names in (first, second)]
-        if not all(all(key.values()) for key in keys):
-            continue
-        # A pattern must keep apart the subjects that pair already.
-        if len({keys[0][name] for name in paired}) < len(paired):
-            continue
-        owners = [{key: name for name, key in reversed(found.items())} for found in keys]
-        if paired and any(len(o) < len(k) for o, k in zip(owners, keys, strict=True)):
-            continue
-        pairs = [
-            (owners[0][key], owners[1][key])
-            for key in reversed(owners[0])
-            if key in owners[1] and owners[0][key].lower() != owners[1][key].lower()
-        ]
-        if len(pairs) > len(best[1]):
-            best = pattern, pairs
-    pattern, pairs = best
-    if len(pairs) >= (1 if paired else 2):
+    found = {pattern: _near_pairs(first, second, pattern) for pattern in _PAIRING_PATTERNS}
+    pattern, pairs = max(found.items(), key=lambda entry: len(entry[1]))
+    if len(pairs) >= (1 if n_paired else 2):
         examples = "; ".join(f"{views[0]}/{a} and {views[1]}/{b}" for a, b in pairs[:2])
         raise InputError(
-            f"{dataset.source}: {len(pairs)} names nearly pair ({examples}); to pair them, add "
+            f"{dataset.source}: names nearly pair ({examples}); to pair them, add "
             f"--subject-pattern {shlex.quote(pattern)}, or list the images in a manifest"
         )
+
+
+def _near_pairs(first: Sequence[str], second: Sequence[str], pattern: str) -> list[tuple[str, str]]:
+    """The names of two views that differ, and that `pattern` would make one subject."""
+    ours, theirs = ({_match(pattern, name): name for name in names} for names in (first, second))
+    if "" in ours or "" in theirs:
+        return []
+    pairs = [(name, theirs[key]) for key, name in ours.items() if key in theirs]
+    pairs = [(a, b) for a, b in pairs if a.lower() != b.lower()]
+    if set(first).isdisjoint(second):
+        return pairs
+    # Where other names pair as they are, two people may just share a first name. So one name must
+    # extend the other, and the pattern must merge nobody within a view.
+    merges = len(ours) < len(first) or len(theirs) < len(second)
+    return [] if merges else [(a, b) for a, b in pairs if a in b or b in a]

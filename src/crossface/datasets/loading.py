@@ -70,7 +70,12 @@ def _read(path: Path, subject_pattern: str | None, default_view: str | None) -> 
                 return read_manifest(path / name, default_view)
     images = find_images(path)
     if subject_pattern is None and (benchmark := read_benchmark(path, images)):
-        return benchmark
+        if default_view is None:
+            return benchmark
+        # One view will do, so what a reader found beside the folder isn't wanted.
+        named = path.absolute()
+        inside = (s for s in benchmark.samples if Path(str(s.image)).is_relative_to(named))
+        return replace(benchmark, samples=tuple(inside))
     if not images:
         raise InputError(f"{path} holds no images; lay them out as <view>/<subject>/*")
     if default_view and not _has_view_folders(images, default_view):

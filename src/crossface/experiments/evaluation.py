@@ -74,10 +74,10 @@ def evaluate(
     columns = [column_name(column) for column in _listed(by)]
 
     if rules.sizes:
-        if not isinstance(data, Dataset):
-            dataset = load_dataset(data, subject_pattern=subject_pattern, one_view=True)
+        if isinstance(data, Dataset) or Path(data).suffix.lower() == ".npz":
+            dataset = FeatureStore.open(data).dataset
         else:
-            dataset = data
+            dataset = load_dataset(data, subject_pattern=subject_pattern, one_view=True)
         pairs = resized_views(
             dataset, rules, gallery_view, seed, detector=detector, fast=fast, cache=cache
         )
