@@ -56,8 +56,7 @@ def fit_similarity(source: Floats, target: Floats) -> Floats:
 
 def move_points(points: Floats, transform: Floats) -> Floats:
     """Apply a 2 × 3 matrix to (x, y) rows."""
-    moved: Floats = points @ transform[:, :2].T + transform[:, 2]
-    return moved
+    return points @ transform[:, :2].T + transform[:, 2]
 
 
 def invert(transform: Floats) -> Floats:
@@ -82,7 +81,8 @@ def eye_distance(landmarks: Floats) -> float:
 
 def chain(first: Floats, second: Floats) -> Floats:
     """The 2 × 3 matrix that applies `first` and then `second`."""
-    return second @ np.vstack([first, (0, 0, 1)])
+    both: Floats = second @ np.vstack([first, (0, 0, 1)])
+    return both
 
 
 def warp(image: Pixels, transform: Floats, size: tuple[int, int]) -> Pixels:

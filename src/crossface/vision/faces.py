@@ -19,6 +19,7 @@ from crossface.vision.alignment import (
     move_points,
     scaling,
 )
+from crossface.vision.cleaning import expose
 from crossface.vision.images import ImageSource, image_size, read_image
 
 DETECTORS = {"yunet": "crossface.vision.search", "haar": "crossface.vision.haar", "none": ""}
@@ -69,8 +70,8 @@ class Face:
         return crop.filter(pixels) if crop.filter else pixels
 
     def thumbnail(self) -> Pixels:
-        """The aligned face at 112 × 112."""
-        return self.crop(_THUMBNAIL)
+        """The aligned face at 112 × 112, brightened if it is dark."""
+        return expose(self.crop(_THUMBNAIL))
 
 
 @dataclass(frozen=True)

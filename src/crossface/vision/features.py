@@ -12,10 +12,11 @@ import numpy as np
 from crossface.arrays import Floats, Indices, Pixels
 from crossface.errors import ImageError, InputError, unknown
 from crossface.vision.alignment import Crop
+from crossface.vision.cleaning import denoise, expose
 from crossface.vision.descriptors import CROPS, DESCRIPTORS
 from crossface.vision.faces import Face
 from crossface.vision.networks import DEPTHS, NETWORKS, find_weights, load_network
-from crossface.vision.preparations import PREPARATIONS, prepare
+from crossface.vision.preparations import PREPARATIONS
 from crossface.vision.restoration import Restorer
 
 # The one preparation that is learnt. It needs a `Restorer`.
@@ -167,7 +168,8 @@ def _looks(face: Face, crop: Crop, feature: Feature, mirror: bool) -> list[Pixel
         wider = replace(crop, points=middle + _MIRROR_ZOOM * (crop.points - middle))
         # A sharpened face alone does worse than a blurred one, but the two together do better.
         looks.append((restorer.sharpen(face, wider) if restorer else face.crop(wider))[:, ::-1])
-    return [prepare(look, preparation) for look in looks]
+    looks = [PREPARATIONS[preparation](look) for look in looks]
+    return [denoise(expose(look)) for look in looks] if feature.is_network else looks
 
 
 def compress(vector: Floats, width: int) -> Floats:

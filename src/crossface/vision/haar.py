@@ -18,7 +18,7 @@ from crossface.vision.alignment import (
     warp,
 )
 from crossface.vision.crowd import NO_FACE, Detection, pick_subject
-from crossface.vision.lighting import expose
+from crossface.vision.cleaning import expose
 
 # Where the landmarks lie on average in the face cascade's box, as shares of its side.
 _IN_BOX = fit_similarity(MEAN_FACE[:2], np.array([(0.305, 0.385), (0.695, 0.385)]))

@@ -6,7 +6,6 @@ import cv2
 import numpy as np
 
 from crossface.arrays import Pixels
-from crossface.vision.lighting import expose
 
 
 def _unchanged(crop: Pixels) -> Pixels:
@@ -27,7 +26,7 @@ def _equalize(crop: Pixels) -> Pixels:
 
 
 def _smooth(crop: Pixels) -> Pixels:
-    return np.asarray(cv2.GaussianBlur(crop, (0, 0), len(crop) / 90), np.uint8)
+    return np.asarray(cv2.GaussianBlur(crop, (0, 0), len(crop) / 60), np.uint8)
 
 
 def _sharpen(crop: Pixels) -> Pixels:
@@ -43,8 +42,3 @@ PREPARATIONS: dict[str, Callable[[Pixels], Pixels]] = {
     "smooth": _smooth,
     "sharpen": _sharpen,
 }
-
-
-def prepare(crop: Pixels, preparation: str) -> Pixels:
-    """A crop after a preparation, with its exposure corrected."""
-    return expose(PREPARATIONS[preparation](crop))

@@ -158,7 +158,8 @@ def _jitter(points: Floats, amount: float, random: np.random.Generator) -> Float
     scale, turn, x, y = amount * random.normal(0, (0.04, 0.035, 0.045, 0.045))
     middle: Floats = points.mean(axis=0)
     moved: Floats = (points - middle) @ np.array([[1 + scale, turn], [-turn, 1 + scale]])
-    return moved + middle + eye_distance(points) * np.array([x, y])
+    moved += middle + eye_distance(points) * np.array([x, y])
+    return moved
 
 
 def _patch(gray: Pixels, points: Floats) -> tuple[Floats, float]:

@@ -21,10 +21,11 @@ from crossface.vision.alignment import (
     warp,
 )
 from crossface.vision.crowd import NO_FACE, Detection, pick_subject
-from crossface.vision.lighting import expose
+from crossface.vision.cleaning import denoise, expose
 
 _SURE = 0.8
 _LEAST = 0.5
+_SETTLED_TILT = 0.06
 _LEGIBLE_EYE_DISTANCE = 10
 # The distance between the eyes, and the window's side, of each closer look.
 _LOOKS = ((24, 96), (32, 96), (44, 128))
@@ -39,7 +40,7 @@ def find_face(image: Pixels) -> Floats:
         size = np.ceil(extent / fill / 32 - 1e-6).astype(int) * 32
         to_frame = scaling(zoom, zoom)
         to_frame[:, 2] += (size - extent) / 2
-        frame = expose(warp(image, to_frame, (size[0], size[1])))
+        frame = denoise(expose(warp(image, to_frame, (size[0], size[1]))))
         faces = [
             face for face in yunet.detect(~frame if negative else frame) if face.score > _LEAST
         ]
@@ -73,13 +74,18 @@ def _attempts(longest: int) -> Iterator[tuple[int, float, bool]]:
 
 def refine(image: Pixels, landmarks: Floats) -> Floats:
     """Average the landmarks seen in upright views of the face, at three sizes and mirrored."""
-    positive = _look(image, landmarks, *_LOOKS[0], negative=False)
-    negative = False
-    if _confidence(positive) < _SURE + 0.05:
-        reversed_tones = _look(image, landmarks, *_LOOKS[0], negative=True)
-        negative = _confidence(reversed_tones) > _confidence(positive) + 0.02
-        positive = reversed_tones if negative else positive
-    seen = positive
+    seen, negative = _look(image, landmarks, *_LOOKS[0], negative=False), False
+    if _confidence(seen) < _SURE + 0.05:
+        negated = _look(image, landmarks, *_LOOKS[0], negative=True)
+        if _confidence(negated) > _confidence(seen) + 0.02:
+            seen, negative = negated, True
+    # The detector sees only part of a head's tilt, so a tilted one is righted in several steps.
+    for _ in range(4):
+        turn = fit_similarity(landmarks, _average(seen, landmarks))
+        if abs(turn[1, 0] / turn[0, 0]) < _SETTLED_TILT:
+            break
+        landmarks = _average(seen, landmarks)
+        seen = _look(image, landmarks, *_LOOKS[0], negative=negative)
     for look in _LOOKS[1:]:
         seen = seen + _look(image, _average(seen, landmarks), *look, negative=negative)
     if not any(face.score > _LEAST for face in seen):
@@ -92,7 +98,7 @@ def _look(
 ) -> list[Detection]:
     target = (MEAN_FACE - (56, 62)) * eyes / eye_distance(MEAN_FACE) + side / 2
     to_window = fit_similarity(landmarks, target)
-    window = expose(warp(image, to_window, (side, side)))
+    window = denoise(expose(warp(image, to_window, (side, side))))
     window = ~window if negative else window
     seen = []
     for pixels, transform, order in (

@@ -1,4 +1,4 @@
-"""Bring badly exposed pixels into the range that the networks were trained on."""
+"""Make dark or noisy pixels more like those that the networks were trained on."""
 
 import cv2
 import numpy as np
@@ -7,6 +7,7 @@ from crossface.arrays import Pixels
 
 _DARK_MEDIAN = 70
 _NARROW_RANGE = 60
+_HARMLESS_NOISE = 4
 
 
 def expose(image: Pixels) -> Pixels:
@@ -24,3 +25,17 @@ def expose(image: Pixels) -> Pixels:
     gamma = np.clip(np.log(0.55) / np.log(np.clip(stretched[median], 0.01, 0.99)), 0.4, 1)
     table = levels + min(need, 1) * (220 * stretched**gamma - levels)
     return np.asarray(cv2.LUT(image, table.clip(0, 255).round().astype(np.uint8)), dtype=np.uint8)
+
+
+def denoise(image: Pixels) -> Pixels:
+    """Blur an image as much as its noise calls for. A clean one is returned as it is."""
+    height, width = image.shape[:2]
+    middle = image[height // 4 : -height // 4, width // 4 : -width // 4, 1]
+    # Edges cancel under this filter and noise doesn't; its gain on unit noise is 6.
+    second = np.array([1, -2, 1], np.float32)
+    response = np.abs(cv2.sepFilter2D(middle, cv2.CV_32F, second, second)).ravel()
+    noise = np.partition(response, len(response) // 2)[len(response) // 2] / (6 * 0.6745)
+    if noise <= _HARMLESS_NOISE:
+        return image
+    sigma = 0.35 * float(noise - _HARMLESS_NOISE) ** 0.5
+    return np.asarray(cv2.GaussianBlur(image, (0, 0), sigma), np.uint8)
