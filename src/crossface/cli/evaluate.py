@@ -106,13 +106,23 @@ def evaluate(
         )
     views = dict.fromkeys(result.views[1] for result in evaluation.results if result.views)
     say(f"Gallery view: {', '.join(views)}")
-    print_evaluation(evaluation, json)
-    if output:
-        values = {"features": features, "method": methods, "sweep": sweep, "by": by, **settings}
-        flags = {"fast": fast, "tune": tune, "no-tune": tune is False, "no-images": no_images}
-        command = ["crossface", "evaluate", str(data), *_words(values, flags), "-o", str(output)]
-        page = report.write_report(replace(evaluation, command=command), output, not no_images)
-        say(f"Report: {page}")
+    # In this order neither a closed pipe nor a full disk costs the other output.
+    try:
+        if output:
+            values = {"features": features, "method": methods, "sweep": sweep, "by": by, **settings}
+            flags = {"fast": fast, "tune": tune, "no-tune": tune is False, "no-images": no_images}
+            command = [
+                "crossface",
+                "evaluate",
+                str(data),
+                *_words(values, flags),
+                "-o",
+                str(output),
+            ]
+            page = report.write_report(replace(evaluation, command=command), output, not no_images)
+            say(f"Report: {page}")
+    finally:
+        print_evaluation(evaluation, json)
 
 
 def _words(values: dict[str, Any], flags: dict[str, bool | None]) -> list[str]:
