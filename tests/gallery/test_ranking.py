@@ -8,7 +8,7 @@ import pytest
 
 from crossface.gallery import code_scan, codes
 from crossface.gallery.ranking import Ranking, to_float32
-from crossface.gallery.resident import ResidentBlock, scan_resident
+from crossface.gallery.resident import ResidentBlock
 
 needs_avx2 = pytest.mark.skipif(not code_scan.SUPPORTED, reason="the processor has no AVX2")
 
@@ -50,10 +50,12 @@ def test_search_equals_a_literal_one(seed, resident):
     cuts = [0, *np.sort(rng.choice(np.arange(1, 2500), 5, replace=False)), 2500]
     parts = [(templates[a:b], owners[a:b], a) for a, b in pairwise(cuts)]
     if resident:
-        scan_resident([ResidentBlock(*part) for part in parts], ranking)
+        # Threads can reach blocks in any order.
+        for i in rng.permutation(len(parts)):
+            ResidentBlock(*parts[i]).scan(ranking, codes.encode_probes(probes))
     else:
-        for part in parts:
-            ranking.scan(*part)
+        for some, *whose in parts:
+            ranking.scan(np.array_split(some, 3), *whose)
 
     rows, scores, found_owners, places = ranking.best()
     assert (found_owners == owners[places]).all()
@@ -67,7 +69,8 @@ def test_search_equals_a_literal_one(seed, resident):
 
 def test_equal_scores_rank_in_order_of_place():
     ranking = Ranking(np.ones((1, 4), np.float32), 3)
-    ranking.scan(np.ones((100, 4), np.float32), np.arange(100, 0, -1), 0)
+    for first in (100, 0):
+        ranking.scan([np.ones((100, 4), np.float32)], np.arange(200, 0, -1)[first:], first)
     assert ranking.best()[3].tolist() == [0, 1, 2]
 
 
@@ -108,4 +111,4 @@ def test_a_template_that_is_not_a_number_is_damage():
     templates = np.ones((50, 4), np.float16)
     templates[40, 2] = np.nan
     with pytest.raises(sqlite3.DatabaseError):
-        Ranking(np.ones((1, 4), np.float32), 1).scan(templates, np.arange(1, 51), 0)
+        Ranking(np.ones((1, 4), np.float32), 1).scan([templates], np.arange(1, 51), 0)

@@ -6,8 +6,11 @@ wrap around on the way. That gives AVX2 four times the products per instruction 
 """
 
 from dataclasses import dataclass
+from typing import Any
 
+import numba
 import numpy as np
+from numpy.typing import NDArray
 
 from crossface.arrays import Floats, Indices
 from crossface.gallery.code_scan import CHUNK, PROBES, TEMPLATES, scan
@@ -37,52 +40,80 @@ class Coded:
 
 def encode_templates(templates: Floats) -> Coded | None:
     """Templates' codes, with one scale for a chunk of them all. None if any isn't finite."""
-    if not np.isfinite(templates).all():
+    least = _least_scales(templates, _LARGEST_TEMPLATE)
+    if not np.isfinite(least).all():
         return None
-    whole, scales, length, error = _quantise(templates, TEMPLATES, _LARGEST_TEMPLATE, shared=True)
-    pairs = (whole + _OFFSET).astype(np.uint8).view(np.uint16)
-    codes = pairs.reshape(-1, TEMPLATES, *pairs.shape[1:]).transpose(0, 2, 3, 1)
-    return Coded(len(templates), codes.copy(), scales[0], length.max(), error.max())
+    scales = least.max(axis=0)
+    whole, length, error = _quantise(templates, np.tile(scales, (len(least), 1)), TEMPLATES)
+    pairs = (whole.view(np.uint8) + np.uint8(_OFFSET)).view(np.uint16)
+    return Coded(len(templates), _interleave(pairs, TEMPLATES), scales, length.max(), error.max())
 
 
 def encode_probes(probes: Floats) -> Coded:
     """Probes' codes, each with its own scales."""
-    whole, scales, length, error = _quantise(probes, PROBES, _LARGEST_PROBE, shared=False)
-    pairs = whole.astype(np.int8).view(np.uint16)
+    scales = _least_scales(probes, _LARGEST_PROBE)
+    whole, length, error = _quantise(probes, scales, PROBES)
     # A chunk ends with the sum's starting value, which cancels the templates' offset.
-    starts = (-_OFFSET * whole.sum(axis=2, keepdims=True)).astype(np.int32).astype(np.uint16)
+    starts = (-_OFFSET * whole.sum(axis=2, keepdims=True)).astype(np.uint16)
     # Doubled into 32 bits, a word is spread over a register by the load alone.
-    words = np.concatenate([pairs, starts], axis=2).astype(np.uint32) * 0x10001
-    codes = words.reshape(-1, PROBES, *words.shape[1:]).transpose(0, 2, 3, 1)
-    return Coded(len(probes), codes.copy(), scales, length, error)
+    words = np.concatenate([whole.view(np.uint16), starts], axis=2).astype(np.uint32) * 0x10001
+    scales = np.vstack([scales, scales[:1].repeat(len(whole) - len(probes), axis=0)])
+    return Coded(
+        len(probes), _interleave(words, PROBES), _interleave(scales, PROBES), length, error
+    )
 
 
 def shortlist(probes: Coded, templates: Coded, floors: Floats, room: int) -> Indices | None:
-    """Every (probe, template) whose score could pass the probe's floor. None if over `room`."""
+    """Every (probe, template) whose score could reach the probe's floor. None if over `room`."""
     # |p·t − p̂·t̂| ≤ |p| |t − t̂| + |p − p̂| |t̂|, and the last term covers float32's rounding.
     slack = probes.length * (templates.error + 1e-3 * templates.length)
     slack += probes.error * templates.length
     limits = np.full(len(slack), np.inf, np.float32)
     limits[: len(floors)] = floors - slack[: len(floors)]
     pairs = np.empty((room, 2), np.int64)
-    weights = (probes.scales * templates.scales).reshape(-1, PROBES, len(templates.scales))
-    weights = np.ascontiguousarray(weights.transpose(0, 2, 1))
+    weights = probes.scales * templates.scales[:, None]
     n_pairs = scan(probes.codes, templates.codes, templates.n_vectors, weights, limits, pairs)
     return pairs[:n_pairs] if n_pairs >= 0 else None
 
 
-def _quantise(
-    vectors: Floats, group: int, largest: int, *, shared: bool
-) -> tuple[Floats, Floats, Floats, Floats]:
-    padded = np.pad(vectors, ((0, -len(vectors) % group), (0, -vectors.shape[1] % CHUNK)))
-    chunks = padded.reshape(len(padded), -1, CHUNK)
-    over = (0, 2) if shared else 2
-    lengths = np.sqrt(np.vecdot(chunks, chunks))[..., None]
-    scales = np.maximum(
-        lengths.max(over, keepdims=True) / _LENGTH,
-        np.abs(chunks).max(over, keepdims=True) / largest,
-    ).clip(min=1e-15)
-    whole = np.rint(chunks / scales)
-    lost = (chunks - whole * scales).reshape(padded.shape)
-    error = np.sqrt(np.vecdot(lost, lost))
-    return whole, scales[..., 0], np.sqrt(np.vecdot(padded, padded)) + error, error
+def _interleave(rows: NDArray[Any], group: int) -> NDArray[Any]:
+    """Rows in groups, with the place in the group as the last axis."""
+    return np.moveaxis(rows.reshape(-1, group, *rows.shape[1:]), 1, -1).copy()
+
+
+@numba.njit(cache=True, nogil=True, fastmath={"reassoc"}, error_model="numpy")  # type: ignore[untyped-decorator]
+def _least_scales(vectors: Floats, largest: int) -> Floats:
+    """For each chunk of each vector, the finest scale that keeps its code within bounds."""
+    scales = np.empty((len(vectors), -(-vectors.shape[1] // CHUNK)), np.float32)
+    # The bits of a float, less its sign, sort as its size does, and integers' maxima vectorise.
+    bits, peak = vectors.view(np.uint32), np.empty(1, np.uint32)
+    for i, c in np.ndindex(scales.shape):
+        chunk, chunk_bits = vectors[i, c * CHUNK :][:CHUNK], bits[i, c * CHUNK :][:CHUNK]
+        squares, highest = np.float32(0), np.uint32(0)
+        for j in range(len(chunk)):
+            squares += chunk[j] * chunk[j]
+            highest = max(highest, np.uint32(chunk_bits[j] & 0x7FFFFFFF))
+        peak[0] = highest
+        scales[i, c] = (
+            np.maximum(squares**0.5 / _LENGTH, peak.view(np.float32)[0] / largest) + 1e-15
+        )
+    return scales
+
+
+@numba.njit(cache=True, nogil=True, fastmath={"reassoc"}, error_model="numpy")  # type: ignore[untyped-decorator]
+def _quantise(vectors: Floats, scales: Floats, group: int) -> tuple[Indices, Floats, Floats]:
+    """Codes, with zeros up to whole chunks and groups, and each vector's length and error."""
+    n_rows = -(-len(vectors) // group) * group
+    whole = np.zeros((n_rows, scales.shape[1], CHUNK), np.int8)
+    lengths, errors = np.zeros(n_rows), np.zeros(n_rows)
+    for i, c in np.ndindex(scales.shape):
+        chunk, scale, code = vectors[i, c * CHUNK :][:CHUNK], scales[i, c], whole[i, c]
+        squares, lost = np.float32(0), np.float32(0)
+        for j in range(len(chunk)):
+            rounded = np.rint(chunk[j] / scale)
+            code[j] = rounded
+            squares += chunk[j] * chunk[j]
+            lost += (chunk[j] - rounded * scale) ** 2
+        lengths[i] += squares
+        errors[i] += lost
+    return whole, np.sqrt(lengths) + np.sqrt(errors), np.sqrt(errors)

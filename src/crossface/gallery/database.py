@@ -177,7 +177,9 @@ def _connect(path: Path) -> Iterator[sqlite3.Connection]:
         raise InputError(f"gallery {path} {found}; 'crossface enroll GALLERY IMAGES' makes one")
     address = f"{path.absolute().as_uri()}?mode=rw"
     try:
-        db = sqlite3.connect(address, LOCK_WAIT_SECONDS, isolation_level=None, uri=True)
+        db = sqlite3.connect(
+            address, LOCK_WAIT_SECONDS, isolation_level=None, uri=True, check_same_thread=False
+        )
         with closing(db):
             db.execute("PRAGMA trusted_schema = OFF")
             db.execute("PRAGMA temp_store = MEMORY")

@@ -267,6 +267,11 @@ class Gallery:
         with transaction(self.path) as db:
             Catalog(db).check()
 
+    def preload(self) -> None:
+        """Load the model, and a large gallery's templates, now and not in some later search."""
+        with self._model().transaction() as db:
+            self._searcher.preload(Blocks(db, read_settings(db)))
+
     def _model(self) -> CarriedModel:
         with self._loading:
             self._loaded = load_model(self.path, self._loaded)

@@ -4,7 +4,7 @@ import math
 import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,11 @@ from crossface.gallery.entries import decode_metadata
 from crossface.gallery.pictures import Probe
 from crossface.gallery.search import Hits
 from crossface.matcher import Matcher
+
+# A block, a slot and its owner.
+_Place: TypeAlias = tuple[int, int, int]
+# A hit that sorts best first: under the threshold, estimated FMR, negated score, and its place.
+_Row: TypeAlias = tuple[bool, float, float, int, int, int]
 
 
 @dataclass(frozen=True)
@@ -94,7 +99,7 @@ def decide(
     """
     n_templates = sum(hits.n_templates for hits in found)
     thresholds, notes = {}, []
-    ranked: list[list[tuple[bool, float, float, int, int, int]]] = [[] for _ in probes]
+    ranked: list[list[_Row]] = [[] for _ in probes]
     for hits in found:
         pair = {"probe_view": view, "gallery_view": hits.view}
         threshold = matcher.threshold(comparison_fmr(fpir, n_templates), **pair)
@@ -108,21 +113,15 @@ def decide(
         for i, row in zip(hits.probes.tolist(), rows, strict=True):
             ranked[i].append(row)
 
+    shortlists = [_best_of_each_subject(rows)[:top] for rows in ranked]
+    details = _describe(db, {row[3:] for rows in shortlists for row in rows}, thumbnails)
     answers = []
-    for probe, hit_rows in zip(probes, ranked, strict=True):
-        by_subject: dict[int, tuple[bool, float, float, int, int, int]] = {}
-        for hit in sorted(hit_rows):
-            by_subject.setdefault(hit[-1], hit)
-        best = list(by_subject.values())[:top]
-        details = _describe(db, [hit[3:] for hit in best], thumbnails)
-        candidates = [
-            Candidate(
-                i + 1, subject, -negated, fmr, not under, its_view, decode_metadata(text), jpeg
-            )
-            for i, ((under, fmr, negated, *_), (subject, its_view, text, jpeg)) in enumerate(
-                zip(best, details, strict=True)
-            )
-        ]
+    for probe, rows in zip(probes, shortlists, strict=True):
+        candidates = []
+        for rank, (under, fmr, negated, block, slot, owner) in enumerate(rows, 1):
+            subject, its_view, metadata, jpeg = details[block, slot, owner]
+            enrolled = its_view, decode_metadata(metadata), jpeg
+            candidates.append(Candidate(rank, subject, -negated, fmr, not under, *enrolled))
         match = candidates[0].subject if candidates and candidates[0].match else None
         search = fpir, n_templates, dict(thresholds), list(notes)
         face = probe.landmarks, probe.thumbnail
@@ -130,14 +129,22 @@ def decide(
     return answers
 
 
+def _best_of_each_subject(rows: list[_Row]) -> list[_Row]:
+    best: dict[int, _Row] = {}
+    for row in sorted(rows):
+        best.setdefault(row[-1], row)
+    return list(best.values())
+
+
 def _describe(
-    db: sqlite3.Connection, places: Sequence[tuple[int, int, int]], thumbnails: bool
-) -> list[tuple[str, str, str, bytes | None]]:
-    """The subject, view, metadata and thumbnail at each (block, slot, owner)."""
+    db: sqlite3.Connection, places: set[_Place], thumbnails: bool
+) -> dict[_Place, tuple[str, str, str, bytes | None]]:
+    """The subject, view, metadata and thumbnail at each place."""
     jpeg = "(SELECT jpeg FROM thumbnails WHERE id = thumbnail)" if thumbnails else "NULL"
     query = (
         f"SELECT name, view, metadata, {jpeg} FROM images JOIN subjects ON subjects.id = subject "
         "WHERE block = ? AND slot = ? AND subject = ?"
     )
-    rows = (db.execute(query, place).fetchone() for place in places)
-    return [expect(row, str, str, str, bytes | None) for row in rows]
+    kinds = str, str, str, bytes | None
+    # In order, so that each page is read once.
+    return {place: expect(db.execute(query, place).fetchone(), *kinds) for place in sorted(places)}

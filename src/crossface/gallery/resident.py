@@ -4,11 +4,6 @@ The codes give each score to within a proven bound, so they only rule out templa
 reach the top. The result is that of the full scan.
 """
 
-import os
-import threading
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 
 from crossface.arrays import Floats, Indices
@@ -17,9 +12,6 @@ from crossface.gallery.ranking import Ranking, to_float32
 
 # Scoring a pair by itself costs about this many times its share of a matrix product.
 _PAIR_COST = 64
-_N_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-# Each search already uses every core.
-_one_at_a_time = threading.Lock()
 
 
 class ResidentBlock:
@@ -37,32 +29,15 @@ class ResidentBlock:
         room = len(self.templates) * max(n_probes, 8) // _PAIR_COST
         pairs = codes.shortlist(probes, self.coded, ranking.floors, room) if self.coded else None
         if pairs is None:
-            ranking.scan(self.templates, self.owners, self.first_place)
+            ranking.scan([self.templates], self.owners, self.first_place)
             return
-        step = (1 << 18) // self.templates.shape[1] + 1
+        step = (1 << 17) // self.templates.shape[1] + 1
         for start in range(0, len(pairs), step):
             rows, slots = pairs[start : start + step].T
-            scores = np.vecdot(ranking.probes[rows], to_float32(self.templates[slots]))
-            passed = scores > ranking.floors[rows]
+            scores = np.vecdot(
+                ranking.probes.take(rows, 0), to_float32(self.templates.take(slots, 0))
+            )
+            passed = scores >= ranking.floors[rows]
             if passed.any():
                 rows, slots = rows[passed], slots[passed]
                 ranking.offer(rows, scores[passed], self.owners[slots], self.first_place + slots)
-
-
-def scan_resident(blocks: Sequence[ResidentBlock], ranking: Ranking) -> None:
-    """Rank the templates of `blocks`, on all cores."""
-    probes = codes.encode_probes(ranking.probes)
-    waiting = iter(blocks)
-    # The first block is small, and sets floors for every thread to start from.
-    next(waiting).scan(ranking, probes)
-
-    def work() -> Ranking:
-        own = Ranking(ranking.probes, ranking.top)
-        own.floors[:], own.n_scanned = ranking.floors, ranking.n_scanned
-        for block in waiting:
-            block.scan(own, probes)
-        return own
-
-    with _one_at_a_time, ThreadPoolExecutor(_N_CORES) as pool:
-        for done in [pool.submit(work) for _ in range(min(_N_CORES, len(blocks) - 1))]:
-            ranking.absorb(done.result())

@@ -1,10 +1,13 @@
 """Exact search of a gallery's blocks, from the file or from a copy in memory."""
 
+import os
 import sqlite3
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from itertools import islice
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -20,6 +23,9 @@ _WORTH_KEEPING = 1 << 25
 # Small enough to stay in the processor's cache from the read to the product.
 _READ_BYTES = 1 << 19
 _PROBES_AT_ONCE = 1024
+_SMALL_BLOCKS = 3
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +55,9 @@ class Searcher:
 
     def search(self, blocks: Blocks, probes: Floats, top: int) -> list[Hits]:
         """The `top` subjects of each view for each probe."""
+        resident = self._keep(blocks) if self._searched else {}
+        self._searched = True
         filled = [block for block in blocks if block.n_templates]
-        resident = self._keep(blocks, filled)
         found = []
         for view in dict.fromkeys(block.view for block in filled):
             chosen = [block for block in filled if block.view == view]
@@ -59,22 +66,25 @@ class Searcher:
                 Ranking(probes[start : start + _PROBES_AT_ONCE], min(top, n_templates))
                 for start in range(0, len(probes), _PROBES_AT_ONCE)
             ]
-            if resident:
-                from crossface.gallery.resident import scan_resident
-
-                for ranking in rankings:
-                    scan_resident([resident[block.stamp] for block in chosen], ranking)
-            else:
-                _stream(blocks, chosen, rankings)
+            for ranking in rankings:
+                if resident:
+                    _scan_memory([resident[block.stamp] for block in chosen], ranking)
+                else:
+                    _scan_file(blocks, chosen, ranking)
             found.append(_gather(view, n_templates, rankings))
         return found
 
-    def _keep(self, blocks: Blocks, filled: Sequence[Block]) -> "dict[int, ResidentBlock]":
+    def preload(self, blocks: Blocks) -> None:
+        """Make the copy in memory now, if there is to be one."""
+        self._searched = True
+        self._keep(blocks)
+
+    def _keep(self, blocks: Blocks) -> "dict[int, ResidentBlock]":
         """The blocks in memory, by stamp and up to date, or nothing if the file is to be read."""
+        filled = [block for block in blocks if block.n_templates]
         n_bytes = sum(block.n_templates for block in filled) * blocks.template_bytes
         with self._lock:
-            searched, self._searched = self._searched, True
-            if not searched or n_bytes < _WORTH_KEEPING:
+            if n_bytes < _WORTH_KEEPING:
                 self._resident = {}
                 return {}
             held = {b.stamp: self._resident[b.stamp] for b in filled if b.stamp in self._resident}
@@ -108,14 +118,43 @@ def _owners(blocks: Blocks, block: Block) -> Indices:
     return owners[: np.flatnonzero(owners)[-1] + 1]
 
 
-def _stream(blocks: Blocks, chosen: Sequence[Block], rankings: Sequence[Ranking]) -> None:
+def _scan_file(blocks: Blocks, chosen: Sequence[Block], ranking: Ranking) -> None:
+    n_probes = len(ranking.probes)
     # Many probes need a taller slice of templates to keep BLAS busy.
-    step = max(_READ_BYTES // blocks.template_bytes, min(len(rankings[0].probes), 256))
-    for block in chosen:
+    step = max(_READ_BYTES // blocks.template_bytes, min(n_probes, 256))
+
+    def scan(block: Block) -> None:
         owners = _owners(blocks, block)
-        for i, templates in enumerate(blocks.read(block.id, len(owners), step)):
-            for ranking in rankings:
-                ranking.scan(templates, owners[i * step :], (block.id << 32) + i * step)
+        ranking.scan(blocks.read(block.id, len(owners), step), owners, block.id << 32)
+
+    # For a few probes, one thread scores while another reads. For many, BLAS takes the cores.
+    _share_out(scan, chosen, 2 if n_probes < 16 and sqlite3.threadsafety == 3 else 1)
+
+
+def _scan_memory(resident: "Sequence[ResidentBlock]", ranking: Ranking) -> None:
+    from crossface.gallery.codes import encode_probes
+
+    probes = encode_probes(ranking.probes)
+    _share_out(lambda block: block.scan(ranking, probes), resident, os.cpu_count() or 1)
+
+
+def _share_out(scan: Callable[[T], None], blocks: Sequence[T], n_threads: int) -> None:
+    """Scan blocks on threads. A whole search can take less time than joblib takes to start."""
+    waiting = iter(blocks)
+    # The first blocks are small, and set the floors that every thread starts from.
+    for block in islice(waiting, _SMALL_BLOCKS):
+        scan(block)
+
+    def work() -> None:
+        for block in waiting:
+            scan(block)
+
+    n_helpers = min(n_threads, len(blocks) - _SMALL_BLOCKS) - 1
+    with ThreadPoolExecutor(max(n_helpers, 1)) as pool:
+        helpers = [pool.submit(work) for _ in range(n_helpers)]
+        work()
+        for helper in helpers:
+            helper.result()
 
 
 def _gather(view: str, n_templates: int, rankings: Sequence[Ranking]) -> Hits:

@@ -18,7 +18,7 @@ def serve(
 ) -> None:
     """Serve a gallery until interrupted. `announce` is given the address once it is open."""
     gallery = Gallery(path)
-    _ = gallery.matcher  # A damaged model should stop the start, not the first request.
+    gallery.preload()
     app = make_app(gallery, access)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:

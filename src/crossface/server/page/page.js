@@ -65,7 +65,7 @@ async function call(method, path, fields = {}) {
 
 function offerViews(select, views) {
   const chosen = select.value;
-  select.replaceChildren(...[...new Set(views)].map((view) => new Option(view, view)));
+  select.replaceChildren(...[...new Set(views)].map((view) => new Option(view || "Choose…", view)));
   if (views.includes(chosen)) select.value = chosen;
 }
 
@@ -75,7 +75,7 @@ async function refresh() {
   $("summary").textContent =
     `${counted(held.n_subjects, "subject")}, ${counted(held.n_templates, "template")}`;
   offerViews($("view"), [held.probe_view, held.gallery_view, ...others]);
-  offerViews($("enrol-view"), [held.gallery_view, held.probe_view, ...others]);
+  offerViews($("enrol-view"), ["", held.gallery_view, held.probe_view, ...others]);
   $("sign-in").hidden = true;
   $("main").hidden = false;
   await listSubjects();
@@ -145,6 +145,8 @@ async function choose(file) {
   if (!file) return;
   const turn = ++latest.search;
   probe = null;
+  // Asked anew for each image: a template stored under the wrong view would never match.
+  $("enrol-view").value = "";
   showNoAnswer("Searching…");
   try {
     const { width, height, image } = await call("POST", "preview", { image: file });
@@ -188,7 +190,7 @@ function showAnswer({ match, candidates, thumbnail, view, notes, thresholds }) {
     ? `A match needs a score of ${needed.join(", ")}. ` +
       "FMR estimates how often one comparison with a stranger scores as high."
     : "The gallery is empty.";
-  $("notes").replaceChildren(make("p", "faint", rule), ...notes.map((note) => make("p", "note", sentence(note))));
+  $("notes").replaceChildren(make("p", "faint", rule), ...notes.map((note) => make("p", "note", note)));
   $("enrol").hidden = false;
 }
 
@@ -202,7 +204,7 @@ function candidateCard({ rank, subject, score, estimated_fmr: fmr, match, view, 
       typeof value === "string" ? value : JSON.stringify(value),
     ]),
   ]);
-  if (match) card.append(make("span", "badge", "Over the threshold"));
+  if (match) card.append(make("span", "badge", "Match"));
   return card;
 }
 
