@@ -41,7 +41,7 @@ class CCA(Learner):
             # A row counts once for each pair that it is in.
             weights = (shares[view.subjects] / view.counts[view.subjects]).astype(data.dtype)
             rows = view.X * np.sqrt(weights)[:, None]
-            whiteners.append(shrunk_whitener(rows.T @ rows, self.shrinkage))
+            whiteners.append(shrunk_whitener(rows.T @ rows, self.shrinkage, data.dtype))
         cross = (spanned.a.subject_means().T * shares) @ spanned.b.subject_means()
         left, correlations, right = np.linalg.svd(
             whiteners[0].T @ cross @ whiteners[1], full_matrices=False

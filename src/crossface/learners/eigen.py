@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy.linalg import lapack
 
 from crossface.arrays import Floats
 from crossface.learners.projection import Stage
@@ -53,17 +54,21 @@ def mean_eigenvalue(scatter: Floats) -> float:
     return float(np.trace(scatter)) / len(scatter) or 1.0
 
 
-def shrunk_whitener(scatter: Floats, shrinkage: float) -> Floats:
-    """A W with `W.T @ S @ W = I`, for S = (1 − λ) scatter + λ · mean eigenvalue · I."""
-    values, vectors = spectrum(scatter)
-    return vectors / np.sqrt(shrunk(values, mean_eigenvalue(scatter), shrinkage, scatter.dtype))
+def shrinkage_target(shrinkage: float, mean: float, norm: Any, dtype: Any) -> float:
+    """λ times the mean eigenvalue, kept above the rounding in a scatter of this Frobenius norm."""
+    return max(shrinkage * mean, max(float(norm), mean) * noise_floor(dtype))
 
 
-def shrunk(values: Floats, mean: float, shrinkage: float, dtype: Any) -> Floats:
-    """Eigenvalues moved toward their `mean`, and kept clear of zero."""
-    moved = (1 - shrinkage) * values + shrinkage * mean
-    floored: Floats = np.maximum(moved, max(moved.max(), mean) * noise_floor(dtype))
-    return floored
+def shrunk_whitener(scatter: Floats, shrinkage: float, dtype: Any) -> Floats:
+    """A W with `W.T @ S @ W = I`, for S = (1 − λ) scatter + λ · mean eigenvalue · I.
+
+    It is S^(−1/2) up to a rotation, which no score sees. `dtype` is that of the scatter's rows.
+    """
+    shrunk = (1 - shrinkage) * scatter.astype(np.float64, copy=False)
+    target = shrinkage_target(shrinkage, mean_eigenvalue(scatter), np.linalg.norm(shrunk), dtype)
+    shrunk[np.diag_indices_from(shrunk)] += target
+    whitener: Floats = lapack.dtrtri(np.linalg.cholesky(shrunk).T, overwrite_c=True)[0]
+    return whitener
 
 
 def leading_directions(between: Floats, whitener: Floats, size: int | None) -> Floats:

@@ -8,7 +8,13 @@ import numpy as np
 from crossface.arrays import Floats
 from crossface.errors import InputError
 from crossface.learners.base import Learner
-from crossface.learners.eigen import leading_directions, principal_axes, shrunk, spectrum
+from crossface.learners.eigen import (
+    leading_directions,
+    principal_axes,
+    shrinkage_target,
+    shrunk_whitener,
+    spectrum,
+)
 from crossface.learners.projection import Projection, Stage
 from crossface.learners.scatter import CrossViewScatter, deviations
 from crossface.learners.settings import AUTO_SHRINKAGE, output_size
@@ -37,14 +43,12 @@ class HeterogeneousDiscriminant(Learner):
 
     def _solve_scatter(self, scatter: CrossViewScatter, data: TwoViews) -> Projection:
         mean_a, mean_b = scatter.means(self.center)
-        values, axes = spectrum(scatter.within(mean_a - mean_b))
+        within = scatter.within(mean_a - mean_b)
         n_samples = scatter.n_paired_rows - scatter.gaps.weight
-        gains, _ = self._gains(values, n_samples, data)
-        weights: Floats = axes * gains
+        self._set_shrinkage(np.trace(within), np.linalg.norm(within), n_samples, data)
+        weights = shrunk_whitener(within, self.shrinkage_, data.dtype)
         if size := output_size(self.n_components, scatter.n_subjects):
             weights = leading_directions(scatter.between(mean_a - mean_b), weights, size)
-        else:
-            weights = weights @ axes.T
         centering = data.each(*(Center(mean.astype(data.dtype)) for mean in (mean_a, mean_b)))
         return data.projection(centering, Linear(weights.astype(data.dtype)), metric=self.metric)
 
@@ -61,32 +65,28 @@ class HeterogeneousDiscriminant(Learner):
         spreads = deviations(centered.a, a, centered), deviations(centered.b, b, centered)
         values, axes = principal_axes(np.concatenate([(a - b)[data.paired], *spreads]))
         n_samples = (data.a.counts + data.b.counts - 1)[data.paired].sum()
-        gains, outside = self._gains(values, n_samples, data)
-        whiten = LowRank(axes, (gains / outside - 1).astype(data.dtype), outside)
+        self._set_shrinkage(values.sum(), np.linalg.norm(values), n_samples, data)
+        mean, kept = float(values.sum()) / data.a.width or 1.0, (1 - self.shrinkage_) * values
+        target = shrinkage_target(self.shrinkage_, mean, np.linalg.norm(kept), data.dtype)
+        whiten = LowRank(axes, ((1 + kept / target) ** -0.5 - 1).astype(data.dtype), target**-0.5)
         stage: Stage = whiten
         if size := output_size(self.n_components, data.n_subjects):
             stage = Linear(whiten(between_axes(centered.through(whiten), size).T).T)
         return data.projection(centering, stage, metric=self.metric)
 
-    def _gains(self, values: Floats, n_samples: float, data: TwoViews) -> tuple[Floats, float]:
-        """The eigenvalues of S^(−1/2): on S_W's axes, and outside them."""
-        values = np.maximum(values, 0)
-        mean = float(values.sum()) / data.a.width
-        if mean == 0:
-            self.shrinkage_, mean = 1.0, 1.0
-        elif isinstance(self.shrinkage, str):
-            self.shrinkage_ = _automatic_shrinkage(values / mean, n_samples, data)
+    def _set_shrinkage(self, trace: Any, norm: Any, n_samples: float, data: TwoViews) -> None:
+        if not isinstance(self.shrinkage, str):
+            self.shrinkage_ = float(self.shrinkage)
+        elif trace <= 0 or data.a.width == 1:
+            self.shrinkage_ = 1.0
         else:
-            self.shrinkage_ = self.shrinkage
-        gains = shrunk(np.append(values, 0), mean, self.shrinkage_, data.dtype) ** -0.5
-        return gains[:-1], float(gains[-1])
+            squares = float(data.a.width * norm / trace) ** 2
+            self.shrinkage_ = _automatic_shrinkage(squares, n_samples, data)
 
 
-def _automatic_shrinkage(values: Floats, n_samples: float, data: TwoViews) -> float:
-    """λ from S_W's eigenvalues, which are given in units of their mean."""
-    width, squares = data.a.width, float(values @ values)
-    if width == 1:
-        return 1.0
+def _automatic_shrinkage(squares: float, n_samples: float, data: TwoViews) -> float:
+    """λ from the sum of the squares of S_W's eigenvalues, in units of their mean."""
+    width = data.a.width
     # The oracle-approximating shrinkage of Chen et al. (2010) is best for estimating S_W. Matching
     # wants more, since subjects also differ along S_W's axes; held-out subjects gave the root.
     noise = ((1 - 2 / width) * squares + width**2) / (n_samples + 1 - 2 / width)

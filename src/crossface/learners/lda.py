@@ -17,7 +17,7 @@ def fisher_directions(samples: View, shrinkage: float, n_components: int | str |
     means, dtype = samples.subject_means(), samples.X.dtype
     within = samples.X - means[samples.subjects]
     between = (means - samples.X.mean(axis=0)) * np.sqrt(samples.counts).astype(dtype)[:, None]
-    whitener = shrunk_whitener(within.T @ within / len(samples), shrinkage)
+    whitener = shrunk_whitener(within.T @ within / len(samples), shrinkage, dtype)
     most = samples.n_subjects - 1
     size = min(output_size(n_components, samples.n_subjects) or most, most)
     return leading_directions(between.T @ between, whitener, size).astype(dtype)

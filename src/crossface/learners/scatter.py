@@ -39,8 +39,8 @@ def deviations(view: View, means: Floats, data: TwoViews) -> Floats:
     """Rows whose scatter is half the sum of the paired subjects' covariances in this view."""
     counts = view.counts[view.subjects]
     kept = (counts > 1) & data.paired[view.subjects]
-    rows = view.X[kept]
-    rows -= means[view.subjects[kept]]
+    rows = means[view.subjects[kept]]
+    rows -= view.X if kept.all() else view.X[kept]
     rows *= np.sqrt(0.5 / counts[kept]).astype(rows.dtype)[:, None]
     return rows
 
