@@ -90,6 +90,11 @@ def peer_python(name, *requirements):
     return python
 
 
+def metric_learn_python():
+    """metric-learn needs an older scikit-learn than crossface does."""
+    return peer_python("metric-learn", "metric-learn==0.7.0", "scikit-learn<1.6")
+
+
 def real_data():
     """The folder of real data sets."""
     folder = os.environ.get("CROSSFACE_TEST_DATA")

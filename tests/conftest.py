@@ -1,10 +1,12 @@
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
 
+from crossface import Matcher
 from crossface.cli import main
+from crossface.datasets import make_faces, write_faces
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -46,3 +48,22 @@ def cli(capsys):
         return Run(stop.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def drawn_manifest(tmp_path_factory):
+    """24 drawn subjects as photo and sketch, with landmarks; every third is for testing."""
+    faces = make_faces(24, seed=3)
+    samples = tuple(
+        replace(sample, split="train" if int(sample.subject[1:]) % 3 else "test")
+        for sample in faces.samples
+    )
+    return write_faces(replace(faces, samples=samples), tmp_path_factory.mktemp("drawn"))
+
+
+@pytest.fixture(scope="session")
+def drawn_model(drawn_manifest, tmp_path_factory):
+    """A saved default matcher for those faces, which needs no download."""
+    path = tmp_path_factory.mktemp("model") / "drawn.cfm"
+    Matcher(["dsift", "hog"], detector="haar").fit(drawn_manifest).save(path)
+    return path

@@ -28,11 +28,17 @@ def run_jobs(
     if len(jobs) < 2 or _inside_job.get():
         yield from map(work, jobs)
         return
-    from joblib import Parallel, delayed
+    from joblib import Parallel, delayed, effective_n_jobs
     from threadpoolctl import threadpool_limits
 
     with threadpool_limits(1, user_api="blas"):
-        pool = Parallel(n_jobs=-1, prefer="threads", return_as="generator", batch_size=1)
+        # With one job at a time joblib would stay in this process, even given a cluster.
+        pool = Parallel(
+            n_jobs=2 if effective_n_jobs(-1) < 2 else -1,
+            prefer="threads",
+            return_as="generator",
+            batch_size=1,
+        )
         outcomes = pool(delayed(_run_job)(work, job) for job in jobs)
         yield from track(outcomes, description, len(jobs))
 

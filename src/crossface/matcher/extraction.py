@@ -47,13 +47,15 @@ def most_fail(failures: Collection[Failure], n_images: int) -> bool:
     return 2 * len(failures) > n_images
 
 
-def batch_error(failures: Collection[Failure], n_images: int, ending: str = "") -> ImageError:
+def batch_error(
+    failures: Collection[Failure], n_images: int, ending: str = "", kind: str = "images"
+) -> ImageError:
     """The error that stops a batch, with its commonest reason."""
     ((reason, count),) = Counter(failure.reason for failure in failures).most_common(1)
     example = next(failure for failure in failures if failure.reason == reason)
     if n_images == 1:
         return ImageError(str(example))
     return ImageError(
-        f"stopped, because most of the {n_images} images can't be used. "
+        f"stopped, because most of the {n_images} {kind} can't be used. "
         f"For {count} of them, such as {example}.{ending}"
     )

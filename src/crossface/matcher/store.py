@@ -1,7 +1,7 @@
 """A data set with the features of its images, each extracted once, when first asked for."""
 
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -227,7 +227,8 @@ class FeatureStore:
         for row, outcome in zip(orders, outcomes, strict=True):
             self._memory.add(row, outcome)
             if isinstance(outcome, Failure):
-                self._check_failures()
+                if len(self._memory.failures) % (len(orders) // 50 + 1) == 0:
+                    self._check_failures()
             elif not checked:
                 size = sum(vector.nbytes for vector in outcome.vectors.values()) * len(orders)
                 job = f"holding the features of {len(orders):,} images"
@@ -242,9 +243,12 @@ class FeatureStore:
             cache.write(fresh)
 
     def _check_failures(self) -> None:
-        failures, n_images = self._memory.failures.values(), len(self._memory.dataset)
-        if most_fail(failures, n_images):
-            raise batch_error(failures, n_images)
+        """Stop once most of a view's images have failed. A small sample of it proves nothing."""
+        views, failures = self._memory.dataset.views, self._memory.failures
+        for view, n_images in Counter(self.dataset.views.tolist()).items():
+            failed = [failures[row] for row in self._rows[~self.usable] if views[row] == view]
+            if most_fail(failed, max(n_images, np.count_nonzero(views == view) // 3)):
+                raise batch_error(failed, n_images, kind=f"{view} images")
 
     def _is_saved(self, feature: str) -> bool:
         return self.saved is not None and feature in self.saved.vectors

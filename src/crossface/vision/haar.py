@@ -17,8 +17,8 @@ from crossface.vision.alignment import (
     scaling,
     warp,
 )
-from crossface.vision.crowd import NO_FACE, Detection, pick_subject
 from crossface.vision.cleaning import expose
+from crossface.vision.crowd import NO_FACE, Detection, pick_subject
 
 # Where the landmarks lie on average in the face cascade's box, as shares of its side.
 _IN_BOX = fit_similarity(MEAN_FACE[:2], np.array([(0.305, 0.385), (0.695, 0.385)]))
@@ -44,6 +44,7 @@ def _boxes(cascade: str, image: Pixels, sides: tuple[int, int], step: float, vot
 def find_face(image: Pixels) -> Floats:
     """Rough landmarks of the subject, from the box around the face."""
     longest = max(image.shape[:2])
+    found = None
     for side, votes in ((128, 3), (400, 4), (128, 1), (1000, 5)):
         zoom = side / longest
         if side > 400 and zoom > 2:
@@ -55,7 +56,10 @@ def find_face(image: Pixels) -> Floats:
         boxes = _boxes("frontalface_alt2", frame, (32, side + 32), 1.1, votes)
         if len(boxes):
             faces = [Detection(_BOX_LANDMARKS * box[2] + box[:2], 1) for box in boxes]
-            return move_points(pick_subject(faces, size).landmarks, invert(to_frame))
+            found = move_points(pick_subject(faces, size).landmarks, invert(to_frame))
+        # Near the smallest size that the first try sees, it may have missed an equal face.
+        if found is not None and (side > 128 or boxes[:, 2].max() >= 44):
+            return found
     raise ImageError(NO_FACE)
 
 

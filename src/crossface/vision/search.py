@@ -20,8 +20,8 @@ from crossface.vision.alignment import (
     scaling,
     warp,
 )
-from crossface.vision.crowd import NO_FACE, Detection, pick_subject
 from crossface.vision.cleaning import denoise, expose
+from crossface.vision.crowd import NO_FACE, Detection, pick_subject
 
 _SURE = 0.8
 _LEAST = 0.5

@@ -1,6 +1,7 @@
 """The published networks' files: where they are, and how they get there."""
 
 import hashlib
+import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,6 +44,8 @@ class Weights:
         return self.path
 
     def _download(self) -> None:
+        # The client reads this on import. Without it, it also reports on the machine.
+        os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
         from huggingface_hub import hf_hub_download
 
         with TemporaryDirectory() as scratch:

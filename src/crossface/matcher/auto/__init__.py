@@ -25,7 +25,6 @@ MAX_TEMPLATE_VALUES = 8192
 _CHOOSING_SUBJECTS = 1000
 _CHOOSING_IMAGES = 2400
 _SUBJECTS_IN_ACCOUNT = 160
-_FEWEST_FOR_CROWDING = 0
 
 
 def train_auto(store: FeatureStore, views: tuple[str, str], features: Sequence[str]) -> Trained:
@@ -85,7 +84,7 @@ def _fit(
         channels.append(Channel(plan.features, learner.projection_, plan.weight, plan.width))
     model = Model(views, tuple(channels))
     n_subjects = len(cohort.paired)
-    if n_subjects < _FEWEST_FOR_CROWDING or all(plan.shrinkage is None for plan in plans):
+    if all(plan.shrinkage is None for plan in plans):
         return model
     shown = cohort.sample(_CHOOSING_SUBJECTS, 1)
     templates = templates_of(model, vectors, rows[shown], cohort.sides[shown])

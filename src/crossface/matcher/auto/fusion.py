@@ -55,7 +55,7 @@ def choose_fusion(
             break
         kept, fused = fewer, without
     mean, error = gain(fused, _separate(cohort, [plain]), n_subjects)
-    if mean < error:
+    if mean - error < _WORTHWHILE:
         return [(plain, 1.0)]
     return list(zip(kept, (fused.weights / fused.weights.sum()).tolist(), strict=True))
 

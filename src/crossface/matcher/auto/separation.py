@@ -43,7 +43,7 @@ class Separation:
 def separate(scores: Floats, genuine: Mask, n_subjects: int) -> Separation:
     """Fuse channels, given a row of scores for each and which columns are genuine pairs."""
     impostors = scores[:, ~genuine].astype(np.float64)
-    spread = np.maximum(impostors.std(axis=1), 1e-9)
+    spread = np.maximum(impostors.std(axis=1), 1e-15)
     gaps = (scores[:, genuine].T - impostors.mean(axis=1)) / spread
     correlation = np.atleast_2d(np.cov(impostors, ddof=0)) / np.outer(spread, spread)
     correlation = (1 - _DECORRELATION) * correlation + _DECORRELATION * np.eye(len(scores))
@@ -64,7 +64,14 @@ def separate(scores: Floats, genuine: Mask, n_subjects: int) -> Separation:
     start = np.append(np.full(len(scores), 3 / len(scores)), 5)
     bounds = [(1e-6, 50)] * len(scores) + [(math.log(_SMALLEST_GALLERY), 1000)]
     best = minimize(loss, start, jac=True, bounds=bounds, method="L-BFGS-B").x
-    return Separation(best[:-1] / spread, best[:-1] / best[:-1].sum(), merits_and_slope(best)[0])
+    weights = best[:-1] / spread
+    # The fused score is judged on its own, lest two copies of a channel seem better than one.
+    merits = (
+        separate((weights @ scores)[None], genuine, n_subjects).merits
+        if scores[1:].size
+        else merits_and_slope(best)[0]
+    )
+    return Separation(weights, best[:-1] / best[:-1].sum(), merits)
 
 
 def gain(better: Separation, worse: Separation, n_subjects: int) -> tuple[float, float]:

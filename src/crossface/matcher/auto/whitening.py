@@ -17,7 +17,7 @@ RIDGES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)
 def held_out_scores(gram: Floats, cohort: Cohort, train: Indices, held: Indices) -> list[Floats]:
     """For each of `RIDGES`, the cosines among the `held` rows after HDA on the `train` rows."""
     rows = np.concatenate([train, held])
-    centred = _center(gram[np.ix_(rows, rows)], cohort.sides[rows], len(train))
+    centred = _center(gram[np.ix_(rows, rows)], cohort.sides[rows], cohort.take(train))
     residuals = _residuals(cohort.take(train))
     products = residuals @ centred[: len(train)]
     values, axes = np.linalg.eigh(residuals @ products[:, : len(train)].T)
@@ -35,16 +35,20 @@ def held_out_scores(gram: Floats, cohort: Cohort, train: Indices, held: Indices)
 def shrinkage(gram: Floats, cohort: Cohort, ridge: float, width: int) -> float:
     """The λ that gives HDA this ridge, on all of a cohort's features of this width."""
     residuals = _residuals(cohort)
-    scatter = residuals @ (residuals @ _center(gram, cohort.sides, len(gram))).T
+    scatter = residuals @ (residuals @ _center(gram, cohort.sides, cohort)).T
     odds = ridge * width * float(np.square(scatter).sum()) / max(float(scatter.trace()) ** 2, 1e-30)
     return odds / (1 + odds) if odds else 1.0
 
 
-def _center(gram: Floats, sides: Indices, n_train: int) -> Floats:
-    """Subtract from each sample its view's mean over the first `n_train` samples."""
+def _center(gram: Floats, sides: Indices, train: Cohort) -> Floats:
+    """Subtract from each sample its view's mean over `train`, whose samples come first."""
+    groups = 2 * train.subjects + train.sides
+    weights = (
+        np.isin(train.subjects, train.paired) / np.bincount(groups)[groups] / len(train.paired)
+    )
+    by_view = (weights * (train.sides == [[0], [1]])).astype(gram.dtype)
     for _ in range(2):
-        means = np.array([gram[:n_train][sides[:n_train] == side].mean(axis=0) for side in (0, 1)])
-        gram = (gram - means[sides]).T
+        gram = (gram - (by_view @ gram[: len(groups)])[sides]).T
     return gram
 
 

@@ -1,0 +1,121 @@
+"""Files to templates and decisions, beside OpenCV's recipe; start-up; and a cluster."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from benchmarks import opencv_recipe
+from benchmarks.harness import faster, race, real_data, within
+from benchmarks.peers import networks
+from crossface import Matcher
+from crossface.datasets import load_dataset
+from crossface.matcher import FeatureStore
+from crossface.matcher.channels import default_channels
+from crossface.parallel import cluster, run_batches
+from crossface.vision.networks import load_network
+from crossface.vision.runtime import onnxruntime
+
+
+def run():
+    lfw = load_dataset(real_data() / "lfw-lowres" / "manifest.csv")
+    photos = lfw.take((lfw.views == "photo") & (lfw.splits == "test"))
+    paths = [sample.image for sample in photos.samples]
+    with tempfile.TemporaryDirectory() as scratch:
+        model = Path(scratch) / "cufs.cfm"
+        Matcher().fit(real_data() / "cufs" / "manifest.csv").save(model)
+        yield from network()
+        yield from extraction(paths[:300], model, Path(scratch))
+        yield from start_up(paths[:2], model)
+    yield from two_workers(photos.take(np.arange(300)))
+
+
+def network():
+    crops = list(np.random.default_rng(0).integers(256, size=(96, 112, 112, 3), dtype=np.uint8))
+    ours = load_network("sface", "", inner=False)
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry(
+        "session.disable_quant_qdq", "1"
+    )  # It doubles the peer's speed.
+    options.log_severity_level = 3
+    stock = onnxruntime.InferenceSession(networks()[1], options)
+
+    def run_ours():
+        return list(run_batches(lambda batch: ours.run(batch, [0])[0], crops, ""))
+
+    def run_stock():
+        return [stock.run(None, {"data": ours.preset.blob(crop)})[0][0] for crop in crops]
+
+    np.testing.assert_allclose(run_ours(), run_stock(), atol=1e-4)
+    times = np.divide(race(run_ours, run_stock, rounds=3), len(crops))
+    yield faster("SFace, a face, same output", times[0], "stock ONNX Runtime", times[1], 2.5)
+
+
+def extraction(paths, model, scratch):
+    recipe, fast, default = (
+        opencv_recipe.Recipe(*networks()),
+        Matcher(fast=True),
+        Matcher.load(model),
+    )
+
+    def per_image(images, *matchers):
+        contenders = [lambda matcher=matcher: matcher.embed(images) for matcher in matchers]
+        times = race(lambda: [recipe.embed(path) for path in images], *contenders, rounds=3)
+        return np.divide(times, len(images))
+
+    peer, quick, full = per_image(paths, fast, default)
+    yield faster("File to template, `--fast`, 250 px", quick, "OpenCV", peer, 2)
+    yield within("File to template, trained default, 250 px", full, "OpenCV", peer, 2.5)
+    peer, quick = per_image([twelve_megapixels(path, scratch) for path in paths[:16]], fast)
+    yield faster("File to template, `--fast`, 12 megapixels", quick, "OpenCV", peer, 2)
+
+
+def twelve_megapixels(path, folder):
+    """A photograph enlarged to 4000 × 3000, with a sensor's noise so that it decodes like one."""
+    image = cv2.resize(cv2.imread(str(path)), (3000, 3000), interpolation=cv2.INTER_CUBIC)
+    image = cv2.copyMakeBorder(image, 0, 0, 500, 500, cv2.BORDER_REPLICATE)
+    target = folder / f"{path.parent.name}.jpg"
+    cv2.imwrite(str(target), cv2.add(image, cv2.randu(image.copy(), (0,) * 3, (10,) * 3)))
+    return target
+
+
+def start_up(pair, model):
+    def command(*arguments):
+        def launch():
+            assert subprocess.run(arguments, capture_output=True).returncode in (0, 1)
+
+        return launch
+
+    crossface = Path(sys.executable).with_name("crossface")
+    sklearn, imported, helped = race(
+        command(sys.executable, "-c", "import sklearn"),
+        command(sys.executable, "-c", "import crossface"),
+        command(crossface, "--help"),
+    )
+    yield within("`import crossface`", imported, "`import sklearn`", sklearn, 0.25)
+    yield within("`crossface --help`", helped, "`import sklearn`", sklearn, 0.25)
+    peer, plain, trained = race(
+        command(sys.executable, opencv_recipe.__file__, *networks(), *pair),
+        command(crossface, "verify", *pair),
+        command(crossface, "verify", *pair, "--model", model),
+        rounds=9,
+    )
+    yield within("Cold `verify`, untrained", plain, "OpenCV script", peer, 1.5)
+    yield within("Cold `verify`, trained default", trained, "OpenCV script", peer, 1.5)
+
+
+def two_workers(dataset):
+    from distributed import LocalCluster
+
+    def seconds(n_workers):
+        workers = LocalCluster(
+            n_workers=n_workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+        )
+        features = {"photo": default_channels()}
+        with workers, cluster(workers.scheduler_address):
+            return race(lambda: FeatureStore.open(dataset).extract(features), rounds=2)[0]
+
+    yield faster("Extraction on two Dask workers", seconds(2), "one worker", seconds(1), 1.7)

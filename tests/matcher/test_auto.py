@@ -1,0 +1,132 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.optimize import minimize
+
+from crossface import HDA, Matcher
+from crossface.datasets import make_faces
+from crossface.matcher import FeatureStore, extraction
+from crossface.matcher.auto import preparing, whitening
+from crossface.matcher.auto.separation import separate
+from crossface.matcher.crowding import Crowding
+from crossface.matcher.heldout import Cohort
+from tests.matcher.vectors import rank1, saved, scores, two_views
+
+
+@pytest.mark.parametrize(("width", "n_images"), [(12, 1), (300, 1), (300, 3)])
+def test_scores_from_the_gram_matrix_are_hdas(width, n_images):
+    data = two_views(25, width=width, n_images=n_images)
+    kept = np.random.default_rng(0).random(len(data["X"])) > 0.15
+    X, subject, view = (array[kept] for array in data.values())
+    cohort = Cohort.of(subject, view == "photo")
+    train, held = next(cohort.splits(1))
+    fast = whitening.held_out_scores(X @ X.T, cohort, train, held)
+    for ridge, matrix in zip(whitening.RIDGES, fast, strict=True):
+        shrinkage = whitening.shrinkage(X[train] @ X[train].T, cohort.take(train), ridge, width)
+        model = HDA(shrinkage=shrinkage).fit(X[train], subject[train], view=view[train])
+        mapped = model.transform(X[held], view=view[held])
+        np.testing.assert_allclose(matrix, model.projection_.compare(mapped, mapped), atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_held_out_subjects_are_never_trained_on(seed):
+    random = np.random.default_rng(seed)
+    cohort = Cohort.of(random.integers(30, size=90), random.integers(2, size=90))
+    tested = []
+    for train, held in cohort.splits(1):
+        assert not set(cohort.subjects[train]) & set(cohort.subjects[held])
+        tested += set(cohort.subjects[held])
+    assert sorted(tested) == cohort.paired.tolist()
+
+
+def test_the_fusion_is_the_optimum_of_its_literal_criterion():
+    random = np.random.default_rng(0)
+    genuine = np.arange(5000) < 200
+    channels = (random.normal(size=(3, 5000)) + np.outer([4, 2, 0], genuine)) * [[1], [10], [1]]
+    found = separate(channels, genuine, 200)
+    impostors = channels[:, ~genuine]
+    covariance = 0.9 * np.cov(impostors, ddof=0) + 0.1 * np.diag(impostors.var(axis=1))
+
+    def criterion(point):
+        weights, log_gallery = np.abs(point[:3]), point[3]
+        rivals = log_gallery + weights @ impostors.mean(axis=1) + weights @ covariance @ weights / 2
+        return log_gallery - 4 * np.mean(np.logaddexp(0, rivals - weights @ channels[:, genuine]))
+
+    best = minimize(lambda point: -criterion(point), [3, 0.2, 0.1, 5], method="Nelder-Mead")
+    assert found.value == pytest.approx(-best.fun, abs=0.01)
+    assert found.shares == pytest.approx([2 / 3, 1 / 3, 0], abs=0.08)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_ten_subjects_already_help(tmp_path, seed):
+    matcher = Matcher().fit(saved(tmp_path, two_views(10, seed)))
+    new = two_views(200, seed=50)
+    plain = Matcher(method="none").fit(tmp_path / "features.npz")
+    assert rank1(scores(matcher, new)) > rank1(scores(plain, new)) + 0.2
+
+
+def test_where_learning_cant_help_the_plain_embedding_stays(tmp_path):
+    matcher = Matcher().fit(saved(tmp_path, two_views(12, gap=0)))
+    assert "plain X embedding is kept" in " ".join(matcher.account.lines())
+    new = two_views(20, seed=50, gap=0)
+    unit = new["X"] / np.linalg.norm(new["X"], axis=1, keepdims=True)
+    np.testing.assert_allclose(scores(matcher, new), unit[20:] @ unit[:20].T, atol=2e-3)
+
+
+def test_a_useless_channel_is_dropped_and_a_wide_one_is_compressed(tmp_path):
+    data = two_views(60, width=20_000, gap=1)
+    noise = np.random.default_rng(0).normal(size=(120, 30))
+    matcher = Matcher().fit(saved(tmp_path, {**data, "noise": noise}))
+    assert matcher.account.choices[-1] == "Dropped, as they didn't help: noise"
+    assert matcher.embed_vectors(data["X"][:1]).nbytes <= 16 * 1024
+
+
+def test_each_view_gets_its_own_preparation_and_nothing_else_is_computed(monkeypatch):
+    faces = make_faces(30, ["photo"], n_images=2)
+    samples = [
+        replace(sample, view="negative", image=~sample.image) if i % 2 else sample
+        for i, sample in enumerate(faces.samples)
+    ]
+    faces = replace(faces, samples=tuple(samples))
+    matcher = Matcher("pixels").fit(faces)
+    assert sum(line.endswith(": invert") for line in matcher.account.choices) == 1
+    assert matcher.account.after.rank1 > matcher.account.before.rank1 + 0.5
+
+    asked, describe = [], extraction.describe
+
+    def spy(face, features, mirror):
+        asked.append(features)
+        return describe(face, features, mirror)
+
+    monkeypatch.setattr(extraction, "describe", spy)
+    matcher.embed(FeatureStore.open(faces))
+    assert [len(features) for features in asked] == [1] * len(faces)
+
+
+def test_tiny_faces_are_restored_alike_from_a_file_and_from_a_store(
+    real_data, tmp_path, monkeypatch
+):
+    faces = make_faces(30, ["photo"], n_images=2)
+    tiny = [
+        replace(s, view="lowres", image=s.image[2::8, 2::8], landmarks=(s.landmarks - 2) / 8)
+        for s in faces.samples[1::2]
+    ]
+    faces = replace(faces, samples=(*faces.samples[::2], *tiny))
+    monkeypatch.setattr(preparing, "PREPARATIONS", [])
+    matcher = Matcher("sface").fit(faces)
+    assert "Preparation of lowres: restore" in matcher.account.choices
+    matcher.save(tmp_path / "tiny.cfm")
+    streamed = Matcher.load(tmp_path / "tiny.cfm").embed(faces).templates
+    np.testing.assert_allclose(
+        streamed, matcher.embed(FeatureStore.open(faces)).templates, atol=1e-3
+    )
+
+
+def test_crowding_evens_out_the_spread_of_impostor_scores():
+    own, other, new = np.random.default_rng(0).normal(size=(3, 500, 30)) * np.geomspace(5, 0.5, 30)
+    own, other, new = (X / np.linalg.norm(X, axis=1, keepdims=True) for X in (own, other, new))
+    factors = np.linalg.norm(Crowding.fit(own, other, 10**9)(new), axis=1)
+    typical = np.sqrt(np.mean((own @ other.T) ** 2))
+    spreads = np.sqrt(np.mean((new @ other.T) ** 2, axis=1))
+    np.testing.assert_allclose(factors, (spreads / typical) ** -0.5, rtol=1e-4)
