@@ -29,7 +29,7 @@ def prepare(folder):
 
     faces = make_faces(28)
     training = faces.subjects <= "s020"
-    matcher = Matcher(features="dsift", method="hda", detector="haar").fit(faces.take(training))
+    matcher = Matcher(features="hog", method="hda", detector="haar").fit(faces.take(training))
     matcher.save(folder / "model.cfm")
     return folder / "model.cfm", write_faces(faces.take(~training), folder / "faces")
 

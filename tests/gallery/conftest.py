@@ -23,7 +23,7 @@ class World:
         return next(s for s in self.faces.samples if (s.subject, s.view) == (subject, view))
 
     def vectors(self, view):
-        return FeatureStore.open(self.faces.take(self.faces.views == view)).vectors("dsift")[0]
+        return FeatureStore.open(self.faces.take(self.faces.views == view)).vectors("hog")[0]
 
     def photo(self, subject):
         return self.sample(subject, "photo").image

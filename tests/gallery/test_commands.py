@@ -33,7 +33,7 @@ def test_enroll_list_identify_remove(cli, world, tmp_path):
 
 def test_saved_features_stand_for_their_images(cli, world, gallery, tmp_path):
     path, saved = tmp_path / "g.db", tmp_path / "features.npz"
-    options = "--features", "dsift", "--detector", "haar"
+    options = "--features", "hog", "--detector", "haar"
     assert cli("extract", world.manifest, "-o", saved, *options).status == 0
     assert "Added 8" in cli("enroll", path, saved, "--model", world.model, "--view", "photo").out
     results = json.loads(cli("identify", path, saved, "--json").out)["results"]
@@ -120,3 +120,12 @@ def test_enrolment_on_a_cluster_equals_a_local_one(cli, world, gallery, tmp_path
         assert sum(done.values()) >= 8
     ours, local = (each.identify(world.sketch("s021")) for each in (Gallery(path), gallery))
     assert ours.candidates == local.candidates
+
+
+def test_a_run_that_stops_early_ends_cleanly(world, gallery, tmp_path):
+    # Good images are still being embedded when the bad ones stop the run.
+    images = [tmp_path / f"{i}.png" for i in range(9)] + [s.image for s in world.faces.samples[:8]]
+    arguments = [sys.executable, "-m", "crossface", "enroll", gallery.path, *images]
+    done = subprocess.run(arguments, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1), done.stderr
+    assert "most of the 17 images" in done.stderr

@@ -16,7 +16,7 @@ from crossface.gallery import pictures
 
 @pytest.fixture
 def untrained():
-    return Matcher(features="dsift", detector="haar")
+    return Matcher(features="hog", detector="haar")
 
 
 @pytest.fixture

@@ -76,7 +76,7 @@ def test_changes_made_elsewhere_show_at_once(client, gallery, world):
     gallery.remove("s021")
     gallery.enroll(world.photo("s021"), "new")
     assert found() == before - {"s021"} | {"new"}
-    other = Matcher(features="dsift", method="none", detector="haar").fit(world.faces)
+    other = Matcher(features="hog", method="none", detector="haar").fit(world.faces)
     gallery.reenroll(other)
     first = post(client, "identify", world.sketch("s022")).json()["candidates"][0]
     assert first["score"] == gallery.identify(world.sketch("s022")).candidates[0].score

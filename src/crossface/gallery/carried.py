@@ -27,7 +27,7 @@ class CarriedModel:
             settings, matcher = read_settings(db), self.matcher
             if settings.model_stamp != self.stamp:
                 raise InputError(f"{self.path} was given a new model meanwhile; run this again")
-            if (settings.size, settings.dtype) != (matcher.template_size, matcher.template_dtype):
+            if settings.size != matcher.template_size or matcher.template_dtype != settings.dtype:
                 raise sqlite3.DatabaseError("its templates don't fit its model")
             yield db
 

@@ -109,8 +109,8 @@ def decide(
         scores = hits.scores.astype(np.float64)
         fmrs = matcher.estimated_fmr(scores, **pair)
         columns = scores < float(threshold), fmrs, -scores, hits.blocks, hits.slots, hits.owners
-        rows = zip(*(column.tolist() for column in columns), strict=True)
-        for i, row in zip(hits.probes.tolist(), rows, strict=True):
+        hit_rows = zip(*(column.tolist() for column in columns), strict=True)
+        for i, row in zip(hits.probes.tolist(), hit_rows, strict=True):
             ranked[i].append(row)
 
     shortlists = [_best_of_each_subject(rows)[:top] for rows in ranked]
