@@ -1,3 +1,4 @@
+import json
 import shutil
 import sqlite3
 import stat
@@ -152,6 +153,12 @@ def test_a_bad_image_is_reported_and_the_rest_go_on(world, empty, tmp_path):
             call(tmp_path / "cut.png")
 
 
+def test_a_bad_name_costs_only_its_own_image(world, empty):
+    first, second, *_ = world.faces.samples
+    done = empty.enroll(Dataset((replace(first, subject="caf\udce9"), second)))
+    assert (done.added, [failure.name for failure in done.failures]) == (1, [first.name])
+
+
 def test_a_run_stops_when_most_images_fail(world, empty, tmp_path):
     batch = [world.photo("s021"), *(tmp_path / f"{i}.png" for i in range(4))]
     for call in (empty.enroll, empty.identify_all):
@@ -169,6 +176,7 @@ def test_a_run_stops_when_most_images_fail(world, empty, tmp_path):
         ({"subject": "a\0b"}, "aren't text"),
         ({"metadata": {"n": float("nan")}}, "JSON values"),
         ({"metadata": {"n": "x" * 70_000}}, "shorten"),
+        ({"metadata": {"n": json.loads("[" * 300 + "]" * 300)}}, "flatten"),
     ],
 )
 def test_bad_enrolments_are_refused(world, empty, options, said):

@@ -44,10 +44,13 @@ def prepare(
     merged = {**picture.metadata, **metadata}
     try:
         encode_metadata(merged)
-        name = subject_name(picture.subject if subject is None else subject)
         view = known_view(matcher, picture.view)
     except InputError as error:
         raise InputError(f"{picture.name}: {error}") from error
+    try:
+        name = subject_name(picture.subject if subject is None else subject)
+    except InputError as error:
+        return replace(picture, subject="", settled=Failure(picture.name, str(error)))
     return replace(picture, subject=name, view=view, metadata=merged)
 
 

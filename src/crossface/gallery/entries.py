@@ -13,6 +13,7 @@ from crossface.errors import InputError
 
 MAX_NAME_LENGTH = 1000
 MAX_METADATA_LENGTH = 65536
+MAX_METADATA_DEPTH = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +51,8 @@ def encode_metadata(metadata: Mapping[str, Any]) -> str:
     """Metadata as it is stored."""
     if not metadata:
         return "{}"
+    if not _nests_within(metadata, MAX_METADATA_DEPTH):
+        raise InputError(f"metadata can nest {MAX_METADATA_DEPTH} levels deep; flatten it")
     try:
         text = json.dumps(dict(metadata), allow_nan=False, ensure_ascii=False)
         n_bytes = len(text.encode())
@@ -66,3 +69,10 @@ def decode_metadata(text: str) -> dict[str, Any]:
         return {} if text == "{}" else dict(json.loads(text))
     except (TypeError, ValueError) as error:
         raise sqlite3.DatabaseError("an image's metadata is unreadable") from error
+
+
+def _nests_within(value: object, depth: int) -> bool:
+    if not isinstance(value, Mapping | list | tuple):
+        return True
+    inner = value.values() if isinstance(value, Mapping) else value
+    return depth > 0 and all(_nests_within(each, depth - 1) for each in inner)

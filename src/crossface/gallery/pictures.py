@@ -31,7 +31,7 @@ class Picture:
 
     Attributes:
         enrolled: The view and given landmarks of the subject's enrolled images, by digest.
-        saved: For a row of saved features, which has no image, its template.
+        settled: The outcome, where it is known without the image: a saved template, or a failure.
     """
 
     name: str
@@ -41,7 +41,7 @@ class Picture:
     landmarks: Floats | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict)
     enrolled: Mapping[bytes, tuple[str, str | None]] = field(default_factory=dict)
-    saved: Floats | Failure | None = None
+    settled: Floats | Failure | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,9 +108,9 @@ def make_probes(
 
 
 def _make_probe(matcher: Matcher, thumbnail: bool, picture: Picture) -> Probe | Failure:
-    if picture.saved is not None:
-        saved = picture.saved
-        return saved if isinstance(saved, Failure) else Probe(picture.name, saved)
+    if picture.settled is not None:
+        settled = picture.settled
+        return settled if isinstance(settled, Failure) else Probe(picture.name, settled)
     try:
         face = matcher.locate(picture.image, picture.landmarks)
         template = matcher.embed_face(face, picture.view)
@@ -128,10 +128,10 @@ def _make_entries(
 
 def _make_entry(matcher: Matcher, thumbnails: bool, picture: Picture) -> Entry | Failure:
     image, given = picture.image, picture.landmarks
-    if isinstance(picture.saved, Failure):
-        return picture.saved
-    if picture.saved is not None:
-        return Entry(picture.subject, picture.view, picture.saved, picture.metadata)
+    if isinstance(picture.settled, Failure):
+        return picture.settled
+    if picture.settled is not None:
+        return Entry(picture.subject, picture.view, picture.settled, picture.metadata)
     try:
         digest = image_digest(image)
     except ImageError as error:

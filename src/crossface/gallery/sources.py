@@ -83,6 +83,6 @@ def _from_dataset(dataset: Dataset) -> list[Picture]:
 def _from_store(matcher: Matcher, store: FeatureStore) -> list[Picture]:
     embedded = matcher.embed(store)
     return [
-        replace(picture, saved=embedded.failures.get(row) or embedded.templates[row])
+        replace(picture, settled=embedded.failures.get(row) or embedded.templates[row])
         for row, picture in enumerate(_from_dataset(store.dataset))
     ]
