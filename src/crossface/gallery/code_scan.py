@@ -99,9 +99,10 @@ def _generate_margins(context: Any, builder: Any, signature: Any, arguments: Any
             term = builder.fmul(weight, builder.sitofp(builder.load(total), _SCORES))
             margins[probe, half] = builder.fadd(margins[probe, half], term)
 
-    passed = ir.VectorType(ir.IntType(1), 16)(None)
-    for cell in _CELLS:
-        passed = builder.or_(passed, builder.fcmp_ordered(">=", margins[cell], _SCORES(None)))
+    highest, *others = (margins[cell] for cell in _CELLS)
+    for other in others:
+        highest = builder.select(builder.fcmp_ordered(">", highest, other), highest, other)
+    passed = builder.fcmp_ordered(">=", highest, _SCORES(None))
     return builder.icmp_unsigned("!=", builder.bitcast(passed, _SUMS.element), _SUMS.element(0))
 
 
