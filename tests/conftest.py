@@ -3,6 +3,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
+from threadpoolctl import threadpool_limits
 
 from crossface import Matcher
 from crossface.cli import main
@@ -67,3 +68,25 @@ def drawn_model(drawn_manifest, tmp_path_factory):
     path = tmp_path_factory.mktemp("model") / "drawn.cfm"
     Matcher(["dsift", "hog"], detector="haar").fit(drawn_manifest).save(path)
     return path
+
+
+def pytest_configure():
+    # Tests run one to a core, where more threads only get in each other's way.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    threadpool_limits(1)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _skips_fail((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _skips_fail((yield))
+
+
+def _skips_fail(report):
+    if report.skipped and os.environ.get("CROSSFACE_TEST_NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", report.longrepr[2]
+    return report

@@ -50,11 +50,13 @@ def test_the_fusion_is_the_optimum_of_its_literal_criterion():
 
     def criterion(point):
         weights, log_gallery = np.abs(point[:3]), point[3]
-        rivals = log_gallery + weights @ impostors.mean(axis=1) + weights @ covariance @ weights / 2
+        normal = np.exp(weights @ impostors.mean(axis=1) + weights @ covariance @ weights / 2)
+        rivals = log_gallery + np.log((normal + np.exp(weights @ impostors).mean()) / 2)
         return log_gallery - 4 * np.mean(np.logaddexp(0, rivals - weights @ channels[:, genuine]))
 
     best = minimize(lambda point: -criterion(point), [3, 0.2, 0.1, 5], method="Nelder-Mead")
-    assert found.value == pytest.approx(-best.fun, abs=0.01)
+    assert criterion([*found.weights, best.x[3]]) == pytest.approx(-best.fun, abs=0.01)
+    assert found.value == pytest.approx(-best.fun, abs=0.1)
     assert found.shares == pytest.approx([2 / 3, 1 / 3, 0], abs=0.08)
 
 

@@ -247,7 +247,7 @@ class FeatureStore:
         views, failures = self._memory.dataset.views, self._memory.failures
         for view, n_images in Counter(self.dataset.views.tolist()).items():
             failed = [failures[row] for row in self._rows[~self.usable] if views[row] == view]
-            if most_fail(failed, max(n_images, np.count_nonzero(views == view) // 3)):
+            if most_fail(failed, max(n_images, int(np.sum(views == view)) // 3)):
                 raise batch_error(failed, n_images, kind=f"{view} images")
 
     def _is_saved(self, feature: str) -> bool:

@@ -10,13 +10,14 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import expit
+from scipy.special import expit, logsumexp
 
 from crossface.arrays import Floats, Mask
 
 _HARD_SHARE = 0.25
 _FEWEST_HARD = 6
 _SMALLEST_GALLERY = 30
+_MOST_IMPOSTORS = 200_000
 # Trusting the channels' correlations a little less spreads the weight, which is safer.
 _DECORRELATION = 0.1
 
@@ -49,12 +50,27 @@ def separate(scores: Floats, genuine: Mask, n_subjects: int) -> Separation:
     correlation = (1 - _DECORRELATION) * correlation + _DECORRELATION * np.eye(len(scores))
     hard = min(max(_HARD_SHARE, _FEWEST_HARD / n_subjects), 0.6)
 
+    seen = (impostors.T - impostors.mean(axis=1))[
+        :: impostors.shape[1] // _MOST_IMPOSTORS + 1
+    ] / spread
+
+    def rivalry(weights: Floats) -> tuple[float, Floats]:
+        """The log of the impostors' mean exponential score, and its gradient.
+
+        The scores seen know the tail's shape, and a normal curve knows that it goes on.
+        """
+        normal = weights @ correlation @ weights / 2
+        terms = np.append(seen @ weights - math.log(len(seen)), normal)
+        total = float(logsumexp(terms))
+        shares = np.exp(terms - total)
+        return total - math.log(2), shares[:-1] @ seen + shares[-1] * correlation @ weights
+
     def merits_and_slope(point: Floats) -> tuple[Floats, Floats]:
         weights, log_gallery = point[:-1], point[-1]
-        # For normal impostor scores, the log of the mean exponential is half their variance.
-        deficit = log_gallery + weights @ correlation @ weights / 2 - gaps @ weights
+        rivals, rise = rivalry(weights)
+        deficit = log_gallery + rivals - gaps @ weights
         misses = expit(deficit) / hard
-        slope = misses @ gaps / len(gaps) - misses.mean() * correlation @ weights
+        slope = misses @ gaps / len(gaps) - misses.mean() * rise
         return log_gallery - np.logaddexp(0, deficit) / hard, np.append(slope, 1 - misses.mean())
 
     def loss(point: Floats) -> tuple[float, Floats]:

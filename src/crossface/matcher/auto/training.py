@@ -1,0 +1,164 @@
+"""The steps of the default method: prepare, extract, choose, fit and calibrate."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from crossface.arrays import Floats, Indices
+from crossface.learners import make_learner
+from crossface.matcher.account import CrossValidated
+from crossface.matcher.auto.fusion import Candidate, choose_fusion
+from crossface.matcher.auto.preparing import PLAIN, Choice, choose_preparations, prepared
+from crossface.matcher.channels import default_channels
+from crossface.matcher.crowding import Crowding
+from crossface.matcher.heldout import Cohort, Fold
+from crossface.matcher.model import Channel, Model, condition
+from crossface.matcher.store import FeatureStore
+from crossface.matcher.training import Trained, cohort_of, cross_validate, plain_folds, templates_of
+from crossface.vision.features import parse_features
+
+MAX_TEMPLATE_VALUES = 8192
+
+# Choices are made on a sample this large; the channels are then fitted on everything.
+_CHOOSING_SUBJECTS = 1000
+_CHOOSING_IMAGES = 2400
+_SUBJECTS_IN_ACCOUNT = 200
+
+
+def train_auto(store: FeatureStore, views: tuple[str, str], features: Sequence[str]) -> Trained:
+    """Choose preparations, shrinkages and weights on a store's samples, and fit the channels."""
+    if store.saved:
+        names, choice, restorer = list(features or store.saved.vectors), PLAIN, None
+        pairs = [(name, name) for name in names]
+    else:
+        names = default_channels(features)
+        choice, restorer = choose_preparations(store, views, _judges(names))
+        pairs = [(prepared(name, choice[0]), prepared(name, choice[1])) for name in names]
+    store = replace(store, restorer=restorer)
+    store.extract({view: [pair[side] for pair in pairs] for side, view in enumerate(views)})
+    store = store.take(store.usable)
+    cohort = cohort_of(store, views)
+    raw = [_two_view_vectors(store, cohort, pair) for pair in pairs]
+    width = _widest_that_fits([raw[0].shape[1], *(matrix.shape[1] for matrix in raw)])
+    matrices = [condition(matrix, width) for matrix in raw]
+    del raw
+
+    rows = _choosing_rows(cohort)
+    n_repeats = min(400 // len(cohort.paired), 10) or 1
+    weighted = choose_fusion([matrix[rows] for matrix in matrices], cohort.take(rows), n_repeats)
+    plans = [_Plan(pairs[c.source], c.shrinkage, weight, width) for c, weight in weighted]
+    vectors = {name: matrix for pair, matrix in zip(pairs, matrices, strict=True) for name in pair}
+    fit = partial(_fit, plans, vectors, cohort, views)
+    folds = cross_validate(fit, vectors, cohort, n_repeats)
+    model = replace(fit(np.arange(len(cohort.sides))), restorer=restorer)
+    before, after = _before_and_after(store, cohort, folds, names[0])
+    choices = _choices(views, choice, names, weighted)
+    return Trained(model, cohort, folds, names[0], choices, before, after)
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """A channel yet to be fitted. With no shrinkage, its feature is taken as it is."""
+
+    features: tuple[str, str]
+    shrinkage: float | None
+    weight: float
+    width: int
+
+
+def _fit(
+    plans: Sequence[_Plan],
+    vectors: Mapping[str, Floats],
+    cohort: Cohort,
+    views: tuple[str, str],
+    rows: Indices,
+) -> Model:
+    cohort, channels = cohort.take(rows), []
+    for plan in plans:
+        learnt = plan.shrinkage is not None
+        learner = make_learner("hda", shrinkage=plan.shrinkage) if learnt else make_learner("none")
+        labels = np.take(views, cohort.sides)
+        learner.fit(vectors[plan.features[0]][rows], cohort.subjects, view=labels)
+        channels.append(Channel(plan.features, learner.projection_, plan.weight, plan.width))
+    model = Model(views, tuple(channels))
+    n_subjects = len(cohort.paired)
+    if all(plan.shrinkage is None for plan in plans):
+        return model
+    shown = cohort.sample(_CHOOSING_SUBJECTS, 1)
+    templates = templates_of(model, vectors, rows[shown], cohort.sides[shown])
+    probes, gallery = (templates[cohort.sides[shown] == side] for side in (0, 1))
+    crowding = Crowding.fit(probes, gallery, n_subjects), Crowding.fit(gallery, probes, n_subjects)
+    return replace(model, crowding=crowding)
+
+
+def _choosing_rows(cohort: Cohort) -> Indices:
+    n_subjects = min(len(cohort.paired), _CHOOSING_SUBJECTS)
+    few = len(cohort.sides) <= _CHOOSING_IMAGES
+    return cohort.sample(n_subjects, _CHOOSING_IMAGES // (1 if few else 2 * n_subjects))
+
+
+def _judges(names: Sequence[str]) -> list[str]:
+    """The features that preparations are judged on: those of the first network's single pass."""
+    first = parse_features(names)[0]
+    same_pass = [
+        name
+        for name in names
+        if all((f.name, f.weights) == (first.name, first.weights) for f in parse_features([name]))
+    ]
+    return same_pass or list(names[:1])
+
+
+def _two_view_vectors(store: FeatureStore, cohort: Cohort, features: tuple[str, str]) -> Floats:
+    parts = [store.take(cohort.sides == side).vectors(features[side])[0] for side in (0, 1)]
+    return np.concatenate(parts)[np.argsort(np.argsort(cohort.sides, kind="stable"))]
+
+
+def _widest_that_fits(widths: Sequence[int]) -> int:
+    """The largest cap on each channel's width that keeps a template within its limit."""
+    caps = np.arange(1, MAX_TEMPLATE_VALUES + 1)
+    return int(caps[np.minimum.outer(caps, widths).sum(axis=1) <= MAX_TEMPLATE_VALUES][-1])
+
+
+def _before_and_after(
+    store: FeatureStore, cohort: Cohort, folds: Sequence[Fold], plain: str
+) -> tuple[CrossValidated, CrossValidated]:
+    """Figures on the same held-out images. Few are used, as plain ones may need extracting."""
+    n_folds = _SUBJECTS_IN_ACCOUNT // len(cohort.take(folds[0].rows).paired) or 1
+    folds = folds if len(cohort.paired) <= _SUBJECTS_IN_ACCOUNT else folds[:n_folds]
+    rows = np.unique(np.concatenate([fold.rows for fold in folds]))
+    rows = rows[cohort.take(rows).sample(len(rows), 1)]
+    vectors = store.take(rows).vectors(plain)[0]
+    narrowed = []
+    for fold in folds:
+        kept = np.isin(fold.rows, rows)
+        narrowed.append(
+            Fold(np.searchsorted(rows, fold.rows[kept]), fold.scores[np.ix_(kept, kept)])
+        )
+    shown = cohort.take(rows)
+    return CrossValidated.of(shown, plain_folds(vectors, narrowed)), CrossValidated.of(
+        shown, narrowed
+    )
+
+
+def _choices(
+    views: tuple[str, str],
+    choice: Choice,
+    names: Sequence[str],
+    weighted: Sequence[tuple[Candidate, float]],
+) -> tuple[str, ...]:
+    lines = [
+        f"Preparation of {v}: {name}"
+        for v, name in zip(views, choice, strict=True)
+        if name != "plain"
+    ]
+    if all(candidate.shrinkage is None for candidate, _ in weighted):
+        return (*lines, f"Learning didn't help, so the plain {names[0]} embedding is kept.")
+    for candidate, weight in sorted(weighted, key=lambda pair: -pair[1]):
+        how = "as it is" if candidate.shrinkage is None else f"shrinkage {candidate.shrinkage:.3g}"
+        lines.append(f"Channel {names[candidate.source]}: weight {weight:.2f}, {how}")
+    kept = {candidate.source for candidate, _ in weighted}
+    if dropped := [name for source, name in enumerate(names) if source not in kept]:
+        lines.append(f"Dropped, as they didn't help: {', '.join(dropped)}")
+    return tuple(lines)
