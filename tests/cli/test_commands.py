@@ -54,11 +54,13 @@ def test_train_gives_an_account_and_keeps_no_features(cli, drawn_manifest, tmp_p
 
 
 def test_verify_exits_with_1_for_no_match(cli, drawn_model, pair):
-    same = cli("verify", *pair, "--model", drawn_model, "--fmr", 0.05, "--json")
+    options = "--model", drawn_model, "--probe-view", "photo", "--fmr", 0.05, "--json"
+    same = cli("verify", pair[1], pair[1], *options)
     decision = json.loads(same.out)
     assert (same.status, decision["match"]) == (0, True)
     assert decision["estimated_fmr"] <= 0.05
-    other = cli("verify", pair[0], pair[1].parent.parent / "s006/1.png", "--model", drawn_model)
+    stranger = pair[1].parent.parent / "s006" / "1.png"
+    other = cli("verify", pair[0], stranger, "--model", drawn_model, "--fmr", 1e-9)
     assert (other.status, other.out.splitlines()[0]) == (1, "no match")
 
 

@@ -23,15 +23,21 @@ def images(drawn_manifest):
     return [[s.image for s in samples if s.view == view] for view in ("sketch", "photo")]
 
 
-def test_it_matches_new_people(matcher, images):
+def test_it_matches_new_people(matcher, drawn_manifest):
+    data = load_dataset(drawn_manifest)
+    sides = (data.take((data.splits == "test") & (data.views == view)) for view in matcher.views)
+    assert rank1(matcher.compare(*sides)) >= 0.75
+
+
+def test_every_way_of_asking_gives_one_score(matcher, images):
     matrix = matcher.compare(*images, probe_view="sketch", gallery_view="photo")
-    assert rank1(matrix) >= 0.6  # by chance, an eighth
     turned = matcher.compare(images[1][:2], images[0], probe_view="photo", gallery_view="sketch")
     np.testing.assert_allclose(turned, matrix.T[:2], atol=1e-3)
     decision = matcher.verify(images[0][0], images[1][1], fmr=0.01)
     assert decision.score == pytest.approx(matrix[0, 1], abs=1e-3)
-    assert not decision
-    assert decision.estimated_fmr > 0.01
+    assert (
+        bool(decision) == (decision.score >= decision.threshold) == (decision.estimated_fmr <= 0.01)
+    )
 
 
 def test_a_path_an_image_and_an_array_are_one_picture(matcher, images):

@@ -18,6 +18,8 @@ from crossface.vision.features import network_digests
 
 AUTO = "auto"
 
+_GIVEN_LANDMARKS = "Landmarks came with the data; if new images will have none, train without them."
+
 
 def fit(
     store: FeatureStore, features: Sequence[str], method: Any, gallery_view: str | None
@@ -40,12 +42,13 @@ def fit(
         for sides in ((0, 0), (0, 1), (1, 1))
     )
     failures = tuple(store.failures.values())
+    given = any(sample.landmarks is not None for sample in store.dataset.samples)
     account = Account(
         method if isinstance(method, str) else type(method).__name__.lower(),
         len(set(store.dataset.subjects)),
         len(store.dataset) - len(failures),
         trained.plain_features,
-        trained.choices,
+        trained.choices + (_GIVEN_LANDMARKS,) * given,
         trained.before,
         trained.after,
         failures,

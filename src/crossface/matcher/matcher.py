@@ -21,6 +21,7 @@ from crossface.matcher import modelfile
 from crossface.matcher.account import Account
 from crossface.matcher.calibration import Calibration, Threshold
 from crossface.matcher.embedding import Embedded, Job, embed_images, embed_store
+from crossface.matcher.model import UNTRAINED_VIEWS
 from crossface.matcher.modelfile import Contents
 from crossface.matcher.store import FeatureStore
 from crossface.matcher.untrained import no_threshold, untrained
@@ -29,7 +30,7 @@ from crossface.vision.faces import Face, Locator
 from crossface.vision.features import parse_feature
 from crossface.vision.images import ImageSource
 
-Images: TypeAlias = ImageSource | Iterable[ImageSource]
+Images: TypeAlias = ImageSource | Iterable[ImageSource] | Dataset
 
 
 @dataclass(frozen=True)
@@ -124,8 +125,7 @@ class Matcher:
         An image of a list that can't be used scores −inf, and is named in a warning. One that is
         given alone raises `ImageError`.
         """
-        sides = self._sides(probe_view, gallery_view)
-        rows, columns = self._embed(probes, sides[0]), self._embed(gallery, sides[1])
+        rows, columns = self._embed(probes, probe_view, 0), self._embed(gallery, gallery_view, 1)
         for failure in (*rows.failures.values(), *columns.failures.values()):
             warnings.warn(str(failure), CrossfaceWarning, stacklevel=2)
         n_scores = len(rows.templates) * len(columns.templates)
@@ -160,18 +160,12 @@ class Matcher:
         """How often different people reach each score: the inverse of `threshold`."""
         return self._calibration(probe_view, gallery_view).fmr(scores)
 
-    def embed(self, images: Images | Dataset | FeatureStore, view: str | None = None) -> Embedded:
-        """The templates of images in `view` (by default the gallery's), or of labelled samples."""
+    def embed(self, images: Images | FeatureStore, view: str | None = None) -> Embedded:
+        """The templates of images in `view`: by default the gallery's, or a sample's own."""
         if isinstance(images, FeatureStore):
-            sides = [self._side(name, 1) for name in images.dataset.views.tolist()]
+            sides = [self._side(view or own, 1) for own in images.dataset.views.tolist()]
             return embed_store(self._contents.model, images, sides)
-        if isinstance(images, Dataset):
-            jobs = [
-                Job(s.name, b"" if s.image is None else s.image, self._side(s.view, 1), s.landmarks)
-                for s in images.samples
-            ]
-            return embed_images(self._contents.model, self._ready_locator(), jobs)
-        return self._embed(images, self._side(view, 1))
+        return self._embed(images, view, 1)
 
     def locate(self, image: ImageSource, landmarks: ArrayLike | None = None) -> Face:
         """The subject's face in an image. Landmarks, if given, take the detector's place."""
@@ -263,40 +257,44 @@ class Matcher:
                 )
         return self._contents.locator
 
-    def _embed(self, images: Images, side: int) -> Embedded:
-        batch = _as_batch(images)
-        sources: list[Any] = [images] if batch is None else batch
-        role = ("probe", "gallery")[side]
-        jobs = [
-            Job(
-                str(image) if isinstance(image, str | os.PathLike) else f"{role} image {i}",
-                image,
-                side,
-            )
-            for i, image in enumerate(sources)
-        ]
+    def _embed(self, images: Images, view: str | None, default: int) -> Embedded:
+        alone = False
+        if isinstance(images, Dataset):
+            jobs = [
+                Job(
+                    s.name,
+                    b"" if s.image is None else s.image,
+                    self._side(view or s.view, default),
+                    s.landmarks,
+                )
+                for s in images.samples
+            ]
+        else:
+            side, alone = self._side(view, default), _is_one_image(images)
+            sources: Any = [images] if alone else images
+            jobs = [
+                Job(_name(image, f"{UNTRAINED_VIEWS[default]} image {i}"), image, side)
+                for i, image in enumerate(sources)
+            ]
         embedded = embed_images(self._contents.model, self._ready_locator(), jobs)
-        if batch is None and embedded.failures:
+        if alone and embedded.failures:
             raise ImageError(str(embedded.failures[0]))
         return embedded
 
     def _side(self, view: str | None, default: int) -> int:
         return self._contents.model.side(view) if view is not None and self.trained else default
 
-    def _sides(self, probe_view: str | None, gallery_view: str | None) -> tuple[int, int]:
-        return self._side(probe_view, 0), self._side(gallery_view, 1)
-
     def _calibration(self, probe_view: str | None, gallery_view: str | None) -> Calibration:
         if not self._contents.calibrations:
             raise no_threshold(self._contents.model.features(0)[0])
-        return self._contents.calibrations[sum(self._sides(probe_view, gallery_view))]
+        return self._contents.calibrations[self._side(probe_view, 0) + self._side(gallery_view, 1)]
 
 
-def _as_batch(images: Images) -> list[Any] | None:
-    """A collection's images, or None for a single image."""
+def _is_one_image(images: Images) -> bool:
     if isinstance(images, np.ndarray) and images.dtype.kind not in "OU":
-        is_stack = images.ndim == 4 or (images.ndim == 3 and images.shape[2] > 4)
-        return list(images) if is_stack else None
-    if isinstance(images, str | bytes) or not isinstance(images, Iterable):
-        return None
-    return list(images)
+        return not (images.ndim == 4 or (images.ndim == 3 and images.shape[2] > 4))
+    return isinstance(images, str | bytes) or not isinstance(images, Iterable)
+
+
+def _name(image: ImageSource, otherwise: str) -> str:
+    return str(image) if isinstance(image, str | os.PathLike) else otherwise

@@ -1,0 +1,47 @@
+site_name: crossface
+use_directory_urls: false
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, content.code.copy]
+validation:
+  anchors: warn
+  omitted_files: warn
+markdown_extensions: [pymdownx.highlight, pymdownx.superfences, tables, toc]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_source: false
+            members_order: source
+            filters: ["!^_"]
+            docstring_options: { warnings: false }
+nav:
+  - index.md
+  - Tutorials:
+      - tutorials/second-camera.md
+      - tutorials/search.md
+      - tutorials/own-method.md
+  - Using it:
+      - data.md
+      - features.md
+      - matcher.md
+      - methods.md
+      - evaluation.md
+      - papers.md
+      - gallery.md
+      - server.md
+      - clusters.md
+      - responsible-use.md
+  - Reference:
+      - commands.md
+      - files.md
+      - api.md
+      - limits.md
+      - benchmarks.md
+      - architecture.md
