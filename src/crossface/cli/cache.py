@@ -1,15 +1,16 @@
 """`crossface cache`."""
 
-import typer
+import click
 
 from crossface.cli import options
 from crossface.cli.output import print_json
 
-cache = typer.Typer(no_args_is_help=True, help="Show or clear the cache of features.")
+cache = click.Group("cache", help="Show or clear the cache of features.")
 
 
 @cache.command()
-def show(as_json: options.Json = False) -> None:
+@options.as_json
+def show(as_json: bool) -> None:
     """Say where the cache is and how large."""
     from crossface.matcher.cache import MAX_BYTES, cache_contents, cache_path
 

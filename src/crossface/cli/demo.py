@@ -1,20 +1,24 @@
 """`crossface demo`."""
 
 from pathlib import Path
-from typing import Annotated
 
-from typer import Option
+import click
 
 from crossface.cli import options
 from crossface.errors import InputError
 
 
-def demo(
-    output: Annotated[
-        Path, Option("-o", "--output", metavar="DIR", help="Write the picture here.")
-    ] = Path("crossface-demo"),
-    json: options.Json = False,
-) -> None:
+@click.command()
+@click.option(
+    "-o",
+    "--output",
+    type=options.PATH,
+    default=Path("crossface-demo"),
+    metavar="DIR",
+    help="Write the picture here.",
+)
+@options.as_json
+def demo(output: Path, as_json: bool) -> None:
     """Train and test on drawn faces. Needs no data and no network."""
     from crossface.cli.output import print_json, print_table, printable, say
     from crossface.experiments.demo import N_TEST, N_TRAIN, run_demo
@@ -25,7 +29,7 @@ def demo(
     picture = output / "candidates.jpg"
     say(f"Learning from {N_TRAIN} drawn subjects, then matching sketches of {N_TEST} others.")
     stages = run_demo(picture)
-    if json:
+    if as_json:
         results = [
             {"stage": s.name, "rank1": s.rank1, "eer": s.eer, "tar_at_fmr": {"0.01": s.tar}}
             for s in stages

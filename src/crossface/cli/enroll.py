@@ -2,43 +2,48 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
 
-from typer import Argument, Option
+import click
 
-from crossface.cli.gallery import GalleryFile, by_view, counted
-from crossface.cli.options import Json, Scheduler, SubjectPattern
+from crossface.cli import options
+from crossface.cli.gallery import by_view, counted
 from crossface.cli.output import print_json, printable, say
 from crossface.errors import InputError
 
 
+@click.command()
+@options.gallery_file
+@click.argument(
+    "images",
+    type=options.PATH,
+    nargs=-1,
+    required=True,
+    metavar="IMAGES_OR_DATA...",
+    help="Image files, folders, manifests or saved features.",
+)
+@click.option("--model", type=options.PATH, metavar="MODEL", help="The model for a new gallery.")
+@click.option(
+    "--view", metavar="V", help="The images' view, or the one to take. Default: the gallery's."
+)
+@click.option("--subject", metavar="NAME", help="Whom all the images show. Default: file names.")
+@click.option("--meta", multiple=True, metavar="KEY=VALUE", help="Metadata to keep. Repeatable.")
+@click.option(
+    "--no-thumbnails", is_flag=True, help="Store no pictures. A gallery made so never does."
+)
+@options.subject_pattern
+@options.scheduler
+@options.as_json
 def enroll(
-    path: GalleryFile,
-    images: Annotated[
-        list[Path],
-        Argument(
-            metavar="IMAGES_OR_DATA...", help="Image files, folders, manifests or saved features."
-        ),
-    ],
-    model: Annotated[
-        Path | None, Option("--model", metavar="MODEL", help="The model for a new gallery.")
-    ] = None,
-    view: Annotated[
-        str | None,
-        Option(metavar="V", help="The images' view, or the one to take. Default: the gallery's."),
-    ] = None,
-    subject: Annotated[
-        str | None, Option(metavar="NAME", help="Whom all the images show. Default: file names.")
-    ] = None,
-    meta: Annotated[
-        list[str] | None, Option(metavar="KEY=VALUE", help="Metadata to keep. Repeatable.")
-    ] = None,
-    no_thumbnails: Annotated[
-        bool, Option("--no-thumbnails", help="Store no pictures. A gallery made so never does.")
-    ] = False,
-    subject_pattern: SubjectPattern = None,
-    scheduler: Scheduler = None,
-    as_json: Json = False,
+    path: Path,
+    images: tuple[Path, ...],
+    model: Path | None,
+    view: str | None,
+    subject: str | None,
+    meta: tuple[str, ...],
+    no_thumbnails: bool,
+    subject_pattern: str | None,
+    scheduler: str | None,
+    as_json: bool,
 ) -> None:
     """Add images to a gallery, making it if need be. Running it again adds nothing twice."""
     from crossface.gallery import Gallery
@@ -46,7 +51,7 @@ def enroll(
     from crossface.matcher import Matcher
     from crossface.parallel import cluster
 
-    metadata = dict(map(_key_and_value, meta or []))
+    metadata = dict(map(_key_and_value, meta))
     if not any(image.exists() for image in images):
         raise InputError(f"{images[0]} doesn't exist; name image files, folders or manifests")
     matcher = model or (Matcher() if holds_nothing(path) else None)

@@ -2,70 +2,89 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Option
+import click
 
 from crossface.cli import options
 
 
+@click.command()
+@options.data
+@options.features
+@click.option(
+    "--method",
+    "methods",
+    multiple=True,
+    metavar="M",
+    help="auto (the default), none, a learner such as hda or hda,shrinkage=0.5, or "
+    "module:Class. Repeatable.",
+)
+@click.option(
+    "--protocol",
+    default="default",
+    show_default=False,
+    metavar="P",
+    help="folds, nju-id, cufsf, casia, cross-resolution or e-prip. Default: the data's "
+    "split, else five folds.",
+)
+@click.option(
+    "--recipe", metavar="huo2017|dhamecha2021", help="A paper's crop, features, PCA and settings."
+)
+@click.option(
+    "--sweep",
+    multiple=True,
+    metavar="NAME=A,B,...",
+    help="Run at each value of a parameter. Repeatable.",
+)
+@click.option(
+    "--tune/--no-tune",
+    default=None,
+    help="Choose settings on training subjects. Default: in comparisons and recipes.",
+)
+@click.option(
+    "--by",
+    multiple=True,
+    metavar="COLUMN",
+    help="Give error rates for each group of a column. Repeatable.",
+)
+@click.option(
+    "-o",
+    "--output",
+    type=options.PATH,
+    metavar="DIR",
+    help="Write a report, tables and scores here.",
+)
+@click.option("--no-images", is_flag=True, help="Leave faces out of the report.")
+@click.option("--no-cache", is_flag=True, help="Neither read nor write the feature cache.")
+@click.option(
+    "--seed", type=int, default=0, metavar="N", help="Decides the folds and the drawn pairs."
+)
+@options.detector
+@options.fast
+@options.gallery_view
+@options.subject_pattern
+@options.scheduler
+@options.as_json
 def evaluate(
-    data: options.Data,
-    features: options.Features = None,
-    methods: Annotated[
-        list[str] | None,
-        Option(
-            "--method",
-            metavar="M",
-            help="auto (the default), none, a learner such as hda or hda,shrinkage=0.5, or "
-            "module:Class. Repeatable.",
-        ),
-    ] = None,
-    protocol: Annotated[
-        str,
-        Option(
-            metavar="P",
-            show_default=False,
-            help="folds, nju-id, cufsf, casia, cross-resolution or e-prip. Default: the data's "
-            "split, else five folds.",
-        ),
-    ] = "default",
-    recipe: Annotated[
-        str | None,
-        Option(metavar="huo2017|dhamecha2021", help="A paper's crop, features, PCA and settings."),
-    ] = None,
-    sweep: Annotated[
-        list[str] | None,
-        Option(metavar="NAME=A,B,...", help="Run at each value of a parameter. Repeatable."),
-    ] = None,
-    tune: Annotated[
-        bool | None,
-        Option(
-            "--tune/--no-tune",
-            help="Choose settings on training subjects. Default: in comparisons and recipes.",
-        ),
-    ] = None,
-    by: Annotated[
-        list[str] | None,
-        Option(metavar="COLUMN", help="Give error rates for each group of a column. Repeatable."),
-    ] = None,
-    output: Annotated[
-        Path | None,
-        Option("-o", "--output", metavar="DIR", help="Write a report, tables and scores here."),
-    ] = None,
-    no_images: Annotated[
-        bool, Option("--no-images", help="Leave faces out of the report.")
-    ] = False,
-    no_cache: Annotated[
-        bool, Option("--no-cache", help="Neither read nor write the feature cache.")
-    ] = False,
-    seed: Annotated[int, Option(metavar="N", help="Decides the folds and the drawn pairs.")] = 0,
-    detector: options.Detector = "yunet",
-    fast: options.Fast = False,
-    gallery_view: options.GalleryView = None,
-    subject_pattern: options.SubjectPattern = None,
-    scheduler: options.Scheduler = None,
-    json: options.Json = False,
+    data: Path,
+    features: tuple[str, ...],
+    methods: tuple[str, ...],
+    protocol: str,
+    recipe: str | None,
+    sweep: tuple[str, ...],
+    tune: bool | None,
+    by: tuple[str, ...],
+    output: Path | None,
+    no_images: bool,
+    no_cache: bool,
+    seed: int,
+    detector: str,
+    fast: bool,
+    gallery_view: str | None,
+    subject_pattern: str | None,
+    scheduler: str | None,
+    as_json: bool,
 ) -> None:
     """Measure methods on new subjects, beside the unlearnt baseline."""
     from dataclasses import replace
@@ -80,7 +99,7 @@ def evaluate(
         from crossface.experiments import report
 
         report.check_folder(output, [data])
-    if any(":" in method for method in methods or ()):
+    if any(":" in method for method in methods):
         # Last, so that a file here can't stand in for a library.
         sys.path.append(str(Path.cwd()))
     settings: dict[str, Any] = {
@@ -96,9 +115,9 @@ def evaluate(
             data,
             features,
             methods,
-            sweep=dict(map(parse_setting, sweep or ())),
+            sweep=dict(map(parse_setting, sweep)),
             tune=tune,
-            by=by or (),
+            by=by,
             fast=fast,
             cache=not no_cache,
             keep_scores=output is not None,
@@ -122,13 +141,13 @@ def evaluate(
             page = report.write_report(replace(evaluation, command=command), output, not no_images)
             say(f"Report: {page}")
     finally:
-        print_evaluation(evaluation, json)
+        print_evaluation(evaluation, as_json)
 
 
 def _words(values: dict[str, Any], flags: dict[str, bool | None]) -> list[str]:
     """The options that repeat a run."""
     words = []
     for name, given in values.items():
-        for value in given if isinstance(given, list) else [given]:
+        for value in given if isinstance(given, tuple) else [given]:
             words += [] if value is None else [f"--{name.replace('_', '-')}", str(value)]
     return words + [f"--{name}" for name, raised in flags.items() if raised]

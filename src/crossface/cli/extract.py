@@ -1,27 +1,41 @@
 """`crossface extract`."""
 
 from pathlib import Path
-from typing import Annotated
 
-from typer import Option
+import click
 
 from crossface.cli import options
 from crossface.cli.output import print_json, printable, say
 from crossface.errors import InputError
 
 
+@click.command()
+@options.data
+@click.option(
+    "-o",
+    "--output",
+    type=options.PATH,
+    required=True,
+    metavar="FILE.npz",
+    help="The file to write.",
+)
+@options.features
+@options.detector
+@options.fast
+@options.subject_pattern
+@click.option("--cache/--no-cache", default=True, help="Keep features on disk for the next run.")
+@options.scheduler
+@options.as_json
 def extract(
-    data: options.Data,
-    output: Annotated[
-        Path, Option("-o", "--output", metavar="FILE.npz", help="The file to write.")
-    ],
-    features: options.Features = None,
-    detector: options.Detector = "yunet",
-    fast: options.Fast = False,
-    subject_pattern: options.SubjectPattern = None,
-    cache: Annotated[bool, Option(help="Keep features on disk for the next run.")] = True,
-    scheduler: options.Scheduler = None,
-    as_json: options.Json = False,
+    data: Path,
+    output: Path,
+    features: tuple[str, ...],
+    detector: str,
+    fast: bool,
+    subject_pattern: str | None,
+    cache: bool,
+    scheduler: str | None,
+    as_json: bool,
 ) -> None:
     """Save every image's features, for train and evaluate to use without the images."""
     from crossface.files.atomic import check_output
@@ -32,7 +46,7 @@ def extract(
     if output.suffix.lower() != ".npz":
         raise InputError(f"{output} must end in .npz, which is how saved features are recognised")
     store = FeatureStore.open(data, detector, fast, cache, subject_pattern)
-    check_output(output, [data, *store.files(features or ())])
+    check_output(output, [data, *store.files(features)])
     with cluster(scheduler):
         widths = store.save(output, features or default_channels())
     failures = list(store.failures.values())

@@ -2,16 +2,13 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
 
-from typer import Argument, Option, Typer
+import click
 
-from crossface.cli.options import Json, Scheduler
+from crossface.cli import options
 from crossface.cli.output import print_json, print_table
 
-GalleryFile = Annotated[Path, Argument(metavar="GALLERY", help="The gallery's file.")]
-
-app = Typer(help="List, erase or re-enrol a gallery's subjects.", no_args_is_help=True)
+gallery = click.Group("gallery", help="List, erase or re-enrol a gallery's subjects.")
 
 
 def counted(count: int, noun: str) -> str:
@@ -24,8 +21,10 @@ def by_view(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {view}" for view, count in counts.items())
 
 
-@app.command("list")
-def list_subjects(path: GalleryFile, as_json: Json = False) -> None:
+@gallery.command("list")
+@options.gallery_file
+@options.as_json
+def list_subjects(path: Path, as_json: bool) -> None:
     """List the subjects, with their templates and metadata."""
     from crossface.gallery import Gallery
 
@@ -44,12 +43,11 @@ def list_subjects(path: GalleryFile, as_json: Json = False) -> None:
     print_table(("Subject", "Templates", "Metadata"), rows, n_labels=3)
 
 
-@app.command()
-def remove(
-    path: GalleryFile,
-    subjects: Annotated[list[str], Argument(metavar="SUBJECT...", help="Whom to erase.")],
-    as_json: Json = False,
-) -> None:
+@gallery.command()
+@options.gallery_file
+@click.argument("subjects", nargs=-1, required=True, metavar="SUBJECT...", help="Whom to erase.")
+@options.as_json
+def remove(path: Path, subjects: tuple[str, ...], as_json: bool) -> None:
     """Erase subjects: their names, templates, thumbnails, paths and metadata."""
     from crossface.gallery import Gallery
 
@@ -62,19 +60,18 @@ def remove(
         )
 
 
-@app.command()
-def info(
-    path: GalleryFile,
-    check: Annotated[bool, Option("--check", help="Read the whole file to find damage.")] = False,
-    as_json: Json = False,
-) -> None:
+@gallery.command()
+@options.gallery_file
+@click.option("--check", is_flag=True, help="Read the whole file to find damage.")
+@options.as_json
+def info(path: Path, check: bool, as_json: bool) -> None:
     """Say what a gallery holds."""
     from crossface.gallery import Gallery
 
-    gallery = Gallery(path)
+    opened = Gallery(path)
     if check:
-        gallery.check()
-    held = gallery.info()
+        opened.check()
+    held = opened.info()
     if as_json:
         print_json(asdict(held))
         return
@@ -92,20 +89,19 @@ def info(
     print_table(("Gallery", str(path)), rows, n_labels=2)
 
 
-@app.command()
-def reenroll(
-    path: GalleryFile,
-    model: Annotated[Path, Option("--model", metavar="MODEL", help="The new model.")],
-    scheduler: Scheduler = None,
-    as_json: Json = False,
-) -> None:
+@gallery.command()
+@options.gallery_file
+@click.option("--model", type=options.PATH, required=True, metavar="MODEL", help="The new model.")
+@options.scheduler
+@options.as_json
+def reenroll(path: Path, model: Path, scheduler: str | None, as_json: bool) -> None:
     """Move to a new model, from the stored paths. Nothing changes if an image is missing."""
     from crossface.gallery import Gallery
     from crossface.parallel import cluster
 
-    gallery = Gallery(path)
+    opened = Gallery(path)
     with cluster(scheduler):
-        n_templates = gallery.reenroll(model)
+        n_templates = opened.reenroll(model)
     if as_json:
         print_json({"reenrolled": n_templates})
     else:

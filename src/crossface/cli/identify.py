@@ -2,12 +2,12 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from typer import Argument, Option
+import click
 
-from crossface.cli.gallery import GalleryFile, counted
-from crossface.cli.options import Json
+from crossface.cli import options
+from crossface.cli.gallery import counted
 from crossface.cli.output import print_json, print_table, printable, say
 from crossface.errors import Failure, InputError
 
@@ -15,22 +15,35 @@ if TYPE_CHECKING:
     from crossface.gallery import Identification
 
 
+@click.command()
+@options.gallery_file
+@click.argument(
+    "probes",
+    type=options.PATH,
+    nargs=-1,
+    required=True,
+    metavar="PROBE...",
+    help="Image files, folders or manifests.",
+)
+@click.option("--top", type=int, default=10, metavar="N", help="How many candidates to list.")
+@click.option("--view", metavar="V", help="The probes' view. Default: not the gallery's.")
+@click.option(
+    "--fpir",
+    type=float,
+    default=0.01,
+    metavar="RATE",
+    help="How often a stranger may be called a match.",
+)
+@click.option("--html", type=options.PATH, metavar="FILE", help="Write the candidate sheet here.")
+@options.as_json
 def identify(
-    path: GalleryFile,
-    probes: Annotated[
-        list[Path], Argument(metavar="PROBE...", help="Image files, folders or manifests.")
-    ],
-    top: Annotated[int, Option(metavar="N", help="How many candidates to list.")] = 10,
-    view: Annotated[
-        str | None, Option(metavar="V", help="The probes' view. Default: not the gallery's.")
-    ] = None,
-    fpir: Annotated[
-        float, Option(metavar="RATE", help="How often a stranger may be called a match.")
-    ] = 0.01,
-    html: Annotated[
-        Path | None, Option(metavar="FILE", help="Write the candidate sheet here.")
-    ] = None,
-    as_json: Json = False,
+    path: Path,
+    probes: tuple[Path, ...],
+    top: int,
+    view: str | None,
+    fpir: float,
+    html: Path | None,
+    as_json: bool,
 ) -> None:
     """Rank a gallery's subjects for each probe, and say whether the first is a match."""
     from crossface.files.atomic import check_output

@@ -1,37 +1,50 @@
 """`crossface metrics`."""
 
 from pathlib import Path
-from typing import Annotated
 
-from typer import Argument, Option
+import click
 
-from crossface.cli.options import Json
+from crossface.cli import options
 
 
+@click.command()
+@click.argument(
+    "scores",
+    type=options.PATH,
+    nargs=-1,
+    metavar="SCORES...",
+    help="bob's score files. Each is compared with the first.",
+)
+@click.option(
+    "--genuine", type=options.PATH, metavar="FILE", help="Genuine scores, one a line, as for pyeer."
+)
+@click.option(
+    "--impostor", type=options.PATH, metavar="FILE", help="Impostor scores, to go with --genuine."
+)
+@click.option(
+    "--fmr",
+    type=float,
+    multiple=True,
+    metavar="RATE",
+    help="Give the TAR at this FMR too, such as 1e-4. Repeatable.",
+)
+@click.option(
+    "--by", multiple=True, metavar="COLUMN", help="Give each group's FMR and FNMR. Repeatable."
+)
+@click.option("--distances", is_flag=True, help="Lower values are more alike.")
+@click.option(
+    "-o", "--output", type=options.PATH, metavar="DIR", help="Write a report to this folder."
+)
+@options.as_json
 def metrics(
-    scores: Annotated[
-        list[Path] | None,
-        Argument(metavar="SCORES...", help="bob's score files. Each is compared with the first."),
-    ] = None,
-    genuine: Annotated[
-        Path | None, Option(metavar="FILE", help="Genuine scores, one a line, as for pyeer.")
-    ] = None,
-    impostor: Annotated[
-        Path | None, Option(metavar="FILE", help="Impostor scores, to go with --genuine.")
-    ] = None,
-    fmr: Annotated[
-        list[float] | None,
-        Option(metavar="RATE", help="Give the TAR at this FMR too, such as 1e-4. Repeatable."),
-    ] = None,
-    by: Annotated[
-        list[str] | None,
-        Option(metavar="COLUMN", help="Give each group's FMR and FNMR. Repeatable."),
-    ] = None,
-    distances: Annotated[bool, Option("--distances", help="Lower values are more alike.")] = False,
-    output: Annotated[
-        Path | None, Option("-o", "--output", metavar="DIR", help="Write a report to this folder.")
-    ] = None,
-    json: Json = False,
+    scores: tuple[Path, ...],
+    genuine: Path | None,
+    impostor: Path | None,
+    fmr: tuple[float, ...],
+    by: tuple[str, ...],
+    distances: bool,
+    output: Path | None,
+    as_json: bool,
 ) -> None:
     """Measure a matcher from its score files."""
     from crossface.cli.output import say
@@ -40,14 +53,14 @@ def metrics(
     from crossface.metrics.figures import FMRS
 
     evaluation = evaluate_score_files(
-        scores or [],
+        scores,
         genuine=genuine,
         impostor=impostor,
-        fmrs=sorted({*FMRS, *(fmr or [])}, reverse=True),
-        by=by or [],
+        fmrs=sorted({*FMRS, *(fmr)}, reverse=True),
+        by=by,
         distances=distances,
     )
-    print_evaluation(evaluation, json)
+    print_evaluation(evaluation, as_json)
     if output:
         from crossface.experiments.report import write_report
 

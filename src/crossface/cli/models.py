@@ -1,15 +1,16 @@
 """`crossface models`."""
 
-import typer
+import click
 
 from crossface.cli import options
 from crossface.cli.output import print_json, print_table
 
-models = typer.Typer(no_args_is_help=True, help="Show or download the networks' weights.")
+models = click.Group("models", help="Show or download the networks' weights.")
 
 
 @models.command("list")
-def list_models(as_json: options.Json = False) -> None:
+@options.as_json
+def list_models(as_json: bool) -> None:
     """Show each network, and whether its file is here."""
     from crossface.vision.weights import WEIGHTS
 

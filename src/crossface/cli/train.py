@@ -2,27 +2,39 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
 
-from typer import Option
+import click
 
 from crossface.cli import options
 from crossface.cli.output import print_json, printable, say
 
 
+@click.command()
+@options.data
+@click.option(
+    "-o", "--output", type=options.PATH, required=True, metavar="MODEL", help="The file to write."
+)
+@options.features
+@click.option(
+    "--method", default="auto", metavar="M", help="auto, or one learner, such as hda or mcm2l."
+)
+@options.detector
+@options.fast
+@options.gallery_view
+@options.subject_pattern
+@options.scheduler
+@options.as_json
 def train(
-    data: options.Data,
-    output: Annotated[Path, Option("-o", "--output", metavar="MODEL", help="The file to write.")],
-    features: options.Features = None,
-    method: Annotated[
-        str, Option(metavar="M", help="auto, or one learner, such as hda or mcm2l.")
-    ] = "auto",
-    detector: options.Detector = "yunet",
-    fast: options.Fast = False,
-    gallery_view: options.GalleryView = None,
-    subject_pattern: options.SubjectPattern = None,
-    scheduler: options.Scheduler = None,
-    as_json: options.Json = False,
+    data: Path,
+    output: Path,
+    features: tuple[str, ...],
+    method: str,
+    detector: str,
+    fast: bool,
+    gallery_view: str | None,
+    subject_pattern: str | None,
+    scheduler: str | None,
+    as_json: bool,
 ) -> None:
     """Learn a matcher from people seen in both views."""
     from crossface.datasets import check_dataset
@@ -31,7 +43,7 @@ def train(
     from crossface.parallel import cluster
 
     store = FeatureStore.open(data, detector, fast, subject_pattern=subject_pattern)
-    check_output(output, [data, *store.files(features or ())])
+    check_output(output, [data, *store.files(features)])
     check_dataset(store.dataset)
     with cluster(scheduler):
         matcher = Matcher(features, method, gallery_view=gallery_view).fit_rows(store.training())

@@ -1,29 +1,38 @@
 """`crossface verify`."""
 
 from pathlib import Path
-from typing import Annotated
 
-from typer import Argument, Exit, Option
+import click
 
 from crossface.cli import options
 from crossface.cli.output import print_json, printable, say
 
 
+@click.command()
+@click.argument("probe", type=options.PATH, metavar="PROBE_IMAGE", help="The sketch, say.")
+@click.argument("gallery_image", type=options.PATH, metavar="GALLERY_IMAGE", help="The photo, say.")
+@click.option(
+    "--model",
+    type=options.PATH,
+    metavar="MODEL",
+    help="From 'train'. Default: the plain embedding.",
+)
+@click.option(
+    "--fmr", type=float, default=0.001, metavar="RATE", help="The false match rate to allow."
+)
+@click.option("--probe-view", metavar="V", help="The first image's view. Default: the probe view.")
+@click.option(
+    "--gallery-view", metavar="V", help="The second image's view. Default: the gallery view."
+)
+@options.as_json
 def verify(
-    probe: Annotated[Path, Argument(metavar="PROBE_IMAGE", help="The sketch, say.")],
-    gallery_image: Annotated[Path, Argument(metavar="GALLERY_IMAGE", help="The photo, say.")],
-    model: Annotated[
-        Path | None,
-        Option("--model", metavar="MODEL", help="From 'train'. Default: the plain embedding."),
-    ] = None,
-    fmr: Annotated[float, Option(metavar="RATE", help="The false match rate to allow.")] = 0.001,
-    probe_view: Annotated[
-        str | None, Option(metavar="V", help="The first image's view. Default: the probe view.")
-    ] = None,
-    gallery_view: Annotated[
-        str | None, Option(metavar="V", help="The second image's view. Default: the gallery view.")
-    ] = None,
-    as_json: options.Json = False,
+    probe: Path,
+    gallery_image: Path,
+    model: Path | None,
+    fmr: float,
+    probe_view: str | None,
+    gallery_view: str | None,
+    as_json: bool,
 ) -> None:
     """Decide whether two images show one person. Exits with 1 if they don't."""
     from crossface.matcher import Matcher
@@ -51,4 +60,4 @@ def verify(
     if threshold.note:
         say(f"note: {threshold.note}")
     if not decision:
-        raise Exit(1)
+        raise SystemExit(1)
