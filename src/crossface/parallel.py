@@ -1,10 +1,14 @@
 """Run independent jobs on this machine's cores or on a Dask cluster, from the same code."""
 
+import os
+import warnings
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import chain
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from crossface.errors import InputError, missing_extra
 from crossface.progress import track
@@ -13,8 +17,10 @@ Job = TypeVar("Job")
 Outcome = TypeVar("Outcome")
 
 _LARGEST_BATCH = 16
+_JOBS_AHEAD = 4
 
 _inside_job = ContextVar("inside_job", default=False)
+_client: ContextVar[Any] = ContextVar("dask_client", default=None)
 
 
 def run_jobs(
@@ -22,34 +28,58 @@ def run_jobs(
 ) -> Iterator[Outcome]:
     """Yield `work(job)` for each job, in order, with one core to a job.
 
-    Local jobs run on threads, since decoders, networks and BLAS all release the GIL. Inside
-    `cluster`, `work` and the jobs are pickled. Jobs started by a job run in turn.
+    Inside `cluster`, `work` and the jobs are pickled. Jobs started by a job run in turn.
     """
     if len(jobs) < 2 or _inside_job.get():
-        yield from map(work, jobs)
-        return
-    from joblib import Parallel, delayed, effective_n_jobs
-    from threadpoolctl import threadpool_limits
-
-    with threadpool_limits(1, user_api="blas"):
-        # With one job at a time joblib would stay in this process, even given a cluster.
-        pool = Parallel(
-            n_jobs=2 if effective_n_jobs(-1) < 2 else -1,
-            prefer="threads",
-            return_as="generator",
-            batch_size=1,
-        )
-        outcomes = pool(delayed(_run_job)(work, job) for job in jobs)
-        yield from track(outcomes, description, len(jobs))
+        return map(work, jobs)
+    run = _on_threads if _client.get() is None else _on_cluster
+    return track(run(work, jobs), description, len(jobs))
 
 
 def run_batches(
     work: Callable[[Sequence[Job]], Sequence[Outcome]], jobs: Sequence[Job], description: str
 ) -> Iterator[Outcome]:
     """Like `run_jobs`, for jobs so short that `work` takes several and returns an outcome each."""
-    size = min(len(jobs) // 16 + 1, _LARGEST_BATCH)
+    size = min(len(jobs) // 32 + 1, _LARGEST_BATCH)
     batches = [jobs[start : start + size] for start in range(0, len(jobs), size)]
     return chain.from_iterable(run_jobs(work, batches, description))
+
+
+def _on_threads(work: Callable[[Job], Outcome], jobs: Sequence[Job]) -> Iterator[Outcome]:
+    """Decoders, networks and BLAS all release the GIL.
+
+    joblib's own threads aren't used: a run that stops early leaves them running inside native
+    code, which aborts the process as it exits.
+    """
+    from threadpoolctl import threadpool_limits
+
+    affinity = getattr(os, "sched_getaffinity", None)
+    n_cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    started: deque[Future[Outcome]] = deque()
+    with threadpool_limits(1, user_api="blas"), ThreadPoolExecutor(n_cores) as pool:
+        try:
+            for job in jobs:
+                started.append(pool.submit(_run_job, work, job))
+                if len(started) > _JOBS_AHEAD * n_cores:
+                    yield started.popleft().result()
+            while started:
+                yield started.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _on_cluster(work: Callable[[Job], Outcome], jobs: Sequence[Job]) -> Iterator[Outcome]:
+    from distributed.protocol import pickle
+    from joblib import Parallel, delayed, effective_n_jobs
+
+    # `work` can hold a whole model, so it travels once. Unlike scattered data, a task's result is
+    # made again if its worker dies.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        shared = _client.get().submit(pickle.loads, pickle.dumps(work), pure=False)
+    # With one job at a time joblib would stay in this process.
+    pool = Parallel(max(effective_n_jobs(-1), 2), return_as="generator", batch_size=1)
+    yield from pool(delayed(_run_job)(shared, job) for job in jobs)
 
 
 def _run_job(work: Callable[[Job], Outcome], job: Job) -> Outcome:
@@ -78,5 +108,9 @@ def cluster(scheduler: str | None) -> Iterator[None]:
         raise InputError(
             f"no Dask scheduler answers at {scheduler}; start one with 'dask scheduler'"
         ) from error
-    with client, parallel_config(backend="dask", wait_for_workers_timeout=600):
-        yield
+    token = _client.set(client)
+    try:
+        with client, parallel_config(backend="dask", wait_for_workers_timeout=600):
+            yield
+    finally:
+        _client.reset(token)

@@ -26,6 +26,7 @@ from crossface.matcher.modelfile import Contents
 from crossface.matcher.store import FeatureStore
 from crossface.matcher.untrained import no_threshold, untrained
 from crossface.memory import require_memory
+from crossface.parallel import run_jobs
 from crossface.vision.faces import Face, Locator
 from crossface.vision.features import parse_feature
 from crossface.vision.images import ImageSource
@@ -144,7 +145,12 @@ class Matcher:
     ) -> Decision:
         """Decide whether two images show one person, at a false match rate."""
         threshold = self.threshold(fmr, probe_view, gallery_view)
-        score = self.compare(probe, gallery_image, probe_view, gallery_view).item()
+        if not (_is_one_image(probe) and _is_one_image(gallery_image)):
+            raise InputError("verify takes two single images; use compare for lists of them")
+        self._ready_locator()
+        pair = (probe, probe_view, 0), (gallery_image, gallery_view, 1)
+        first, second = (e.templates[0] for e in run_jobs(lambda job: self._embed(*job), pair, ""))
+        score = float(self.as_probes(first) @ second.astype(np.float32))
         estimated = float(self.estimated_fmr(score, probe_view, gallery_view))
         return Decision(score >= threshold, score, threshold, estimated)
 

@@ -139,7 +139,7 @@ def _gray(pixels: Pixels) -> Pixels:
     return np.asarray(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), np.uint8)
 
 
-def _shrunken(face: Face, eyes: float, random: np.random.Generator) -> tuple[Pixels, Face, Floats]:
+def _shrunken(face: Face, eyes: float, random: "np.random.Generator") -> tuple[Pixels, Face, Floats]:
     """A grey copy of a face in a random pose, its tiny twin, and the matrix between them."""
     step, side = max(round(24 / eyes), 2), int(4.6 * eyes)
     shrink = scaling(1 / step, 1 / step)
@@ -153,7 +153,7 @@ def _shrunken(face: Face, eyes: float, random: np.random.Generator) -> tuple[Pix
     return large, Face(tiny, Place(points)), shrink
 
 
-def _jitter(points: Floats, amount: float, random: np.random.Generator) -> Floats:
+def _jitter(points: Floats, amount: float, random: "np.random.Generator") -> Floats:
     """Landmarks turned, scaled and shifted about as much as a detector errs on a tiny face."""
     scale, turn, x, y = amount * random.normal(0, (0.04, 0.035, 0.045, 0.045))
     middle: Floats = points.mean(axis=0)

@@ -80,14 +80,19 @@ def _optimise(
 
     graph = rewrite(path, free_axes, depths)
     options = _options()
+    # Weights in a file of their own are mapped into memory on opening, instead of being parsed.
+    weights = kept.with_suffix(".weights")
+    options.add_session_config_entry(
+        "session.optimized_model_external_initializers_file_name", weights.name
+    )
     with TemporaryDirectory() as scratch:
-        optimised = Path(scratch) / kept.name
-        options.optimized_model_filepath = str(optimised)
+        options.optimized_model_filepath = str(Path(scratch, kept.name))
         try:
             session = onnxruntime.InferenceSession(graph, options, providers)
         except Exception as error:
             raise InputError(f"ONNX Runtime can't load {path}: {error}") from error
-        # A read-only cache costs only time.
-        with suppress(OSError), atomic_write(kept, private=False) as stream:
-            stream.write(optimised.read_bytes())
+        for target in (weights, kept):
+            # A read-only cache costs only time.
+            with suppress(OSError), atomic_write(target, private=False) as stream:
+                stream.write(Path(scratch, target.name).read_bytes())
     return _reopen(kept, providers) or session

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,6 +11,8 @@ from tempfile import TemporaryDirectory
 from crossface.errors import MissingDependencyError
 from crossface.files.atomic import atomic_write
 from crossface.files.folders import models_folder
+
+_downloading = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,9 @@ class Weights:
 
     def fetch(self) -> Path:
         """The checked file, downloaded first if it isn't there."""
-        if not self.path.exists():
-            self._download()
+        with _downloading:
+            if not self.path.exists():
+                self._download()
         if self.status() != "ready":
             raise MissingDependencyError(
                 f"{self.path} isn't the published file (its SHA-256 differs); "
