@@ -4,7 +4,12 @@ The codes give each score to within a proven bound, so they only rule out templa
 reach the top. The result is that of the full scan.
 """
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from crossface.arrays import Floats, Indices
 from crossface.gallery import code_scan, codes
@@ -12,6 +17,16 @@ from crossface.gallery.ranking import Ranking, to_float32
 
 # Scoring a pair by itself costs about this many times its share of a matrix product.
 _PAIR_COST = 64
+
+_thread_pools = ThreadpoolController()
+_searching = threading.Lock()
+
+
+@contextmanager
+def every_core() -> Iterator[None]:
+    """Give the cores to one search's threads. BLAS's own would spin between its small products."""
+    with _searching, _thread_pools.limit(limits=1, user_api="blas"):
+        yield
 
 
 class ResidentBlock:

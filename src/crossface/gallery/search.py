@@ -133,9 +133,11 @@ def _scan_file(blocks: Blocks, chosen: Sequence[Block], ranking: Ranking) -> Non
 
 def _scan_memory(resident: "Sequence[ResidentBlock]", ranking: Ranking) -> None:
     from crossface.gallery.codes import encode_probes
+    from crossface.gallery.resident import every_core
 
     probes = encode_probes(ranking.probes)
-    _share_out(lambda block: block.scan(ranking, probes), resident, os.cpu_count() or 1)
+    with every_core():
+        _share_out(lambda block: block.scan(ranking, probes), resident, os.cpu_count() or 1)
 
 
 def _share_out(scan: Callable[[T], None], blocks: Sequence[T], n_threads: int) -> None:

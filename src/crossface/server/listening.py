@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import uvicorn
+from threadpoolctl import threadpool_limits
 
 from crossface.errors import InputError
 from crossface.files.atomic import StrPath
@@ -35,4 +36,6 @@ def serve(
         settings = uvicorn.Config(
             app, access_log=False, log_level="warning", server_header=False, ws="none"
         )
-        uvicorn.Server(settings).run([listener])
+        # Requests have a core each, and BLAS's threads would only fight them for it.
+        with threadpool_limits(1, user_api="blas"):
+            uvicorn.Server(settings).run([listener])
