@@ -26,7 +26,7 @@ class Network:
     def __init__(self, name: str, path: Path, digest: str, inner: bool) -> None:
         self._path = path
         self._batched = digest == WEIGHTS["sface"].sha256
-        depths = DEPTHS if inner or self._batched else ()
+        depths = DEPTHS if inner else ()
         self._session = open_session(path, digest, (0,) if self._batched else (), depths)
         self._input = self._session.get_inputs()[0]
         self.preset = PRESETS.get(name, PRESETS["arcface"])
@@ -70,7 +70,7 @@ class Network:
 
 def load_network(name: str, weights: str, inner: bool) -> Network:
     """The network of a preset, from the file `weights` or, with "", from its publisher."""
-    return _load_network(name, *find_weights(name, weights), inner and bool(weights))
+    return _load_network(name, *find_weights(name, weights), inner)
 
 
 _load_network = cache(Network)
