@@ -3,6 +3,7 @@ import struct
 import sys
 import tracemalloc
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import cv2
 import numpy as np
@@ -292,3 +293,12 @@ def test_png_exif_that_follows_the_pixels():
 
 def test_a_108_megapixel_header_is_accepted_without_a_warning():
     assert image_size(b"P5 12000 9000 255\n") == (12000, 9000)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG"])
+def test_threads_can_share_an_image_that_is_yet_to_be_decoded(format):
+    data = encoded(np.random.default_rng(0).integers(256, size=(900, 900, 3), dtype="u1"), format)
+    with ThreadPoolExecutor(2) as pool:
+        for _ in range(3):
+            for pixels in pool.map(read_image, [Image.open(io.BytesIO(data))] * 2):
+                np.testing.assert_array_equal(pixels, read_image(data))

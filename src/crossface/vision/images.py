@@ -32,6 +32,8 @@ _BLANK_RANGE = 2  # JPEG's rounding leaves this much on a flat colour.
 _TOO_LARGE = f"the image has over {MAX_PIXELS // 10**6} million pixels; shrink or crop it"
 
 _log_settings = threading.Lock()
+# A PIL image decodes on first use, and two threads that start that at once spoil its pixels.
+_image_locks = [threading.Lock() for _ in range(61)]
 
 
 def read_image(source: ImageSource, reduce: int = 1) -> Pixels:
@@ -48,7 +50,7 @@ def read_image(source: ImageSource, reduce: int = 1) -> Pixels:
         _array_size(source)
         pixels = to_rgb(source)
     elif isinstance(source, Image.Image):
-        with _explained():
+        with _explained(), _lock_of(source):
             _check_size(source.size)
             pixels = _decode(source)
     else:
@@ -66,7 +68,8 @@ def image_size(source: ImageSource) -> tuple[int, int]:
         return _array_size(source)
     with _explained():
         if isinstance(source, Image.Image):
-            return _upright_size(source)
+            with _lock_of(source):
+                return _upright_size(source)
         with _stream(source) as stream:
             image = _open(stream)
             if image is None:
@@ -74,6 +77,10 @@ def image_size(source: ImageSource) -> tuple[int, int]:
             if image.format == "PNG" and not _mentions_exif(stream):
                 return image.size
             return _upright_size(image)
+
+
+def _lock_of(image: Image.Image) -> threading.Lock:
+    return _image_locks[id(image) % len(_image_locks)]
 
 
 @contextmanager
