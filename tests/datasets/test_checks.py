@@ -69,3 +69,12 @@ def test_equal_bad_files_are_left_to_fail_by_themselves(folder):
     with warnings.catch_warnings(record=True) as caught:
         check_dataset(data)
     assert not caught
+
+
+def test_looking_for_copies_decodes_only_the_formats_that_are_read(folder):
+    with Image.open(folder / "photo/a.png") as image:
+        for subject in "bc":
+            image.save(folder / f"photo/{subject}.png", "PCX")
+    with warnings.catch_warnings(record=True) as caught:
+        check_dataset(load_dataset(folder))
+    assert not caught

@@ -12,6 +12,7 @@ import numpy as np
 from crossface.datasets.dataset import Dataset, Sample
 from crossface.datasets.views import some, two_views
 from crossface.errors import CrossfaceWarning, InputError
+from crossface.files import IMAGE_FORMATS
 
 
 def check_dataset(dataset: Dataset) -> None:
@@ -116,10 +117,10 @@ def _shows_something(sample: Sample) -> bool:
     pixels = sample.image
     if isinstance(pixels, Path):
         try:
-            with Image.open(pixels) as image:
+            with Image.open(pixels, formats=IMAGE_FORMATS) as image:
                 pixels = np.asarray(image)
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
-            # Pillow can't open HEIC until the image reader has registered it.
+            # Only the image reader can open HEIC.
             return sample.name.lower().endswith((".heic", ".heif"))
     return pixels is not None and bool((pixels != pixels[0, 0]).any())
 

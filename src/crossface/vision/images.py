@@ -16,6 +16,7 @@ from PIL import Image, UnidentifiedImageError
 
 from crossface.arrays import Pixels
 from crossface.errors import CrossfaceError, ImageError, missing_extra
+from crossface.files import IMAGE_FORMATS
 from crossface.memory import require_memory
 from crossface.vision.samples import to_rgb
 
@@ -23,8 +24,6 @@ ImageSource: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | NDArray[
 
 MAX_PIXELS = 150_000_000
 
-# Pillow knows more, but some of those run other programs. The quickest to load come first.
-_FORMATS = ("JPEG", "PNG", "BMP", "PPM", "GIF", "TIFF", "WEBP", "JPEG2000", "AVIF")
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _ARRAY_MODES = ("L", "RGB", "I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 _WIDTH, _HEIGHT, _BITS_PER_SAMPLE, _ORIENTATION = 256, 257, 258, 274
@@ -121,7 +120,7 @@ def _open(stream: IO[bytes]) -> Image.Image | None:
         raise ImageError("the file is empty; copy or export it again")
     try:
         with _hushed():
-            image: Image.Image = Image.open(stream, formats=_FORMATS)
+            image: Image.Image = Image.open(stream, formats=IMAGE_FORMATS)
     except UnidentifiedImageError as error:
         if start[:4] in (b"II*\0", b"MM\0*"):
             return None
