@@ -36,7 +36,7 @@ def fit(
     else:
         trained = train_learner(store, views, "+".join(features or store.default_features), method)
     used = [name for channel in trained.model.channels for name in channel.features]
-    networks = store.saved.networks if store.saved else network_digests(used)
+    networks = store.saved.networks_of(used) if store.saved else network_digests(used)
     calibrations = tuple(
         Calibration.fit(Pairs.between(trained.cohort, trained.folds, sides))
         for sides in ((0, 0), (0, 1), (1, 1))
@@ -45,7 +45,7 @@ def fit(
     given = any(sample.landmarks is not None for sample in store.dataset.samples)
     account = Account(
         method if isinstance(method, str) else type(method).__name__.lower(),
-        len(set(store.dataset.subjects)),
+        len(set(store.dataset.subjects[store.usable])),
         len(store.dataset) - len(failures),
         trained.plain_features,
         trained.choices + (_GIVEN_LANDMARKS,) * given,

@@ -169,6 +169,7 @@ class Matcher:
     def embed(self, images: Images | FeatureStore, view: str | None = None) -> Embedded:
         """The templates of images in `view`: by default the gallery's, or a sample's own."""
         if isinstance(images, FeatureStore):
+            self._check_store(images)
             sides = [self._side(view or own, 1) for own in images.dataset.views.tolist()]
             return embed_store(self._contents.model, images, sides)
         return self._embed(images, view, 1)
@@ -262,6 +263,24 @@ class Matcher:
                     f"trained with (SHA-256 {digest[:12]}…); restore that file or train again"
                 )
         return self._contents.locator
+
+    def _check_store(self, store: FeatureStore) -> None:
+        """Refuse features that aren't made as the model's were. Those from elsewhere can't say."""
+        own, source = self._contents.locator, store.dataset.source
+        if not store.saved:
+            self._ready_locator()
+        if own and store.locator and store.locator != own:
+            raise InputError(
+                f"the features of {source} are made with {store.locator.options}, and the model's "
+                f"with {own.options}; extract them the model's way, or give the images"
+            )
+        saved = store.saved.networks if store.saved else {}
+        for name, digest in self._contents.model.networks.items():
+            if saved.get(name, digest) != digest:
+                raise InputError(
+                    f"{source} has {name} from another network than the model's (SHA-256 "
+                    f"{digest[:12]}…); extract it with that one, or give the images"
+                )
 
     def _embed(self, images: Images, view: str | None, default: int) -> Embedded:
         alone = False

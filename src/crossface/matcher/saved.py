@@ -3,7 +3,7 @@
 import json
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from crossface.errors import Failure, InputError
 from crossface.files.atomic import StrPath, atomic_write
 from crossface.memory import require_memory
 from crossface.vision.faces import Locator
+from crossface.vision.features import split_concatenation
 
 FORMAT_VERSION = 1
 
@@ -37,6 +38,11 @@ class SavedFeatures:
     failures: Mapping[int, Failure] = field(default_factory=dict)
     locator: Locator | None = None
     networks: Mapping[str, str] = field(default_factory=dict)
+
+    def networks_of(self, features: Iterable[str]) -> dict[str, str]:
+        """Those of `networks` that these features come from."""
+        parts = {part for name in features for part in split_concatenation(name)}
+        return {name: digest for name, digest in self.networks.items() if name in parts}
 
 
 def write_features(saved: SavedFeatures, path: StrPath) -> None:

@@ -85,6 +85,11 @@ class Locator:
         if self.detector not in DETECTORS:
             raise unknown("detector", self.detector, DETECTORS)
 
+    @property
+    def options(self) -> str:
+        """These settings as they are typed."""
+        return f"--detector {self.detector}{' --fast' if self.fast else ''}"
+
     def locate(self, source: ImageSource, landmarks: ArrayLike | None = None) -> Face:
         """The subject's face. Landmarks that are given are used in place of the detector.
 
