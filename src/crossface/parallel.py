@@ -23,6 +23,17 @@ _inside_job = ContextVar("inside_job", default=False)
 _client: ContextVar[Any] = ContextVar("dask_client", default=None)
 
 
+def count_cores() -> int:
+    """How many cores this process may use."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    return len(affinity(0)) if affinity else os.cpu_count() or 1
+
+
+def has_cluster() -> bool:
+    """Whether jobs go to a cluster."""
+    return _client.get() is not None
+
+
 def run_jobs(
     work: Callable[[Job], Outcome], jobs: Sequence[Job], description: str
 ) -> Iterator[Outcome]:
@@ -32,7 +43,7 @@ def run_jobs(
     """
     if len(jobs) < 2 or _inside_job.get():
         return map(work, jobs)
-    run = _on_threads if _client.get() is None else _on_cluster
+    run = _on_cluster if has_cluster() else _on_threads
     return track(run(work, jobs), description, len(jobs))
 
 
@@ -53,8 +64,7 @@ def _on_threads(work: Callable[[Job], Outcome], jobs: Sequence[Job]) -> Iterator
     """
     from threadpoolctl import threadpool_limits
 
-    affinity = getattr(os, "sched_getaffinity", None)
-    n_cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    n_cores = count_cores()
     started: deque[Future[Outcome]] = deque()
     with threadpool_limits(1, user_api="blas"), ThreadPoolExecutor(n_cores) as pool:
         try:

@@ -1,6 +1,5 @@
 """Exact search of a gallery's blocks, from the file or from a copy in memory."""
 
-import os
 import sqlite3
 import threading
 from collections.abc import Callable, Sequence
@@ -14,6 +13,7 @@ import numpy as np
 from crossface.arrays import Floats, Indices
 from crossface.gallery.blocks import Block, Blocks
 from crossface.gallery.ranking import Ranking
+from crossface.parallel import count_cores
 
 if TYPE_CHECKING:
     from crossface.gallery.resident import ResidentBlock
@@ -137,7 +137,7 @@ def _scan_memory(resident: "Sequence[ResidentBlock]", ranking: Ranking) -> None:
 
     probes = encode_probes(ranking.probes)
     with every_core():
-        _share_out(lambda block: block.scan(ranking, probes), resident, os.cpu_count() or 1)
+        _share_out(lambda block: block.scan(ranking, probes), resident, count_cores())
 
 
 def _share_out(scan: Callable[[T], None], blocks: Sequence[T], n_threads: int) -> None:

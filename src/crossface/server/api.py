@@ -1,6 +1,5 @@
 """The JSON API: parse, call, reply."""
 
-import os
 import threading
 from typing import Annotated
 
@@ -9,6 +8,7 @@ from fastapi.security import HTTPBearer
 
 from crossface.gallery import Gallery
 from crossface.gallery.sources import known_view
+from crossface.parallel import count_cores
 from crossface.server import schemas
 from crossface.server.uploads import make_preview, parse_eyes, parse_metadata, read_upload
 
@@ -32,7 +32,7 @@ def make_api(gallery: Gallery) -> APIRouter:
         generate_unique_id_function=lambda route: route.name,
     )
     # Decoded images are large, so no more are worked on than there are cores.
-    a_core = threading.Semaphore(os.cpu_count() or 1)
+    a_core = threading.Semaphore(count_cores())
 
     @api.get("/health")
     def health() -> schemas.Health:
@@ -70,7 +70,7 @@ def make_api(gallery: Gallery) -> APIRouter:
         }
         with a_core:
             decision = matcher.verify(read_upload(probe), read_upload(gallery_image), fmr, **pair)
-        note = matcher.threshold(fmr, **pair).note
+        note = decision.threshold.note
         return schemas.Verification(
             match=decision.match,
             score=decision.score,
