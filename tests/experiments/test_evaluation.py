@@ -1,3 +1,4 @@
+import threading
 from dataclasses import replace
 from typing import ClassVar
 
@@ -221,3 +222,15 @@ def test_plain_transformers_are_compared_by_cosine(split):
 def test_bad_options_are_explained(split, options, message):
     with pytest.raises(InputError, match=message):
         run(split, **options)
+
+
+def test_the_folds_of_auto_run_in_turn(faces, monkeypatch):
+    threads, fit_rows = [], Matcher.fit_rows
+
+    def spy(matcher, store):
+        threads.append(threading.current_thread())
+        return fit_rows(matcher, store)
+
+    monkeypatch.setattr(Matcher, "fit_rows", spy)
+    run(faces, "auto", "hog/64")
+    assert threads == [threading.current_thread()] * 5

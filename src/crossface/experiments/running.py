@@ -10,7 +10,7 @@ from crossface.experiments.methods import AUTO, UNLEARNT, Method
 from crossface.experiments.pairs import ViewPair
 from crossface.experiments.results import MAX_KEPT_SCORES, FoldResult, Result
 from crossface.experiments.tuning import pooled_scores, tune
-from crossface.parallel import run_jobs
+from crossface.parallel import has_cluster, run_jobs
 
 _Outcome = tuple[FoldResult, str]
 
@@ -57,8 +57,11 @@ def run_studies(studies: Sequence[Study], options: Options) -> list[Row]:
     jobs = [(study, k) for study in settled for k in range(len(study.pair.plan.folds))]
     n_scores = sum(len(study.methods) * study.data(k, options).n_scores for study, k in jobs)
     work = partial(_run_fold, options, n_scores <= MAX_KEPT_SCORES)
-    # `auto` extracts what it turns out to need. Alone, its first fold does so on every core.
-    n_alone = int(any(method.name == AUTO for study in studies for method in study.methods))
+    n_alone = 0
+    if any(method.name == AUTO for study in studies for method in study.methods):
+        # A fold of `auto` uses every core, and folds side by side would wait for each other's
+        # extraction. On a cluster, the first extracts most of what the rest need.
+        n_alone = 1 if has_cluster() else len(jobs)
     done = iter([*map(work, jobs[:n_alone]), *run_jobs(work, jobs[n_alone:], "Evaluating")])
     rows = []
     for study in studies:
