@@ -18,8 +18,6 @@ from crossface.experiments.running import Options, Study, run_studies
 from crossface.files.atomic import StrPath
 from crossface.files.tables import column_name
 from crossface.matcher import FeatureStore
-from crossface.matcher.store import fixed_part
-from crossface.vision.features import split_concatenation
 
 
 def evaluate(
@@ -142,10 +140,9 @@ def _compare(
     if not features and all(method.name == UNLEARNT for method in others):
         features = list(dict.fromkeys(row.plain_features for row in found))
     features = features or pairs[0].store.default_features
-    extracted = [fixed_part(part) for name in features for part in split_concatenation(name)]
     for pair in pairs:
         # Here extraction has every core. In a fold's job it would have one.
-        pair.store.extract(dict.fromkeys(pair.views, extracted))
+        pair.store.extract_in_every_view(features)
     studies = [Study(pair, (feature,), others) for pair in pairs for feature in features]
     found += run_studies(studies, options)
     order = [*asked, *baselines]

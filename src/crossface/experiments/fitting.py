@@ -20,7 +20,7 @@ from crossface.experiments.protocols.splits import (
 from crossface.experiments.scatter import Scatter
 from crossface.learners import make_learner
 from crossface.matcher import FeatureStore, Matcher
-from crossface.matcher.store import TRAINABLE
+from crossface.vision.features import is_trainable
 
 _INNER_FOLDS = 3
 
@@ -80,7 +80,7 @@ class FoldData:
         if len(paired_subjects(training)) < 2 * MIN_SUBJECTS:
             return []
         folds = disjoint_folds(training, self.views[1], 0, n_folds=_INNER_FOLDS).folds
-        fixed = len(self.features) == 1 and TRAINABLE not in self.features[0]
+        fixed = len(self.features) == 1 and not is_trainable(self.features[0])
         shared = replace(self, _vectors=self._plain if fixed else None)
         return [replace(shared, fold=Fold(rows[fold.train], rows[fold.test])) for fold in folds]
 

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from crossface.errors import InputError
-from crossface.matcher.store import TRAINABLE, fixed_part
-from crossface.vision.features import parse_features, split_concatenation
+from crossface.vision.features import TRAINABLE, is_trainable, parse_features
 
 # The inner layers that join a network's output, as (depth, width).
 _INNER_LAYERS = ((100, 3840), (85, 2048))
@@ -16,7 +15,7 @@ def default_channels(features: Sequence[str] = ()) -> list[str]:
     """The features that `auto` tries. A network brings its inner layers with it."""
     channels = []
     for name in features or ("sface", *_DESCRIPTORS):
-        if any(fixed_part(part) != part for part in split_concatenation(name)):
+        if is_trainable(name):
             raise InputError(f"auto can't use {TRAINABLE}; name a method too, such as hda")
         channels.append(name)
         feature, *others = parse_features([name])

@@ -12,9 +12,9 @@ from crossface.matcher.auto import train_auto
 from crossface.matcher.calibration import Calibration
 from crossface.matcher.heldout import Pairs
 from crossface.matcher.modelfile import Contents
-from crossface.matcher.store import FeatureStore, full_name
+from crossface.matcher.store import FeatureStore
 from crossface.matcher.training import train_learner
-from crossface.vision.features import network_digests
+from crossface.vision.features import full_name, network_digests
 
 AUTO = "auto"
 

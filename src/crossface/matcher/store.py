@@ -24,14 +24,14 @@ from crossface.vision.descriptors import N_PATCHES
 from crossface.vision.faces import Face, Locator, Place
 from crossface.vision.features import (
     Feature,
+    fixed_part,
+    full_name,
+    is_trainable,
     network_digests,
-    parse_feature,
     parse_features,
     split_concatenation,
 )
 from crossface.vision.restoration import Restorer
-
-TRAINABLE = "lcsse"
 
 _CACHED_AT_ONCE = 512
 # One extraction uses every core, so a second would gain nothing and might repeat the first.
@@ -150,7 +150,7 @@ class FeatureStore:
         if self.saved:
             raise InputError(f"{self.dataset.source} holds features already; extract from images")
         names = [full_name(name) for name in features]
-        self.extract(dict.fromkeys(set(self.dataset.views), tuple(map(fixed_part, names))))
+        self.extract_in_every_view(names)
         vectors = {name: self.vectors(name)[0] for name in names}
         digests = network_digests(names)
         write_features(
@@ -180,11 +180,11 @@ class FeatureStore:
             train: The rows that a trainable feature is fitted on.
         """
         names = [feature] if self._is_saved(feature) else split_concatenation(feature)
-        self.extract(dict.fromkeys(set(self.dataset.views), tuple(map(fixed_part, names))))
+        self.extract_in_every_view(names)
         usable = self.usable
         parts = [self._matrix(fixed_part(name), usable) for name in names]
         for i, name in enumerate(names):
-            if name != fixed_part(name):
+            if is_trainable(name):
                 if train is None:
                     raise InputError(f"{name} is trained on subjects; save patches in its place")
                 code = self.take(train).encoder(name).transform(parts[i])
@@ -219,6 +219,10 @@ class FeatureStore:
                 pending = orders(pending)
             self._fill(self.locator, pending, cache)
             self._check_failures()
+
+    def extract_in_every_view(self, features: Iterable[str]) -> None:
+        """Extract the same features of every image."""
+        self.extract(dict.fromkeys(self.dataset.views.tolist(), tuple(map(fixed_part, features))))
 
     def _fill(self, locator: Locator, orders: dict[int, Order], cache: FeatureCache | None) -> None:
         fresh: dict[int, Extracted | Failure] = {}
@@ -264,20 +268,6 @@ class FeatureStore:
         blank = np.zeros_like(next(iter(held.values())))
         rows = zip(self._rows.tolist(), usable, strict=True)
         return np.array([held[row] if ok else blank for row, ok in rows]).reshape(-1, len(blank))
-
-
-def fixed_part(feature: str) -> str:
-    """The feature that is extracted from images: `patches` for the trainable one, else itself."""
-    name, at, crop = feature.partition("@")
-    return f"patches{at}{crop}" if name == TRAINABLE else feature
-
-
-def full_name(feature: str) -> str:
-    """A feature's name with the whole path of its network, so that it works from any folder."""
-    return "+".join(
-        str(parse_feature(part).anchored()) if fixed_part(part) == part else part
-        for part in split_concatenation(feature)
-    )
 
 
 def _extract_all(locator: Locator, orders: Sequence[Order]) -> list[Extracted | Failure]:

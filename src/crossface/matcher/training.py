@@ -14,9 +14,9 @@ from crossface.learners.steps import unit_rows
 from crossface.matcher.account import CrossValidated
 from crossface.matcher.heldout import MIN_SUBJECTS, Cohort, Fold
 from crossface.matcher.model import Channel, Model
-from crossface.matcher.store import TRAINABLE, FeatureStore, fixed_part
+from crossface.matcher.store import FeatureStore
 from crossface.parallel import run_jobs
-from crossface.vision.features import split_concatenation
+from crossface.vision.features import TRAINABLE, fixed_part, is_trainable, split_concatenation
 
 if TYPE_CHECKING:
     from crossface.learners.base import Learner
@@ -91,7 +91,7 @@ def _fit_learner(
 
     part, fixed = store.take(rows), fixed_part(feature)
     vectors = part.vectors(fixed)[0]
-    encoder = part.encoder(feature) if fixed != feature else None
+    encoder = part.encoder(feature) if is_trainable(feature) else None
     vectors = encoder.transform(vectors) if encoder else vectors
     fitted = clone(learner).fit(vectors, part.dataset.subjects, view=part.dataset.views)
     projection = fitted.projection_.after(encoder) if encoder else fitted.projection_
@@ -107,8 +107,7 @@ def train_learner(
     learner = make_learner(method) if isinstance(method, str) else method
     if not isinstance(learner, Learner):
         raise InputError("a matcher's method is 'auto', or one of crossface's learners or its name")
-    parts = split_concatenation(feature)
-    if parts[1:] and any(fixed_part(part) != part for part in parts):
+    if is_trainable(feature) and len(split_concatenation(feature)) > 1:
         raise InputError(f"a matcher can't join {TRAINABLE} to other features; use it alone")
     vectors, usable = store.vectors(fixed_part(feature))
     store, vectors = store.take(usable), vectors[usable]

@@ -21,6 +21,8 @@ from crossface.vision.restoration import Restorer
 
 # The one preparation that is learnt. It needs a `Restorer`.
 RESTORE = "restore"
+# The one feature that is learnt: `patches`, through an encoder that the matcher fits.
+TRAINABLE = "lcsse"
 
 _SYNTAX = re.compile(
     r"(?P<name>[\w-]+)(\.(?P<depth>\d+))?(/(?P<width>\d+))?(~(?P<preparation>\w+))?"
@@ -79,10 +81,10 @@ def parse_feature(text: str) -> Feature:
     """One feature from its name. A bare `weights.onnx` is short for `onnx:weights.onnx`."""
     if Path(text).suffix == ".onnx" and not re.match(r"[\w./~-]{2,}:", text):
         text = f"onnx:{text}"
-    names = [*NETWORKS, *DESCRIPTORS, "lcsse"]
+    names = [*NETWORKS, *DESCRIPTORS]
     match = _SYNTAX.fullmatch(text)
-    if not match or match["name"].lower() not in names[:-1]:
-        raise unknown("feature", text, names)
+    if not match or match["name"].lower() not in names:
+        raise unknown("feature", text, [*names, TRAINABLE])
     feature = Feature(
         match["name"].lower(),
         int(match["depth"] or 0),
@@ -110,6 +112,25 @@ def parse_features(names: Iterable[str], restorer: Restorer | None = None) -> li
     parts = (part for name in names for part in split_concatenation(name))
     features = dict.fromkeys(map(parse_feature, parts))
     return [replace(f, restorer=restorer) if f.preparation == RESTORE else f for f in features]
+
+
+def is_trainable(text: str) -> bool:
+    """Whether a feature, or a part of a concatenation, has to be fitted on subjects."""
+    return any(part.partition("@")[0].lower() == TRAINABLE for part in split_concatenation(text))
+
+
+def fixed_part(text: str) -> str:
+    """What is extracted from images: the feature, with `patches` for the trainable one."""
+    if not is_trainable(text):
+        return text
+    parts = split_concatenation(text)
+    return "+".join(f"patches{p[len(TRAINABLE) :]}" if is_trainable(p) else p for p in parts)
+
+
+def full_name(text: str) -> str:
+    """A feature's name with the whole path of its network, so that it works from any folder."""
+    parts = split_concatenation(text)
+    return "+".join(p if is_trainable(p) else str(parse_feature(p).anchored()) for p in parts)
 
 
 def network_digests(names: Iterable[str]) -> dict[str, str]:
