@@ -41,9 +41,10 @@ def extract(
     from crossface.files.atomic import check_output
     from crossface.matcher import FeatureStore
     from crossface.matcher.channels import default_channels
+    from crossface.matcher.saved import is_feature_file
     from crossface.parallel import cluster
 
-    if output.suffix.lower() != ".npz":
+    if not is_feature_file(output):
         raise InputError(f"{output} must end in .npz, which is how saved features are recognised")
     store = FeatureStore.open(data, detector, fast, cache, subject_pattern)
     check_output(output, [data, *store.files(features)])

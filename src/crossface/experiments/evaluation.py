@@ -18,6 +18,7 @@ from crossface.experiments.running import Options, Study, run_studies
 from crossface.files.atomic import StrPath
 from crossface.files.tables import column_name
 from crossface.matcher import FeatureStore
+from crossface.matcher.saved import is_feature_file
 
 
 def evaluate(
@@ -72,7 +73,7 @@ def evaluate(
     columns = [column_name(column) for column in _listed(by)]
 
     if rules.sizes:
-        if isinstance(data, Dataset) or Path(data).suffix.lower() == ".npz":
+        if isinstance(data, Dataset) or is_feature_file(data):
             dataset = FeatureStore.open(data).dataset
         else:
             dataset = load_dataset(data, subject_pattern=subject_pattern, one_view=True)

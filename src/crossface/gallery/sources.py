@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +14,7 @@ from crossface.datasets.views import view_name
 from crossface.errors import InputError
 from crossface.gallery.pictures import Picture, image_name
 from crossface.matcher import FeatureStore, Matcher
+from crossface.matcher.saved import is_feature_file
 from crossface.vision.images import ImageSource
 
 Images: TypeAlias = Dataset | ImageSource | Sequence[ImageSource]
@@ -45,11 +45,11 @@ def collect_pictures(
     sources: list[Any] = list(images) if isinstance(images, list | tuple | Iterator) else [images]
     only = None if other_views else view
     pictures: list[Picture] = []
-    for are_images, group in groupby(sources, lambda each: _is_path(each) and not _is_saved(each)):
-        for source in [gather_images(group, view, subject_pattern)] if are_images else group:
+    for on_disk, group in groupby(sources, _names_images):
+        for source in [gather_images(group, view, subject_pattern)] if on_disk else group:
             if isinstance(source, Dataset):
                 pictures += _from_dataset(source.take(_rows_of(source, only)))
-            elif _is_saved(source):
+            elif is_feature_file(source):
                 store = FeatureStore.open(source)
                 pictures += _from_store(matcher, store.take(_rows_of(store.dataset, only)))
             else:
@@ -57,12 +57,8 @@ def collect_pictures(
     return pictures
 
 
-def _is_path(source: object) -> bool:
-    return isinstance(source, str | os.PathLike)
-
-
-def _is_saved(source: Any) -> bool:
-    return _is_path(source) and Path(source).suffix.lower() == ".npz"
+def _names_images(source: object) -> bool:
+    return isinstance(source, str | os.PathLike) and not is_feature_file(source)
 
 
 def _rows_of(dataset: Dataset, view: str | None) -> Indices:

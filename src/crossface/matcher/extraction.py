@@ -1,10 +1,11 @@
 """Images to feature vectors, and what to do when they fail."""
 
-from collections import Counter
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 
 from crossface.arrays import Floats
+from crossface.datasets import Dataset
 from crossface.errors import Failure, ImageError
 from crossface.vision.faces import Locator, Place
 from crossface.vision.features import Feature, describe
@@ -30,8 +31,38 @@ class Extracted:
     vectors: dict[Feature, Floats]
 
 
-def extract(locator: Locator, order: Order) -> Extracted | Failure:
-    """Fill one order."""
+@dataclass(eq=False)
+class Ledger:
+    """All that has been extracted from a data set's images so far, by row."""
+
+    dataset: Dataset
+    places: dict[int, Place] = field(default_factory=dict)
+    failures: dict[int, Failure] = field(default_factory=dict)
+    vectors: dict[Feature, dict[int, Floats]] = field(default_factory=lambda: defaultdict(dict))
+
+    def add(self, row: int, outcome: Extracted | Failure) -> None:
+        if isinstance(outcome, Failure):
+            self.failures[row] = outcome
+            return
+        self.places[row] = outcome.place
+        for feature, vector in outcome.vectors.items():
+            self.vectors[feature][row] = vector
+
+    def order(self, row: int, features: Iterable[Feature]) -> Order | None:
+        """What is still missing of these features."""
+        missing = tuple(feature for feature in features if row not in self.vectors[feature])
+        sample = self.dataset.samples[row]
+        if (row in self.places and not missing) or row in self.failures or sample.image is None:
+            return None
+        return Order(sample.name, sample.image, missing, sample.landmarks, self.places.get(row))
+
+
+def extract_all(locator: Locator, orders: Sequence[Order]) -> list[Extracted | Failure]:
+    """Fill some orders."""
+    return [_extract(locator, order) for order in orders]
+
+
+def _extract(locator: Locator, order: Order) -> Extracted | Failure:
     try:
         if order.place is None:
             face = locator.locate(order.image, order.landmarks)

@@ -1,6 +1,7 @@
 """Feature files: what `crossface extract` writes, and what any NumPy user can."""
 
 import json
+import os
 import zipfile
 import zlib
 from collections.abc import Iterable, Mapping
@@ -43,6 +44,11 @@ class SavedFeatures:
         """Those of `networks` that these features come from."""
         parts = {part for name in features for part in split_concatenation(name)}
         return {name: digest for name, digest in self.networks.items() if name in parts}
+
+
+def is_feature_file(source: object) -> bool:
+    """Whether `source` is the path of saved features. They are known by their extension."""
+    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".npz"
 
 
 def write_features(saved: SavedFeatures, path: StrPath) -> None:

@@ -1,9 +1,9 @@
 """A data set with the features of its images, each extracted once, when first asked for."""
 
 import threading
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
@@ -16,14 +16,20 @@ from crossface.errors import Failure, ImageError, InputError, unknown
 from crossface.files.atomic import StrPath
 from crossface.learners.projection import Projection
 from crossface.matcher.cache import FeatureCache
-from crossface.matcher.extraction import Extracted, Order, batch_error, extract, most_fail
-from crossface.matcher.saved import SavedFeatures, read_features, write_features
+from crossface.matcher.extraction import (
+    Extracted,
+    Ledger,
+    Order,
+    batch_error,
+    extract_all,
+    most_fail,
+)
+from crossface.matcher.saved import SavedFeatures, is_feature_file, read_features, write_features
 from crossface.memory import require_memory
 from crossface.parallel import run_batches
 from crossface.vision.descriptors import N_PATCHES
-from crossface.vision.faces import Face, Locator, Place
+from crossface.vision.faces import Face, Locator
 from crossface.vision.features import (
-    Feature,
     fixed_part,
     full_name,
     is_trainable,
@@ -38,46 +44,22 @@ _CACHED_AT_ONCE = 512
 _extracting = threading.RLock()
 
 
-@dataclass(eq=False)
-class _Memory:
-    """What a store and its subsets share. Rows are those of the whole data set."""
-
-    dataset: Dataset
-    cache: bool = False
-    saved: SavedFeatures | None = None
-    places: dict[int, Place] = field(default_factory=dict)
-    failures: dict[int, Failure] = field(default_factory=dict)
-    vectors: dict[Feature, dict[int, Floats]] = field(default_factory=lambda: defaultdict(dict))
-
-    def add(self, row: int, outcome: Extracted | Failure) -> None:
-        if isinstance(outcome, Failure):
-            self.failures[row] = outcome
-            return
-        self.places[row] = outcome.place
-        for feature, vector in outcome.vectors.items():
-            self.vectors[feature][row] = vector
-
-    def order(self, row: int, features: Iterable[Feature]) -> Order | None:
-        """What is still missing of these features."""
-        missing = tuple(feature for feature in features if row not in self.vectors[feature])
-        sample = self.dataset.samples[row]
-        if (row in self.places and not missing) or row in self.failures or sample.image is None:
-            return None
-        return Order(sample.name, sample.image, missing, sample.landmarks, self.places.get(row))
-
-
 @dataclass(frozen=True, eq=False)
 class FeatureStore:
     """Samples and their features.
 
     Attributes:
         locator: How faces are found, or None for saved vectors that crossface didn't make.
+        saved: The file that the features were read from, if they were.
+        cache: Whether the feature cache on disk is used.
         restorer: What the `restore` preparation uses.
     """
 
     locator: Locator | None
-    _memory: _Memory
+    _ledger: Ledger
     _rows: Indices
+    saved: SavedFeatures | None = None
+    cache: bool = False
     restorer: Restorer | None = None
 
     @classmethod
@@ -95,23 +77,18 @@ class FeatureStore:
             cache: Whether to use the feature cache on disk, which holds biometric data.
         """
         locator = Locator(detector, fast)
-        if not isinstance(data, Dataset) and Path(data).suffix.lower() == ".npz":
+        if not isinstance(data, Dataset) and is_feature_file(data):
             saved = read_features(data)
-            memory = _Memory(saved.dataset, saved=saved, failures=dict(saved.failures))
-            return cls(saved.locator, memory, np.arange(len(saved.dataset)))
+            ledger = Ledger(saved.dataset, failures=dict(saved.failures))
+            return cls(saved.locator, ledger, np.arange(len(saved.dataset)), saved)
         if not isinstance(data, Dataset):
             data = load_dataset(data, subject_pattern=subject_pattern)
-        return cls(locator, _Memory(data, cache), np.arange(len(data)))
+        return cls(locator, Ledger(data), np.arange(len(data)), cache=cache)
 
     @cached_property
     def dataset(self) -> Dataset:
         """The samples."""
-        return self._memory.dataset.take(self._rows)
-
-    @property
-    def saved(self) -> SavedFeatures | None:
-        """The file that the features were read from, if they were."""
-        return self._memory.saved
+        return self._ledger.dataset.take(self._rows)
 
     @property
     def default_features(self) -> list[str]:
@@ -121,13 +98,13 @@ class FeatureStore:
     @property
     def failures(self) -> dict[int, Failure]:
         """The images that have failed so far, by row."""
-        failed = self._memory.failures
+        failed = self._ledger.failures
         return {i: failed[row] for i, row in enumerate(self._rows.tolist()) if row in failed}
 
     @property
     def usable(self) -> Mask:
         """Which images haven't failed so far."""
-        return ~np.isin(self._rows, list(self._memory.failures))
+        return ~np.isin(self._rows, list(self._ledger.failures))
 
     def take(self, rows: Indices | Mask) -> Self:
         """The store of some rows. It shares this one's features."""
@@ -160,7 +137,7 @@ class FeatureStore:
 
     def face(self, row: int) -> Face | None:
         """A sample's face, if it has been found and its image is at hand."""
-        place = self._memory.places.get(int(self._rows[row]))
+        place = self._ledger.places.get(int(self._rows[row]))
         image = self.dataset.samples[row].image
         try:
             return None if place is None or image is None else place.revisit(image)
@@ -204,18 +181,18 @@ class FeatureStore:
         if self.saved or self.locator is None:
             return
         wanted = {view: parse_features(names, self.restorer) for view, names in features.items()}
-        memory, rows = self._memory, self._rows.tolist()
+        ledger, rows = self._ledger, self._rows.tolist()
 
         def orders(rows: Iterable[int]) -> dict[int, Order]:
-            made = {r: memory.order(r, wanted.get(memory.dataset.views[r], ())) for r in rows}
+            made = {r: ledger.order(r, wanted.get(ledger.dataset.views[r], ())) for r in rows}
             return {row: order for row, order in made.items() if order}
 
         with _extracting:
             pending = orders(rows)
-            cache = FeatureCache(self.locator, pending) if memory.cache and pending else None
+            cache = FeatureCache(self.locator, pending) if self.cache and pending else None
             if cache:
                 for row, held in cache.read().items():
-                    memory.add(row, held)
+                    ledger.add(row, held)
                 pending = orders(pending)
             self._fill(self.locator, pending, cache)
             self._check_failures()
@@ -226,18 +203,20 @@ class FeatureStore:
 
     def _fill(self, locator: Locator, orders: dict[int, Order], cache: FeatureCache | None) -> None:
         fresh: dict[int, Extracted | Failure] = {}
-        checked = False
-        outcomes = run_batches(partial(_extract_all, locator), [*orders.values()], "Reading faces")
+        memory_checked = False
+        # Counting failures takes a pass over the data, so it is done at every 2% of them.
+        failures_between_checks = len(orders) // 50 + 1
+        outcomes = run_batches(partial(extract_all, locator), [*orders.values()], "Reading faces")
         for row, outcome in zip(orders, outcomes, strict=True):
-            self._memory.add(row, outcome)
+            self._ledger.add(row, outcome)
             if isinstance(outcome, Failure):
-                if len(self._memory.failures) % (len(orders) // 50 + 1) == 0:
+                if len(self._ledger.failures) % failures_between_checks == 0:
                     self._check_failures()
-            elif not checked:
+            elif not memory_checked:
                 size = sum(vector.nbytes for vector in outcome.vectors.values()) * len(orders)
                 job = f"holding the features of {len(orders):,} images"
                 require_memory(2 * size, job, "use fewer images, or --features sface")
-                checked = True
+                memory_checked = True
             if cache:
                 fresh[row] = outcome
                 if len(fresh) == _CACHED_AT_ONCE:
@@ -248,7 +227,7 @@ class FeatureStore:
 
     def _check_failures(self) -> None:
         """Stop once most of a view's images have failed. A small sample of it proves nothing."""
-        views, failures = self._memory.dataset.views, self._memory.failures
+        views, failures = self._ledger.dataset.views, self._ledger.failures
         for view, n_images in Counter(self.dataset.views.tolist()).items():
             failed = [failures[row] for row in self._rows[~self.usable] if views[row] == view]
             if most_fail(failed, max(n_images, int(np.sum(views == view)) // 3)):
@@ -262,13 +241,9 @@ class FeatureStore:
             if name not in self.saved.vectors:
                 raise unknown(f"feature of {self.dataset.source}", name, self.saved.vectors)
             return self.saved.vectors[name][self._rows]
-        held = self._memory.vectors[parse_features([name], self.restorer)[0]]
+        held = self._ledger.vectors[parse_features([name], self.restorer)[0]]
         if not held:
             raise batch_error(self.failures.values(), len(self._rows))
         blank = np.zeros_like(next(iter(held.values())))
         rows = zip(self._rows.tolist(), usable, strict=True)
         return np.array([held[row] if ok else blank for row, ok in rows]).reshape(-1, len(blank))
-
-
-def _extract_all(locator: Locator, orders: Sequence[Order]) -> list[Extracted | Failure]:
-    return [extract(locator, order) for order in orders]
