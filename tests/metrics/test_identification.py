@@ -4,7 +4,7 @@ from sklearn.metrics import average_precision_score
 
 from crossface import metrics
 from crossface.errors import InputError
-from crossface.metrics import Comparisons, Identification
+from crossface.metrics import Comparisons, Searches
 
 
 def searches(seed):
@@ -54,7 +54,7 @@ def test_a_shuffled_list_of_pairs_equals_its_matrix():
     order = np.random.default_rng(0).permutation(matrix.scores.size)
     pairs = np.unravel_index(order, matrix.scores.shape)
     listed = Comparisons(matrix.scores[pairs], matrix.probes, matrix.gallery, pairs)
-    ours, theirs = Identification(listed), Identification(matrix)
+    ours, theirs = Searches(listed), Searches(matrix)
     np.testing.assert_array_equal(ours.cmc(), theirs.cmc())
     np.testing.assert_allclose(ours.average_precisions(), theirs.average_precisions())
     assert ours.fnir(0.2) == theirs.fnir(0.2)

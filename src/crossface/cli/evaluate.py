@@ -56,7 +56,7 @@ from crossface.cli import options
     help="Write a report, tables and scores here.",
 )
 @click.option("--no-images", is_flag=True, help="Leave faces out of the report.")
-@click.option("--no-cache", is_flag=True, help="Neither read nor write the feature cache.")
+@options.no_cache
 @click.option(
     "--seed", type=int, default=0, metavar="N", help="Decides the folds and the drawn pairs."
 )

@@ -23,7 +23,7 @@ from crossface.errors import InputError
 @options.detector
 @options.fast
 @options.subject_pattern
-@click.option("--cache/--no-cache", default=True, help="Keep features on disk for the next run.")
+@options.no_cache
 @options.scheduler
 @options.as_json
 def extract(
@@ -33,7 +33,7 @@ def extract(
     detector: str,
     fast: bool,
     subject_pattern: str | None,
-    cache: bool,
+    no_cache: bool,
     scheduler: str | None,
     as_json: bool,
 ) -> None:
@@ -46,7 +46,7 @@ def extract(
 
     if not is_feature_file(output):
         raise InputError(f"{output} must end in .npz, which is how saved features are recognised")
-    store = FeatureStore.open(data, detector, fast, cache, subject_pattern)
+    store = FeatureStore.open(data, detector, fast, not no_cache, subject_pattern)
     check_output(output, [data, *store.files(features)])
     with cluster(scheduler):
         widths = store.save(output, features or default_channels())

@@ -34,6 +34,9 @@ subject_pattern = click.option(
     metavar="REGEX",
     help="In a folder, the part of each name that is the subject.",
 )
+no_cache = click.option(
+    "--no-cache", is_flag=True, help="Neither read nor write the feature cache."
+)
 scheduler = click.option(
     "--scheduler", metavar="ADDRESS", help="Run on the Dask cluster at this address."
 )

@@ -9,7 +9,7 @@ from typing import Any
 from crossface.datasets import Dataset, load_dataset
 from crossface.errors import CrossfaceWarning, InputError
 from crossface.experiments.measuring import check_groups
-from crossface.experiments.methods import AUTO, UNLEARNT, Method, distinct, find_method, swept
+from crossface.experiments.methods import UNLEARNT, Method, distinct, find_method, swept
 from crossface.experiments.pairs import ViewPair, given_views, resized_views
 from crossface.experiments.protocols import find_protocol
 from crossface.experiments.recipes import Recipe, find_recipe
@@ -18,6 +18,7 @@ from crossface.experiments.running import Options, Study, run_studies
 from crossface.files.atomic import StrPath
 from crossface.files.tables import column_name
 from crossface.matcher import FeatureStore
+from crossface.matcher.channels import AUTO
 from crossface.matcher.saved import is_feature_file
 
 

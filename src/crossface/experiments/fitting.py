@@ -10,7 +10,7 @@ import numpy as np
 
 from crossface.arrays import Floats, Indices, Mask
 from crossface.errors import InputError
-from crossface.experiments.methods import AUTO, UNLEARNT, Method, PerTriplet, Settings
+from crossface.experiments.methods import UNLEARNT, Method, PerTriplet, Settings
 from crossface.experiments.protocols.splits import (
     MIN_SUBJECTS,
     Fold,
@@ -20,6 +20,7 @@ from crossface.experiments.protocols.splits import (
 from crossface.experiments.scatter import Scatter
 from crossface.learners import make_learner
 from crossface.matcher import FeatureStore, Matcher
+from crossface.matcher.channels import AUTO
 from crossface.vision.features import is_trainable
 
 _INNER_FOLDS = 3

@@ -15,7 +15,7 @@ from crossface.metrics import (
     Estimate,
     Figures,
     GroupErrors,
-    Identification,
+    Searches,
     Side,
     Verification,
 )
@@ -83,7 +83,7 @@ def measure_comparisons(
     return replace(
         fold,
         figures=ranked | fold.figures,
-        cmc=Identification(comparisons).cmc() if ranked else fold.cmc,
+        cmc=Searches(comparisons).cmc() if ranked else fold.cmc,
         groups={column: GroupErrors.at(fold.threshold, comparisons, column) for column in by},
         failed=frozenset(failed),
         failure_to_acquire=len(failed) / (len(probes) + len(gallery)),

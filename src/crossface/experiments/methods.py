@@ -11,10 +11,10 @@ from typing import Any, Self
 
 from crossface.errors import InputError, unknown
 from crossface.learners import LEARNERS, make_learner, search_space
+from crossface.matcher.channels import AUTO
 
 Settings = Mapping[str, Any]
 
-AUTO = "auto"
 UNLEARNT = "none"
 TUNING_BUDGET = 4
 

@@ -6,10 +6,11 @@ from functools import partial
 
 from crossface.experiments.fitting import FoldData
 from crossface.experiments.measuring import measure_fold
-from crossface.experiments.methods import AUTO, UNLEARNT, Method
+from crossface.experiments.methods import UNLEARNT, Method
 from crossface.experiments.pairs import ViewPair
 from crossface.experiments.results import MAX_KEPT_SCORES, FoldResult, Result
 from crossface.experiments.tuning import pooled_scores, tune
+from crossface.matcher.channels import AUTO
 from crossface.parallel import has_cluster, run_jobs
 
 _Outcome = tuple[FoldResult, str]

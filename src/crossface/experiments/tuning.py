@@ -7,7 +7,7 @@ import numpy as np
 from crossface.errors import InputError
 from crossface.experiments.fitting import FoldData, Scored
 from crossface.experiments.methods import Method, Settings
-from crossface.metrics import Comparisons, Identification, Verification
+from crossface.metrics import Comparisons, Searches, Verification
 
 HeldOut = Sequence[tuple[FoldData, Scored]]
 
@@ -46,7 +46,7 @@ def pooled_scores(held_out: HeldOut, unit: float) -> Verification:
 
 
 def _precision(held_out: HeldOut) -> float:
-    searches = (Identification(_comparisons(*pair)) for pair in held_out)
+    searches = (Searches(_comparisons(*pair)) for pair in held_out)
     return float(np.mean([search.average_precisions().mean() for search in searches]))
 
 

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Method:
+class Listing:
     """Where a learner's class is, and its settings for tuning, best guess first."""
 
     module: str
@@ -35,28 +35,28 @@ _STIFFNESS = (1.0, 0.2, 5.0, 0.03)
 _REGRESSIONS = _tried(ridge=(1.0, 0.1, 0.3, 3.0), coupling=(10.0, 10.0, 1.0, 100.0))
 
 LEARNERS = {
-    "none": Method("unlearnt", "Unlearnt"),
-    "pca": Method("pca", "PCA", _tried(n_components=(0.99, None, 0.95, 0.9))),
-    "lda": Method("lda", "LDA", _tried(shrinkage=(0.5, 0.8, 0.2, 0.02))),
-    "kpca": Method("pca", "KPCA", _tried(bandwidth=_WIDTHS)),
-    "kda": Method("lda", "KDA", _tried(shrinkage=(0.8, 0.5, 0.1, 0.5), bandwidth=(2.0, 2, 2, 1))),
-    "nca": Method("nca", "NCA", _tried(bandwidth=(0.15, 0.1, 0.2, 0.3))),
-    "lmnn": Method("lmnn", "LMNN", _tried(regularization=(0.3, 0.1, 1.0, 0.01))),
-    "mmcm": Method("mmcm", "MMCM", _tried(regularization=_STIFFNESS)),
-    "csr": Method("csr", "CSR", _REGRESSIONS),
-    "kcsr": Method("csr", "KCSR", _REGRESSIONS),
-    "cca": Method("cca", "CCA", _tried(shrinkage=(0.8, 0.5, 0.95, 0.1))),
-    "kcca": Method("cca", "KCCA", _tried(shrinkage=(0.8, 0.5, 0.95, 0.1))),
-    "cdfe": Method("cdfe", "CDFE", _tried(alpha=(0.6, 0.4, 0.8, 1.0))),
-    "mvda": Method("mvda", "MvDA", _tried(shrinkage=(0.3, 0.05, 0.6, 0.9))),
-    "mcm2l": Method("mcm2l", "MCM2L", _tried(regularization=_STIFFNESS)),
-    "kmcm2l": Method("kmcm2l", "KMCM2L", _tried(regularization=_STIFFNESS)),
-    "hda": Method("hda", "HDA", _tried(shrinkage=("auto", 0.5, 0.9, 0.99))),
-    "khda": Method("khda", "KHDA", _tried(shrinkage=("auto", 0.5, 0.9, 0.99))),
+    "none": Listing("unlearnt", "Unlearnt"),
+    "pca": Listing("pca", "PCA", _tried(n_components=(0.99, None, 0.95, 0.9))),
+    "lda": Listing("lda", "LDA", _tried(shrinkage=(0.5, 0.8, 0.2, 0.02))),
+    "kpca": Listing("pca", "KPCA", _tried(bandwidth=_WIDTHS)),
+    "kda": Listing("lda", "KDA", _tried(shrinkage=(0.8, 0.5, 0.1, 0.5), bandwidth=(2.0, 2, 2, 1))),
+    "nca": Listing("nca", "NCA", _tried(bandwidth=(0.15, 0.1, 0.2, 0.3))),
+    "lmnn": Listing("lmnn", "LMNN", _tried(regularization=(0.3, 0.1, 1.0, 0.01))),
+    "mmcm": Listing("mmcm", "MMCM", _tried(regularization=_STIFFNESS)),
+    "csr": Listing("csr", "CSR", _REGRESSIONS),
+    "kcsr": Listing("csr", "KCSR", _REGRESSIONS),
+    "cca": Listing("cca", "CCA", _tried(shrinkage=(0.8, 0.5, 0.95, 0.1))),
+    "kcca": Listing("cca", "KCCA", _tried(shrinkage=(0.8, 0.5, 0.95, 0.1))),
+    "cdfe": Listing("cdfe", "CDFE", _tried(alpha=(0.6, 0.4, 0.8, 1.0))),
+    "mvda": Listing("mvda", "MvDA", _tried(shrinkage=(0.3, 0.05, 0.6, 0.9))),
+    "mcm2l": Listing("mcm2l", "MCM2L", _tried(regularization=_STIFFNESS)),
+    "kmcm2l": Listing("kmcm2l", "KMCM2L", _tried(regularization=_STIFFNESS)),
+    "hda": Listing("hda", "HDA", _tried(shrinkage=("auto", 0.5, 0.9, 0.99))),
+    "khda": Listing("khda", "KHDA", _tried(shrinkage=("auto", 0.5, 0.9, 0.99))),
 }
 
 
-def _method(name: str) -> Method:
+def _listing(name: str) -> Listing:
     if name not in LEARNERS:
         raise unknown("method", name, LEARNERS)
     return LEARNERS[name]
@@ -64,7 +64,7 @@ def _method(name: str) -> Method:
 
 def make_learner(name: str, **params: Any) -> "Learner":
     """Build a method by its lower-case name. A name or a value that it can't take is an error."""
-    learner = _method(name).load()()
+    learner = _listing(name).load()()
     known = learner.get_params()
     for param in params:
         if param not in known:
@@ -75,4 +75,4 @@ def make_learner(name: str, **params: Any) -> "Learner":
 
 def search_space(name: str) -> list[dict[str, Any]]:
     """A method's settings to try in tuning, its defaults first."""
-    return [dict(setting) for setting in _method(name).settings]
+    return [dict(setting) for setting in _listing(name).settings]

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from crossface.errors import Failure
-from crossface.matcher.heldout import Cohort, Fold, Pairs
+from crossface.matcher.heldout import Cohort, Pairs, ScoredFold
 from crossface.metrics import Verification, rank_rate
 
 _FAILURES_LISTED = 20
@@ -23,7 +23,7 @@ class CrossValidated:
     n_rivals: int
 
     @classmethod
-    def of(cls, cohort: Cohort, folds: Sequence[Fold]) -> Self:
+    def of(cls, cohort: Cohort, folds: Sequence[ScoredFold]) -> Self:
         hits, sizes = [], []
         for fold in folds:
             held = cohort.take(fold.rows)

@@ -1,10 +1,12 @@
-"""The features that the default method tries."""
+"""The default method's name, and the features that it tries."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from crossface.errors import InputError
 from crossface.vision.features import TRAINABLE, is_trainable, parse_features
+
+AUTO = "auto"
 
 # The inner layers that join a network's output, as (depth, width).
 _INNER_LAYERS = ((100, 3840), (85, 2048))

@@ -10,13 +10,12 @@ from crossface.learners import LEARNERS
 from crossface.matcher.account import Account
 from crossface.matcher.auto import train_auto
 from crossface.matcher.calibration import Calibration
+from crossface.matcher.channels import AUTO
 from crossface.matcher.heldout import Pairs
 from crossface.matcher.modelfile import Contents
 from crossface.matcher.store import FeatureStore
 from crossface.matcher.training import train_learner
 from crossface.vision.features import full_name, network_digests
-
-AUTO = "auto"
 
 _GIVEN_LANDMARKS = "Landmarks came with the data; if new images will have none, train without them."
 

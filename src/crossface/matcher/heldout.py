@@ -58,7 +58,7 @@ class Cohort:
 
 
 @dataclass(frozen=True, eq=False)
-class Fold:
+class ScoredFold:
     """Held-out rows of a cohort, and the score of each against each."""
 
     rows: Indices
@@ -74,7 +74,9 @@ class Pairs:
     second: Indices
 
     @classmethod
-    def between(cls, cohort: Cohort, folds: Sequence[Fold], sides: tuple[int, int]) -> "Pairs":
+    def between(
+        cls, cohort: Cohort, folds: Sequence[ScoredFold], sides: tuple[int, int]
+    ) -> "Pairs":
         """Every fold's comparisons of one view with another."""
         parts = []
         for fold in folds:

@@ -12,7 +12,7 @@ from crossface.errors import InputError
 from crossface.learners import make_learner
 from crossface.learners.steps import unit_rows
 from crossface.matcher.account import CrossValidated
-from crossface.matcher.heldout import MIN_SUBJECTS, Cohort, Fold
+from crossface.matcher.heldout import MIN_SUBJECTS, Cohort, ScoredFold
 from crossface.matcher.model import Channel, Model
 from crossface.matcher.store import FeatureStore
 from crossface.parallel import run_jobs
@@ -28,7 +28,7 @@ class Trained:
 
     model: Model
     cohort: Cohort
-    folds: list[Fold]
+    folds: list[ScoredFold]
     plain_features: str
     choices: tuple[str, ...]
     before: CrossValidated
@@ -47,10 +47,10 @@ def cohort_of(store: FeatureStore, views: tuple[str, str]) -> Cohort:
     return cohort
 
 
-def plain_folds(vectors: Floats, folds: list[Fold]) -> list[Fold]:
+def plain_folds(vectors: Floats, folds: list[ScoredFold]) -> list[ScoredFold]:
     """The same folds, scored by the cosine of unlearnt vectors."""
     held = (unit_rows(vectors[fold.rows]) for fold in folds)
-    return [Fold(fold.rows, rows @ rows.T) for fold, rows in zip(folds, held, strict=True)]
+    return [ScoredFold(fold.rows, rows @ rows.T) for fold, rows in zip(folds, held, strict=True)]
 
 
 def templates_of(
@@ -66,7 +66,7 @@ def templates_of(
 
 def cross_validate(
     fit: Callable[[Indices], Model], vectors: Mapping[str, Floats], cohort: Cohort, n_repeats: int
-) -> list[Fold]:
+) -> list[ScoredFold]:
     """Score each fold's subjects with a model that `fit` makes from the other rows."""
     work = partial(_hold_out, fit, vectors, cohort)
     return list(run_jobs(work, list(cohort.splits(n_repeats)), "Calibrating"))
@@ -77,11 +77,11 @@ def _hold_out(
     vectors: Mapping[str, Floats],
     cohort: Cohort,
     split: tuple[Indices, Indices],
-) -> Fold:
+) -> ScoredFold:
     train, held = split
     model = fit(train)
     templates = templates_of(model, vectors, held, cohort.sides[held])
-    return Fold(held, model.as_probes(templates) @ templates.T)
+    return ScoredFold(held, model.as_probes(templates) @ templates.T)
 
 
 def _fit_learner(

@@ -4,7 +4,7 @@ from crossface.metrics.comparisons import Comparisons, Side, failure_to_acquire_
 from crossface.metrics.figures import Figures, measure
 from crossface.metrics.groups import GroupErrors, GroupRates
 from crossface.metrics.identification import (
-    Identification,
+    Searches,
     cmc,
     fnir_at_fpir,
     mean_average_precision,
@@ -27,7 +27,7 @@ __all__ = [
     "Figures",
     "GroupErrors",
     "GroupRates",
-    "Identification",
+    "Searches",
     "Side",
     "Verification",
     "auc",

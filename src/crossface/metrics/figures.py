@@ -7,7 +7,7 @@ import numpy as np
 
 from crossface.arrays import Floats
 from crossface.metrics.comparisons import Comparisons
-from crossface.metrics.identification import Identification
+from crossface.metrics.identification import Searches
 from crossface.metrics.intervals import Estimate, ResampledCurves, clusters_of, resample_ratio
 from crossface.metrics.verification import Verification
 
@@ -69,7 +69,7 @@ def verification_figures(
 
 def identification_figures(comparisons: Comparisons) -> Figures:
     """Ranks, precision and the open-set rate; nothing for a list of pairs that is no search."""
-    searches = Identification(comparisons)
+    searches = Searches(comparisons)
     if not searches.is_search:
         return {}
     clusters = clusters_of(comparisons.probes.subjects)

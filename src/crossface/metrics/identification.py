@@ -14,7 +14,7 @@ from crossface.metrics.comparisons import Comparisons
 from crossface.metrics.verification import Verification
 
 
-class Identification:
+class Searches:
     """Every identification metric of one set of searches.
 
     Attributes:
@@ -120,5 +120,5 @@ def fnir_at_fpir(
     return _searches(scores, probe_subjects, gallery_subjects).fnir(fpir)
 
 
-def _searches(scores: ArrayLike, probes: ArrayLike, gallery: ArrayLike) -> Identification:
-    return Identification(Comparisons.from_matrix(scores, probes, gallery))
+def _searches(scores: ArrayLike, probes: ArrayLike, gallery: ArrayLike) -> Searches:
+    return Searches(Comparisons.from_matrix(scores, probes, gallery))

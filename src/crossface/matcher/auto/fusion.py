@@ -9,7 +9,7 @@ import numpy as np
 from crossface.arrays import Floats, Indices
 from crossface.matcher.auto import whitening
 from crossface.matcher.auto.separation import Separation, gain, separate
-from crossface.matcher.heldout import Cohort, Fold, Pairs
+from crossface.matcher.heldout import Cohort, Pairs, ScoredFold
 from crossface.matcher.training import plain_folds
 from crossface.parallel import run_jobs
 
@@ -19,7 +19,7 @@ _WORTHWHILE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
-class Candidate:
+class Contender:
     """A channel that may join the fusion.
 
     Attributes:
@@ -30,12 +30,12 @@ class Candidate:
 
     source: int
     shrinkage: float | None
-    folds: list[Fold]
+    folds: list[ScoredFold]
 
 
 def choose_fusion(
     features: Sequence[Floats], cohort: Cohort, n_repeats: int
-) -> list[tuple[Candidate, float]]:
+) -> list[tuple[Contender, float]]:
     """The channels worth keeping and their weights, which sum to 1.
 
     The first feature is the plain embedding, which stands alone unless learning beats it.
@@ -44,7 +44,7 @@ def choose_fusion(
     splits = list(cohort.splits(n_repeats))
     jobs = list(enumerate(features))
     learnt = list(run_jobs(partial(_tune, cohort, splits), jobs, "Cross-validating"))
-    plain = Candidate(0, None, plain_folds(features[0], learnt[0].folds))
+    plain = Contender(0, None, plain_folds(features[0], learnt[0].folds))
     kept = [plain, *learnt]
     fused = _separate(cohort, kept)
     while kept[1:]:
@@ -62,22 +62,22 @@ def choose_fusion(
 
 def _tune(
     cohort: Cohort, splits: Sequence[tuple[Indices, Indices]], job: tuple[int, Floats]
-) -> Candidate:
+) -> Contender:
     source, vectors = job
     # Rounding would swamp features that differ little from a large mean.
     shifted = vectors - vectors.mean(axis=0)
     gram = shifted @ shifted.T
     scores = [whitening.held_out_scores(gram, cohort, *split) for split in splits]
     options = [
-        [Fold(held, each[i]) for (_, held), each in zip(splits, scores, strict=True)]
+        [ScoredFold(held, each[i]) for (_, held), each in zip(splits, scores, strict=True)]
         for i in range(len(whitening.RIDGES))
     ]
-    values = np.array([_separate(cohort, [Candidate(source, 1, folds)]).value for folds in options])
+    values = np.array([_separate(cohort, [Contender(source, 1, folds)]).value for folds in options])
     best = np.flatnonzero(values >= values.max() - _WORTHWHILE)[-1]
     shrinkage = whitening.shrinkage(gram, cohort, whitening.RIDGES[best], vectors.shape[1])
-    return Candidate(source, shrinkage, options[best])
+    return Contender(source, shrinkage, options[best])
 
 
-def _separate(cohort: Cohort, candidates: Sequence[Candidate]) -> Separation:
-    pairs = [Pairs.between(cohort, candidate.folds, (0, 1)) for candidate in candidates]
+def _separate(cohort: Cohort, contenders: Sequence[Contender]) -> Separation:
+    pairs = [Pairs.between(cohort, contender.folds, (0, 1)) for contender in contenders]
     return separate(np.array([each.scores for each in pairs]), pairs[0].genuine, len(cohort.paired))

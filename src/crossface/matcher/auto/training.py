@@ -9,11 +9,11 @@ import numpy as np
 from crossface.arrays import Floats, Indices
 from crossface.learners import make_learner
 from crossface.matcher.account import CrossValidated
-from crossface.matcher.auto.fusion import Candidate, choose_fusion
+from crossface.matcher.auto.fusion import Contender, choose_fusion
 from crossface.matcher.auto.preparing import PLAIN, Choice, choose_preparations, prepared
 from crossface.matcher.channels import default_channels
 from crossface.matcher.crowding import Crowding
-from crossface.matcher.heldout import Cohort, Fold
+from crossface.matcher.heldout import Cohort, ScoredFold
 from crossface.matcher.model import Channel, Model, condition
 from crossface.matcher.store import FeatureStore
 from crossface.matcher.training import Trained, cohort_of, cross_validate, plain_folds, templates_of
@@ -122,7 +122,7 @@ def _widest_that_fits(widths: Sequence[int]) -> int:
 
 
 def _before_and_after(
-    store: FeatureStore, cohort: Cohort, folds: Sequence[Fold], plain: str
+    store: FeatureStore, cohort: Cohort, folds: Sequence[ScoredFold], plain: str
 ) -> tuple[CrossValidated, CrossValidated]:
     """Figures on the same held-out images. Few are used, as plain ones may need extracting."""
     n_folds = _SUBJECTS_IN_ACCOUNT // len(cohort.take(folds[0].rows).paired) or 1
@@ -134,7 +134,7 @@ def _before_and_after(
     for fold in folds:
         kept = np.isin(fold.rows, rows)
         narrowed.append(
-            Fold(np.searchsorted(rows, fold.rows[kept]), fold.scores[np.ix_(kept, kept)])
+            ScoredFold(np.searchsorted(rows, fold.rows[kept]), fold.scores[np.ix_(kept, kept)])
         )
     shown = cohort.take(rows)
     return CrossValidated.of(shown, plain_folds(vectors, narrowed)), CrossValidated.of(
@@ -146,19 +146,19 @@ def _choices(
     views: tuple[str, str],
     choice: Choice,
     names: Sequence[str],
-    weighted: Sequence[tuple[Candidate, float]],
+    weighted: Sequence[tuple[Contender, float]],
 ) -> tuple[str, ...]:
     lines = [
         f"Preparation of {v}: {name}"
         for v, name in zip(views, choice, strict=True)
         if name != "plain"
     ]
-    if all(candidate.shrinkage is None for candidate, _ in weighted):
+    if all(contender.shrinkage is None for contender, _ in weighted):
         return (*lines, f"Learning didn't help, so the plain {names[0]} embedding is kept.")
-    for candidate, weight in sorted(weighted, key=lambda pair: -pair[1]):
-        how = "as it is" if candidate.shrinkage is None else f"shrinkage {candidate.shrinkage:.3g}"
-        lines.append(f"Channel {names[candidate.source]}: weight {weight:.2f}, {how}")
-    kept = {candidate.source for candidate, _ in weighted}
+    for contender, weight in sorted(weighted, key=lambda pair: -pair[1]):
+        how = "as it is" if contender.shrinkage is None else f"shrinkage {contender.shrinkage:.3g}"
+        lines.append(f"Channel {names[contender.source]}: weight {weight:.2f}, {how}")
+    kept = {contender.source for contender, _ in weighted}
     if dropped := [name for source, name in enumerate(names) if source not in kept]:
         lines.append(f"Dropped, as they didn't help: {', '.join(dropped)}")
     return tuple(lines)
