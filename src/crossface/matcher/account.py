@@ -76,7 +76,7 @@ class Account:
             f"Images that couldn't be used: {len(self.failures) or 'none'}",
             *(f"  {failure}" for failure in self.failures[:_FAILURES_LISTED]),
         ]
-        if self.failures[_FAILURES_LISTED:]:
+        if len(self.failures) > _FAILURES_LISTED:
             lines.append(f"  and {len(self.failures) - _FAILURES_LISTED} more; --json lists all")
         return lines
 

@@ -41,13 +41,15 @@ def fit(
         for sides in ((0, 0), (0, 1), (1, 1))
     )
     failures = tuple(store.failures.values())
-    given = any(sample.landmarks is not None for sample in store.dataset.samples)
+    choices = trained.choices
+    if any(sample.landmarks is not None for sample in store.dataset.samples):
+        choices += (_GIVEN_LANDMARKS,)
     account = Account(
         method if isinstance(method, str) else type(method).__name__.lower(),
         len(set(store.dataset.subjects[store.usable])),
         len(store.dataset) - len(failures),
         trained.plain_features,
-        trained.choices + (_GIVEN_LANDMARKS,) * given,
+        choices,
         trained.before,
         trained.after,
         failures,

@@ -166,7 +166,7 @@ class FeatureStore:
                     raise InputError(f"{name} is trained on subjects; save patches in its place")
                 code = self.take(train).encoder(name).transform(parts[i])
                 parts[i] = code / np.sqrt(np.square(code[train]).sum(axis=1).mean())
-        return np.hstack(parts) if parts[1:] else parts[0], usable
+        return np.hstack(parts) if len(parts) > 1 else parts[0], usable
 
     def encoder(self, feature: str) -> Projection:
         """The trainable feature's encoder, fitted on these samples."""

@@ -17,17 +17,14 @@ _SFACE_WIDTH = 128
 _SFACE = Calibration((1, 0.5, 0.1, 0.01, 0.001), (-0.2, 0.12, 0.25, 0.36, 0.44), 0.035, 0)
 
 
-def identity(width: int) -> Projection:
-    """The projection that changes nothing."""
-    return Projection((Center(np.zeros(width, np.float32)),))
-
-
 def untrained(feature: str, locator: Locator) -> Contents:
     """The plain cosine of `feature`. Only SFace's comes with a rough threshold."""
     width = _SFACE_WIDTH if feature == "sface" else _width(feature)
-    channel = Channel((feature, feature), identity(width))
+    unchanged = Projection((Center(np.zeros(width, np.float32)),))
+    channel = Channel((feature, feature), unchanged)
     model = Model(UNTRAINED_VIEWS, (channel,), network_digests([feature]))
-    return Contents(locator, model, (_SFACE,) * 3 * (feature == "sface"), None)
+    calibrations = (_SFACE,) * 3 if feature == "sface" else ()
+    return Contents(locator, model, calibrations, None)
 
 
 def no_threshold(feature: str) -> InputError:

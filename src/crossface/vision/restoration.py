@@ -76,10 +76,8 @@ class Restorer:
                 true = tiny.place.points
                 rough = _jitter(true, 1.0, random)
                 edges.append(_edges(_patch(tiny.pixels, rough)[0]))
-                errors.append(
-                    move_points(true, fit_similarity(rough, _POINTS))
-                    - move_points(rough, fit_similarity(rough, _POINTS))
-                )
+                to_patch = fit_similarity(rough, _POINTS)
+                errors.append(move_points(true, to_patch) - move_points(rough, to_patch))
                 close = _jitter(true, 0.5, random)
                 patch, contrast = _patch(tiny.pixels, close)
                 to_detail = fit_similarity(close, _DETAIL_POINTS)
@@ -91,22 +89,13 @@ class Restorer:
         blocks = blocks.transpose(1, 3, 0, 2, 4).reshape(_N_BLOCKS**2, len(details), -1)
         patches = np.array(windows)
         # The copies of one face are hardly independent, so the ridge follows the number of faces.
-        return cls(
-            eyes,
-            _ridge(np.array(edges), np.reshape(errors, (-1, 10)), 0.03 + 20 / n_faces),
-            np.array(
-                [
-                    _ridge(
-                        _windows(patches)[:, i // _N_BLOCKS, i % _N_BLOCKS].reshape(
-                            len(patches), -1
-                        ),
-                        block,
-                        0.001 + 0.3 / n_faces,
-                    )
-                    for i, block in enumerate(blocks)
-                ]
-            ),
-        )
+        aligning = _ridge(np.array(edges), np.reshape(errors, (-1, 10)), 0.03 + 20 / n_faces)
+        sharpening = []
+        for i, block in enumerate(blocks):
+            row, column = divmod(i, _N_BLOCKS)
+            around = _windows(patches)[:, row, column].reshape(len(patches), -1)
+            sharpening.append(_ridge(around, block, 0.001 + 0.3 / n_faces))
+        return cls(eyes, aligning, np.array(sharpening))
 
     def suits(self, face: Face) -> bool:
         """Whether a face is about as tiny as those that this was trained for."""
@@ -139,7 +128,9 @@ def _gray(pixels: Pixels) -> Pixels:
     return np.asarray(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), np.uint8)
 
 
-def _shrunken(face: Face, eyes: float, random: "np.random.Generator") -> tuple[Pixels, Face, Floats]:
+def _shrunken(
+    face: Face, eyes: float, random: "np.random.Generator"
+) -> tuple[Pixels, Face, Floats]:
     """A grey copy of a face in a random pose, its tiny twin, and the matrix between them."""
     step, side = max(round(24 / eyes), 2), int(4.6 * eyes)
     shrink = scaling(1 / step, 1 / step)

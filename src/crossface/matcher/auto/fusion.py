@@ -47,7 +47,7 @@ def choose_fusion(
     plain = Contender(0, None, plain_folds(features[0], learnt[0].folds))
     kept = [plain, *learnt]
     fused = _separate(cohort, kept)
-    while kept[1:]:
+    while len(kept) > 1:
         weakest = int(fused.shares.argmin())
         fewer = kept[:weakest] + kept[weakest + 1 :]
         without = _separate(cohort, fewer)

@@ -61,7 +61,7 @@ def choose_preparations(
         for side in (0, 1)
     )
     best = probe, gallery
-    if winners[1:] and best not in gains:
+    if len(winners) > 1 and best not in gains:
         gains |= _gains(sample, views, features, start, [best])
         best = max((winners[0], best), key=lambda choice: gains[choice][0])
     return best, restorer if RESTORE in best else None

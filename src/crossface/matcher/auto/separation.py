@@ -50,9 +50,8 @@ def separate(scores: Floats, genuine: Mask, n_subjects: int) -> Separation:
     correlation = (1 - _DECORRELATION) * correlation + _DECORRELATION * np.eye(len(scores))
     hard = min(max(_HARD_SHARE, _FEWEST_HARD / n_subjects), 0.6)
 
-    seen = (impostors.T - impostors.mean(axis=1))[
-        :: impostors.shape[1] // _MOST_IMPOSTORS + 1
-    ] / spread
+    stride = impostors.shape[1] // _MOST_IMPOSTORS + 1
+    seen = (impostors.T - impostors.mean(axis=1))[::stride] / spread
 
     def rivalry(weights: Floats) -> tuple[float, Floats]:
         """The log of the impostors' mean exponential score, and its gradient.
@@ -84,7 +83,7 @@ def separate(scores: Floats, genuine: Mask, n_subjects: int) -> Separation:
     # The fused score is judged on its own, lest two copies of a channel seem better than one.
     merits = (
         separate((weights @ scores)[None], genuine, n_subjects).merits
-        if scores[1:].size
+        if len(scores) > 1
         else merits_and_slope(best)[0]
     )
     return Separation(weights, best[:-1] / best[:-1].sum(), merits)

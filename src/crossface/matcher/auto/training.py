@@ -8,15 +8,15 @@ import numpy as np
 
 from crossface.arrays import Floats, Indices
 from crossface.learners import make_learner
-from crossface.matcher.account import CrossValidated
-from crossface.matcher.auto.fusion import Contender, choose_fusion
-from crossface.matcher.auto.preparing import PLAIN, Choice, choose_preparations, prepared
+from crossface.matcher.auto.accounting import before_and_after, describe_choices
+from crossface.matcher.auto.fusion import choose_fusion
+from crossface.matcher.auto.preparing import PLAIN, choose_preparations, prepared
 from crossface.matcher.channels import default_channels
 from crossface.matcher.crowding import Crowding
-from crossface.matcher.heldout import Cohort, ScoredFold
+from crossface.matcher.heldout import Cohort
 from crossface.matcher.model import Channel, Model, condition
 from crossface.matcher.store import FeatureStore
-from crossface.matcher.training import Trained, cohort_of, cross_validate, plain_folds, templates_of
+from crossface.matcher.training import Trained, cohort_of, cross_validate, templates_of
 from crossface.vision.features import parse_features
 
 MAX_TEMPLATE_VALUES = 8192
@@ -24,7 +24,6 @@ MAX_TEMPLATE_VALUES = 8192
 # Choices are made on a sample this large; the channels are then fitted on everything.
 _CHOOSING_SUBJECTS = 1000
 _CHOOSING_IMAGES = 2400
-_SUBJECTS_IN_ACCOUNT = 200
 
 
 def train_auto(store: FeatureStore, views: tuple[str, str], features: Sequence[str]) -> Trained:
@@ -41,6 +40,7 @@ def train_auto(store: FeatureStore, views: tuple[str, str], features: Sequence[s
     store = store.take(store.usable)
     cohort = cohort_of(store, views)
     raw = [_two_view_vectors(store, cohort, pair) for pair in pairs]
+    # The first feature may be used twice: as it is, and whitened.
     width = _widest_that_fits([raw[0].shape[1], *(matrix.shape[1] for matrix in raw)])
     matrices = [condition(matrix, width) for matrix in raw]
     del raw
@@ -53,8 +53,8 @@ def train_auto(store: FeatureStore, views: tuple[str, str], features: Sequence[s
     fit = partial(_fit, plans, vectors, cohort, views)
     folds = cross_validate(fit, vectors, cohort, n_repeats)
     model = replace(fit(np.arange(len(cohort.sides))), restorer=restorer)
-    before, after = _before_and_after(store, cohort, folds, names[0])
-    choices = _choices(views, choice, names, weighted)
+    before, after = before_and_after(store, cohort, folds, names[0])
+    choices = describe_choices(views, choice, names, weighted)
     return Trained(model, cohort, folds, names[0], choices, before, after)
 
 
@@ -95,8 +95,9 @@ def _fit(
 
 def _choosing_rows(cohort: Cohort) -> Indices:
     n_subjects = min(len(cohort.paired), _CHOOSING_SUBJECTS)
-    few = len(cohort.sides) <= _CHOOSING_IMAGES
-    return cohort.sample(n_subjects, _CHOOSING_IMAGES // (1 if few else 2 * n_subjects))
+    if len(cohort.sides) <= _CHOOSING_IMAGES:
+        return cohort.sample(n_subjects, len(cohort.sides))
+    return cohort.sample(n_subjects, _CHOOSING_IMAGES // (2 * n_subjects))
 
 
 def _judges(names: Sequence[str]) -> list[str]:
@@ -111,54 +112,15 @@ def _judges(names: Sequence[str]) -> list[str]:
 
 
 def _two_view_vectors(store: FeatureStore, cohort: Cohort, features: tuple[str, str]) -> Floats:
+    """One row a sample, from the feature of its own view."""
     parts = [store.take(cohort.sides == side).vectors(features[side])[0] for side in (0, 1)]
-    return np.concatenate(parts)[np.argsort(np.argsort(cohort.sides, kind="stable"))]
+    vectors = np.empty((len(cohort.sides), parts[0].shape[1]), parts[0].dtype)
+    for side, part in enumerate(parts):
+        vectors[cohort.sides == side] = part
+    return vectors
 
 
 def _widest_that_fits(widths: Sequence[int]) -> int:
     """The largest cap on each channel's width that keeps a template within its limit."""
     caps = np.arange(1, MAX_TEMPLATE_VALUES + 1)
     return int(caps[np.minimum.outer(caps, widths).sum(axis=1) <= MAX_TEMPLATE_VALUES][-1])
-
-
-def _before_and_after(
-    store: FeatureStore, cohort: Cohort, folds: Sequence[ScoredFold], plain: str
-) -> tuple[CrossValidated, CrossValidated]:
-    """Figures on the same held-out images. Few are used, as plain ones may need extracting."""
-    n_folds = _SUBJECTS_IN_ACCOUNT // len(cohort.take(folds[0].rows).paired) or 1
-    folds = folds if len(cohort.paired) <= _SUBJECTS_IN_ACCOUNT else folds[:n_folds]
-    rows = np.unique(np.concatenate([fold.rows for fold in folds]))
-    rows = rows[cohort.take(rows).sample(len(rows), 1)]
-    vectors = store.take(rows).vectors(plain)[0]
-    narrowed = []
-    for fold in folds:
-        kept = np.isin(fold.rows, rows)
-        narrowed.append(
-            ScoredFold(np.searchsorted(rows, fold.rows[kept]), fold.scores[np.ix_(kept, kept)])
-        )
-    shown = cohort.take(rows)
-    return CrossValidated.of(shown, plain_folds(vectors, narrowed)), CrossValidated.of(
-        shown, narrowed
-    )
-
-
-def _choices(
-    views: tuple[str, str],
-    choice: Choice,
-    names: Sequence[str],
-    weighted: Sequence[tuple[Contender, float]],
-) -> tuple[str, ...]:
-    lines = [
-        f"Preparation of {v}: {name}"
-        for v, name in zip(views, choice, strict=True)
-        if name != "plain"
-    ]
-    if all(contender.shrinkage is None for contender, _ in weighted):
-        return (*lines, f"Learning didn't help, so the plain {names[0]} embedding is kept.")
-    for contender, weight in sorted(weighted, key=lambda pair: -pair[1]):
-        how = "as it is" if contender.shrinkage is None else f"shrinkage {contender.shrinkage:.3g}"
-        lines.append(f"Channel {names[contender.source]}: weight {weight:.2f}, {how}")
-    kept = {contender.source for contender, _ in weighted}
-    if dropped := [name for source, name in enumerate(names) if source not in kept]:
-        lines.append(f"Dropped, as they didn't help: {', '.join(dropped)}")
-    return tuple(lines)
