@@ -1,7 +1,7 @@
 """The names of views, and which is the gallery's."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from crossface.datasets.dataset import Dataset
 from crossface.errors import InputError, unknown
@@ -50,11 +50,15 @@ def choose_views(dataset: Dataset, gallery_view: str | None = None) -> tuple[str
     The gallery's is `gallery_view`, else the one called photo, vis or visible, else the first.
     """
     first, second = two_views(dataset)
-    if gallery_view is not None:
-        gallery = resolve_view(gallery_view, (first, second))
-    else:
-        gallery = next((v for v in (first, second) if view_name(v) in GALLERY_VIEWS), first)
+    gallery = choose_gallery_view((first, second), gallery_view)
     return second if gallery == first else first, gallery
+
+
+def choose_gallery_view(views: Sequence[str], named: str | None) -> str:
+    """The gallery's view among any number of them, by the rule of `choose_views`."""
+    if named is not None:
+        return resolve_view(named, views)
+    return next((view for view in views if view_name(view) in GALLERY_VIEWS), views[0])
 
 
 def some(names: Iterable[str], limit: int = 4) -> str:

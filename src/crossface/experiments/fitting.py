@@ -19,6 +19,7 @@ from crossface.experiments.protocols.splits import (
 )
 from crossface.experiments.scatter import Scatter
 from crossface.learners import make_learner
+from crossface.learners.steps import unit_rows
 from crossface.matcher import FeatureStore, Matcher
 from crossface.matcher.channels import AUTO
 from crossface.vision.features import is_trainable
@@ -107,7 +108,8 @@ class FoldData:
                     probe_view=probe_view,
                     gallery_view=gallery_view,
                 )
-            return _unit(project(probes, probe_view)) @ _unit(project(gallery, gallery_view)).T
+            rows, columns = project(probes, probe_view), project(gallery, gallery_view)
+            return unit_rows(rows.astype(float)) @ unit_rows(columns.astype(float)).T
 
         scores = self._score_usable(compare, usable)
         if not hasattr(learner, "transform"):
@@ -212,8 +214,3 @@ def _call(function: Callable[..., Any], *arguments: Any, view: Any) -> Any:
     if "view" in inspect.signature(function).parameters:
         return function(*arguments, view=view)
     return function(*arguments)
-
-
-def _unit(rows: Floats) -> Floats:
-    unit: Floats = rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
-    return unit

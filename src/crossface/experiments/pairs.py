@@ -5,9 +5,9 @@ from itertools import combinations
 
 import numpy as np
 
-from crossface.datasets import Dataset, check_dataset, choose_views, resolve_view
+from crossface.datasets import Dataset, check_dataset, choose_views
 from crossface.datasets.checks import check_leaks
-from crossface.datasets.views import GALLERY_VIEWS
+from crossface.datasets.views import choose_gallery_view
 from crossface.experiments.protocols import Protocol
 from crossface.experiments.protocols.resolution import at_sizes
 from crossface.experiments.protocols.splits import Plan, check_fold
@@ -42,9 +42,8 @@ def resized_views(
     cache: bool,
 ) -> list[ViewPair]:
     """Every pair of the protocol's sizes, the gallery's the larger, from the gallery's view."""
-    views = list(dict.fromkeys(dataset.views.tolist()))
-    usual = next((view for view in views if view in GALLERY_VIEWS), views[0])
-    dataset = dataset.take(dataset.views == resolve_view(gallery_view or usual, views))
+    view = choose_gallery_view(dataset.views.tolist(), gallery_view)
+    dataset = dataset.take(dataset.views == view)
     check_leaks(dataset)
     resized, enrolled = at_sizes(dataset, protocol.sizes, detector, fast)
     store = FeatureStore.open(resized, detector=detector, fast=fast, cache=cache)

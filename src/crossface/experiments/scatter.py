@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from crossface.arrays import Floats, Indices, Labels
+from crossface.learners.steps import unit_rows
 
 _N_SUBJECTS = 40
 
@@ -41,8 +42,7 @@ class Scatter:
 
 def _principal_plane(probes: Floats, gallery: Floats) -> Floats:
     """Both views on the first two principal components of their pooled directions."""
-    vectors = np.concatenate([probes, gallery]).astype(np.float64)
-    vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30)
+    vectors = unit_rows(np.concatenate([probes, gallery]).astype(np.float64))
     vectors -= vectors.mean(axis=0)
     variances, directions = np.linalg.eigh(vectors @ vectors.T)
     points: Floats = directions[:, :-3:-1] * np.sqrt(np.maximum(variances[:-3:-1], 0))

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from crossface.arrays import Floats
-from crossface.errors import Failure, InputError
+from crossface.errors import Failure, ImageError, InputError
 from crossface.files.atomic import StrPath
 from crossface.gallery import database
 from crossface.gallery.blocks import Blocks
@@ -21,13 +21,13 @@ from crossface.gallery.database import read_settings, transaction
 from crossface.gallery.enrolment import Enrolment, commit, enrol_pictures, prepare
 from crossface.gallery.entries import Entry, subject_name
 from crossface.gallery.identification import Identification, check_search, decide
-from crossface.gallery.pictures import Picture, Probe, image_name, make_probes
+from crossface.gallery.pictures import Picture, Probe, make_probe, make_probes
 from crossface.gallery.reenrolment import reenrol
 from crossface.gallery.search import Searcher
 from crossface.gallery.sources import Images, collect_pictures, known_view
 from crossface.matcher import Matcher
 from crossface.memory import require_memory
-from crossface.vision.images import ImageSource
+from crossface.vision.images import ImageSource, image_name
 
 
 @dataclass(frozen=True)
@@ -178,12 +178,10 @@ class Gallery:
         """
         model, view = self._prepare(view, top, fpir)
         picture = Picture(image_name(probe, 0), probe, "", view, landmarks)
-        usable = [
-            each
-            for each in make_probes(model.matcher, [picture], thumbnails)
-            if isinstance(each, Probe)
-        ]
-        return self._search(model, usable, view, top, fpir, thumbnails)[0]
+        made = make_probe(model.matcher, thumbnails, picture)
+        if isinstance(made, Failure):
+            raise ImageError(str(made))
+        return self._search(model, [made], view, top, fpir, thumbnails)[0]
 
     def identify_all(
         self,

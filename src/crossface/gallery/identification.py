@@ -120,12 +120,23 @@ def decide(
         candidates = []
         for rank, (under, fmr, negated, block, slot, owner) in enumerate(rows, 1):
             subject, its_view, metadata, jpeg = details[block, slot, owner]
-            enrolled = its_view, decode_metadata(metadata), jpeg
-            candidates.append(Candidate(rank, subject, -negated, fmr, not under, *enrolled))
-        match = candidates[0].subject if candidates and candidates[0].match else None
-        search = fpir, n_templates, dict(thresholds), list(notes)
-        face = probe.landmarks, probe.thumbnail
-        answers.append(Identification(probe.name, view, match, candidates, *search, *face))
+            candidate = Candidate(
+                rank, subject, -negated, fmr, not under, its_view, decode_metadata(metadata), jpeg
+            )
+            candidates.append(candidate)
+        answer = Identification(
+            probe=probe.name,
+            view=view,
+            match=candidates[0].subject if candidates and candidates[0].match else None,
+            candidates=candidates,
+            fpir=fpir,
+            n_templates=n_templates,
+            thresholds=dict(thresholds),
+            notes=list(notes),
+            landmarks=probe.landmarks,
+            thumbnail=probe.thumbnail,
+        )
+        answers.append(answer)
     return answers
 
 

@@ -54,11 +54,6 @@ class Probe:
     thumbnail: bytes | None = None
 
 
-def image_name(image: ImageSource, position: int) -> str:
-    """What messages call an image."""
-    return os.fspath(image) if isinstance(image, str | os.PathLike) else f"image {position + 1}"
-
-
 def image_digest(image: ImageSource) -> bytes:
     """A digest of a file's bytes, or of an image's pixels."""
     if isinstance(image, str | os.PathLike):
@@ -98,7 +93,7 @@ def make_probes(
 ) -> list[Probe | Failure]:
     """Each picture's probe, in order. Raises once most of them have failed."""
     made, failures = [], []
-    for outcome in run_jobs(partial(_make_probe, matcher, thumbnails), pictures, "Reading probes"):
+    for outcome in run_jobs(partial(make_probe, matcher, thumbnails), pictures, "Reading probes"):
         made.append(outcome)
         if isinstance(outcome, Failure):
             failures.append(outcome)
@@ -107,7 +102,8 @@ def make_probes(
     return made
 
 
-def _make_probe(matcher: Matcher, thumbnail: bool, picture: Picture) -> Probe | Failure:
+def make_probe(matcher: Matcher, thumbnail: bool, picture: Picture) -> Probe | Failure:
+    """One picture's probe."""
     if picture.settled is not None:
         settled = picture.settled
         return settled if isinstance(settled, Failure) else Probe(picture.name, settled)
@@ -142,7 +138,7 @@ def _make_entry(matcher: Matcher, thumbnails: bool, picture: Picture) -> Entry |
     view, earlier = picture.enrolled.get(digest, (None, None))
     if view == picture.view and landmarks in (None, earlier):
         return replace(entry, landmarks=earlier)
-    made = _make_probe(matcher, thumbnails, picture)
+    made = make_probe(matcher, thumbnails, picture)
     if isinstance(made, Failure):
         return made
     return replace(entry, template=made.template, landmarks=landmarks, thumbnail=made.thumbnail)

@@ -12,10 +12,10 @@ from crossface.arrays import Indices
 from crossface.datasets import Dataset, gather_images, resolve_view
 from crossface.datasets.views import view_name
 from crossface.errors import InputError
-from crossface.gallery.pictures import Picture, image_name
+from crossface.gallery.pictures import Picture
 from crossface.matcher import FeatureStore, Matcher
 from crossface.matcher.saved import is_feature_file
-from crossface.vision.images import ImageSource
+from crossface.vision.images import ImageSource, image_name
 
 Images: TypeAlias = Dataset | ImageSource | Sequence[ImageSource]
 

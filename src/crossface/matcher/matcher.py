@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -29,9 +28,12 @@ from crossface.memory import require_memory
 from crossface.parallel import run_jobs
 from crossface.vision.faces import Face, Locator
 from crossface.vision.features import parse_feature
-from crossface.vision.images import ImageSource
+from crossface.vision.images import ImageSource, image_name
 
 Images: TypeAlias = ImageSource | Iterable[ImageSource] | Dataset
+
+# The two sides of a model.
+_PROBE, _GALLERY = 0, 1
 
 
 @dataclass(frozen=True)
@@ -126,7 +128,8 @@ class Matcher:
         An image of a list that can't be used scores −inf, and is named in a warning. One that is
         given alone raises `ImageError`.
         """
-        rows, columns = self._embed(probes, probe_view, 0), self._embed(gallery, gallery_view, 1)
+        rows = self._embed(probes, probe_view, _PROBE)
+        columns = self._embed(gallery, gallery_view, _GALLERY)
         for failure in (*rows.failures.values(), *columns.failures.values()):
             warnings.warn(str(failure), CrossfaceWarning, stacklevel=2)
         n_scores = len(rows.templates) * len(columns.templates)
@@ -148,8 +151,8 @@ class Matcher:
         if not (_is_one_image(probe) and _is_one_image(gallery_image)):
             raise InputError("verify takes two single images; use compare for lists of them")
         self._ready_locator()
-        pair = (probe, probe_view, 0), (gallery_image, gallery_view, 1)
-        first, second = (e.templates[0] for e in run_jobs(lambda job: self._embed(*job), pair, ""))
+        pair = (probe, probe_view, _PROBE), (gallery_image, gallery_view, _GALLERY)
+        first, second = run_jobs(lambda job: self._embed(*job).templates[0], pair, "")
         score = float(self.as_probes(first) @ second.astype(np.float32))
         estimated = float(self.estimated_fmr(score, probe_view, gallery_view))
         return Decision(score >= threshold, score, threshold, estimated)
@@ -170,9 +173,9 @@ class Matcher:
         """The templates of images in `view`: by default the gallery's, or a sample's own."""
         if isinstance(images, FeatureStore):
             self._check_store(images)
-            sides = [self._side(view or own, 1) for own in images.dataset.views.tolist()]
+            sides = [self._side(view or own, _GALLERY) for own in images.dataset.views.tolist()]
             return embed_store(self._contents.model, images, sides)
-        return self._embed(images, view, 1)
+        return self._embed(images, view, _GALLERY)
 
     def locate(self, image: ImageSource, landmarks: ArrayLike | None = None) -> Face:
         """The subject's face in an image. Landmarks, if given, take the detector's place."""
@@ -180,14 +183,14 @@ class Matcher:
 
     def embed_face(self, face: Face, view: str | None = None) -> Floats:
         """The template of a face that `locate` found."""
-        model, side = self._contents.model, self._side(view, 1)
+        model, side = self._contents.model, self._side(view, _GALLERY)
         vectors = model.describe(face, side, mirror=not self._ready_locator().fast)
         template: Floats = model.templates({k: v[None] for k, v in vectors.items()}, side)[0]
         return template
 
     def embed_vectors(self, vectors: ArrayLike, view: str | None = None) -> Floats:
         """The templates of plain feature vectors, one a row, for a model of one feature."""
-        model, side = self._contents.model, self._side(view, 1)
+        model, side = self._contents.model, self._side(view, _GALLERY)
         name, *others = model.features(side)
         if others:
             raise InputError(
@@ -297,10 +300,8 @@ class Matcher:
         else:
             side, alone = self._side(view, default), _is_one_image(images)
             sources: Any = [images] if alone else images
-            jobs = [
-                Job(_name(image, f"{UNTRAINED_VIEWS[default]} image {i}"), image, side)
-                for i, image in enumerate(sources)
-            ]
+            kind = f"{UNTRAINED_VIEWS[default]} image"
+            jobs = [Job(image_name(image, i, kind), image, side) for i, image in enumerate(sources)]
         embedded = embed_images(self._contents.model, self._ready_locator(), jobs)
         if alone and embedded.failures:
             raise ImageError(str(embedded.failures[0]))
@@ -311,15 +312,13 @@ class Matcher:
 
     def _calibration(self, probe_view: str | None, gallery_view: str | None) -> Calibration:
         if not self._contents.calibrations:
-            raise no_threshold(self._contents.model.features(0)[0])
-        return self._contents.calibrations[self._side(probe_view, 0) + self._side(gallery_view, 1)]
+            raise no_threshold(self._contents.model.features(_PROBE)[0])
+        # The sides' sum is 1 across the views, whichever comes first.
+        pair = self._side(probe_view, _PROBE) + self._side(gallery_view, _GALLERY)
+        return self._contents.calibrations[pair]
 
 
 def _is_one_image(images: Images) -> bool:
     if isinstance(images, np.ndarray) and images.dtype.kind not in "OU":
         return not (images.ndim == 4 or (images.ndim == 3 and images.shape[2] > 4))
     return isinstance(images, str | bytes) or not isinstance(images, Iterable)
-
-
-def _name(image: ImageSource, otherwise: str) -> str:
-    return str(image) if isinstance(image, str | os.PathLike) else otherwise

@@ -12,7 +12,7 @@ from crossface.errors import InputError
 from crossface.gallery.pictures import encode_jpeg
 from crossface.gallery.sheet import data_uri
 from crossface.server.schemas import Preview
-from crossface.vision.images import image_size, read_image
+from crossface.vision.images import image_size, largest_reduction, read_image
 
 MAX_PIXELS = 65_000_000
 _PREVIEW_SIDE = 900
@@ -54,7 +54,7 @@ def make_preview(data: bytes) -> Preview:
     """The image as the detector sees it, since browsers can't show every format."""
     width, height = image_size(data)
     excess = max(width, height) / _PREVIEW_SIDE
-    pixels = read_image(data, max(factor for factor in (1, 2, 4, 8) if factor <= max(excess, 1)))
+    pixels = read_image(data, largest_reduction(excess))
     if excess > 1:
         size = max(round(width / excess), 1), max(round(height / excess), 1)
         pixels = np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA))

@@ -20,7 +20,7 @@ from crossface.vision.alignment import (
     scaling,
 )
 from crossface.vision.cleaning import expose
-from crossface.vision.images import ImageSource, image_size, read_image
+from crossface.vision.images import ImageSource, image_size, largest_reduction, read_image
 
 DETECTORS = {"yunet": "crossface.vision.search", "haar": "crossface.vision.haar", "none": ""}
 
@@ -103,17 +103,20 @@ class Locator:
             points = move_points(MEAN_FACE, scaling(size[0] / 112, size[1] / 112))
             return Face(read_image(source), Place(points, aligned=True))
         detector = import_module(DETECTORS[self.detector])
-        pixels = read_image(source, _reduction(max(size) / _SEARCH_SIDE))
+        pixels = read_image(source, largest_reduction(max(size) / _SEARCH_SIDE))
         try:
             points = detector.find_face(pixels)
         except ImageError:
             # A small face in a large photograph may have been lost in the reduction.
             if max(pixels.shape[:2]) >= min(max(size), 1280):
                 raise
-            pixels = read_image(source, _reduction(max(size) / 1280))
+            pixels = read_image(source, largest_reduction(max(size) / 1280))
             points = detector.find_face(pixels)
         face = Face(pixels, Place(points, round(size[0] / pixels.shape[1])))
-        if _reduction(eye_distance(face.landmarks) / _AMPLE_EYE_DISTANCE) < face.place.reduction:
+        if (
+            largest_reduction(eye_distance(face.landmarks) / _AMPLE_EYE_DISTANCE)
+            < face.place.reduction
+        ):
             face = _read_around(source, size, face.landmarks)
         if self.fast:
             return face
@@ -121,13 +124,9 @@ class Locator:
         return Face(face.pixels, replace(face.place, points=points))
 
 
-def _reduction(spare: float) -> int:
-    return max(factor for factor in (1, 2, 4, 8) if factor == 1 or factor <= spare)
-
-
 def _read_around(source: ImageSource, size: tuple[int, int], landmarks: Floats) -> Face:
     """Decode the image no larger than the face needs."""
-    pixels = read_image(source, _reduction(eye_distance(landmarks) / _AMPLE_EYE_DISTANCE))
+    pixels = read_image(source, largest_reduction(eye_distance(landmarks) / _AMPLE_EYE_DISTANCE))
     reduction = round(size[0] / pixels.shape[1])
     points = move_points(landmarks, invert(scaling(reduction, reduction)))
     return Face(pixels, Place(points, reduction))

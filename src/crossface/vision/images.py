@@ -78,6 +78,16 @@ def image_size(source: ImageSource) -> tuple[int, int]:
             return _upright_size(image)
 
 
+def largest_reduction(spare: float) -> int:
+    """The `reduce` for an image that is `spare` times as large as is needed."""
+    return max(factor for factor in (1, 2, 4, 8) if factor == 1 or factor <= spare)
+
+
+def image_name(source: ImageSource, position: int, kind: str = "image") -> str:
+    """What messages call an image: its path, or else its place in a list, counted from 1."""
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else f"{kind} {position + 1}"
+
+
 def _lock_of(image: Image.Image) -> threading.Lock:
     return _image_locks[id(image) % len(_image_locks)]
 
