@@ -2,6 +2,7 @@ import re
 import shlex
 
 import pytest
+from PIL import Image
 
 from crossface.datasets import gather_images, load_dataset
 from crossface.errors import InputError
@@ -16,6 +17,13 @@ def test_both_layouts_are_read_and_clutter_is_passed_over(tmp_path):
     for name in (".DS_Store", "README", "sketch/Thumbs.db", "Photo/s2/notes.txt"):
         (tmp_path / name).write_text("BM not an image")
     assert labels(load_dataset(tmp_path)) == PAIRS
+
+
+@pytest.mark.parametrize("name", ["s1.avif", "s1"])
+def test_an_avif_image_is_found(tmp_path, name):
+    Image.new("RGB", (8, 8)).save(tmp_path / name, "AVIF")
+    for path in (tmp_path, tmp_path / name):
+        assert labels(gather_images([path], "photo")) == [("photo", "s1")]
 
 
 def test_links_are_followed_and_loops_end(tmp_path):

@@ -5,12 +5,14 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from crossface.files import IMAGE_FORMATS
+
 Parts = tuple[str, ...]
 
 _SUFFIXES = frozenset(
-    "bmp gif heic heif j2k jfif jp2 jpe jpeg jpg jpx pbm pfm pgm png pnm ppm tif tiff webp".split()  # noqa: SIM905
+    """avif bmp gif heic heif j2k jfif jp2 jpe jpeg jpg jpx pbm pfm pgm png pnm ppm tif tiff
+    webp""".split()  # noqa: SIM905
 )
-_FORMATS = ("BMP", "GIF", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")
 _CLUTTER = ("__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini")
 
 
@@ -48,7 +50,7 @@ def is_image(path: str) -> bool:
     from PIL import Image
 
     try:
-        Image.open(path, formats=_FORMATS).close()
+        Image.open(path, formats=IMAGE_FORMATS).close()
     except (OSError, ValueError, Image.DecompressionBombError):
         return False
     return True
