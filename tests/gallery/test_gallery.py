@@ -159,6 +159,12 @@ def test_a_bad_name_costs_only_its_own_image(world, empty):
     assert (done.added, [failure.name for failure in done.failures]) == (1, [first.name])
 
 
+def test_a_name_is_tidied_as_in_a_manifest(world, empty):
+    empty.enroll(world.photo("s021"), "s 021")
+    empty.enroll(world.photo("s022"), "s\N{NO-BREAK SPACE}021 ")
+    assert [subject.name for subject in empty.subjects()] == ["s 021"]
+
+
 def test_a_run_stops_when_most_images_fail(world, empty, tmp_path):
     batch = [world.photo("s021"), *(tmp_path / f"{i}.png" for i in range(4))]
     for call in (empty.enroll, empty.identify_all):

@@ -10,6 +10,7 @@ from typing import Any
 
 from crossface.arrays import Floats
 from crossface.errors import InputError
+from crossface.files.tables import tidy
 
 MAX_NAME_LENGTH = 1000
 MAX_METADATA_LENGTH = 65536
@@ -39,7 +40,7 @@ class Entry:
 
 def subject_name(subject: object) -> str:
     """A subject's name as it is stored, so that a name typed twice is one name."""
-    name = unicodedata.normalize("NFC", str(subject).strip())
+    name = tidy(str(subject))
     if not 0 < len(name) <= MAX_NAME_LENGTH:
         raise InputError(f"give the subject a name of 1 to {MAX_NAME_LENGTH} characters")
     if not name.isprintable() and any(unicodedata.category(c) in ("Cc", "Cs") for c in name):
