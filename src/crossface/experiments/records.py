@@ -41,7 +41,6 @@ def _result(result: Result, evaluation: Evaluation) -> Record:
         ),
         "probe_view": probe_view,
         "gallery_view": gallery_view,
-        "condition": result.condition,
         "sweep": _plain(result.sweep),
         "groups": {column: list(map(_group, groups)) for column, groups in result.groups.items()},
         "folds": list(map(_fold, result.folds)),

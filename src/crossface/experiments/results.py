@@ -72,7 +72,6 @@ class Result:
         baseline: True for no learning. Other rows are compared with the baseline of their views
             and features, or else with the first baseline of their views.
         sweep: The values of the swept parameters, such as {"mu": 0.4}.
-        condition: What else sets the row apart, such as one artist's sketches.
         thumbnail: Gives the aligned face at a row of the data set, or None.
     """
 
@@ -82,7 +81,6 @@ class Result:
     views: tuple[str, str] | None = None
     baseline: bool = False
     sweep: Mapping[str, object] = field(default_factory=dict)
-    condition: str = ""
     thumbnail: Callable[[int], Pixels | None] | None = None
 
     @cached_property
@@ -149,11 +147,7 @@ class Evaluation:
         """The row that `result` is compared with, if there is one."""
         if result.baseline:
             return None
-        baselines = [
-            other
-            for other in self.results
-            if other.baseline and (other.views, other.condition) == (result.views, result.condition)
-        ]
+        baselines = [each for each in self.results if each.baseline and each.views == result.views]
         return min(baselines, key=lambda other: other.features != result.features, default=None)
 
     def differences(self, result: Result) -> Figures:

@@ -64,7 +64,7 @@ def list_table(
         for label, result in zip(labels, results, strict=True)
     ]
     best: set[tuple[int, int]] = set()
-    if len({(result.views, result.condition) for result in results}) == 1:
+    if len({result.views for result in results}) == 1:
         for column, name in enumerate(figures, n_labels):
             best |= {(row, column) for row in _winners(results, name)}
     header = [*labels[0], *map(wording.title_of, figures), "Failed"]
@@ -91,9 +91,7 @@ def grid_table(evaluation: Evaluation, figure: str) -> TextTable:
     contests: dict[object, dict[tuple[int, int], Result]] = {}
     for row, found in enumerate(cells.values()):
         for name, result in found.items():
-            contest = contests.setdefault(
-                row if across == "Method" else (name, result.condition), {}
-            )
+            contest = contests.setdefault(row if across == "Method" else name, {})
             contest[row, len(down) + columns.index(name)] = result
     best = {
         list(contest)[winner]

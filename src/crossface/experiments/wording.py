@@ -112,7 +112,6 @@ def labels_of(evaluation: Evaluation) -> list[dict[str, str]]:
     def labels(result: Result) -> dict[str, str]:
         probe, gallery = result.views if result.views and several_views else ("", "")
         return {
-            "Set": result.condition,
             "Gallery": gallery,
             "Probe": probe,
             "Features" if result.method else "Scores": result.features,
@@ -132,4 +131,4 @@ def name_of(result: Result, evaluation: Evaluation, without: str = "") -> str:
     parts += [f"{name}={value}" for name, value in result.sweep.items() if name != without]
     if result.views and any(other.views != result.views for other in evaluation.results):
         parts.append(" to ".join(result.views))
-    return ", ".join(filter(None, [*parts, result.condition]))
+    return ", ".join(parts)

@@ -113,10 +113,7 @@ class Locator:
             pixels = read_image(source, largest_reduction(max(size) / 1280))
             points = detector.find_face(pixels)
         face = Face(pixels, Place(points, round(size[0] / pixels.shape[1])))
-        if (
-            largest_reduction(eye_distance(face.landmarks) / _AMPLE_EYE_DISTANCE)
-            < face.place.reduction
-        ):
+        if _reduction_for(face.landmarks) < face.place.reduction:
             face = _read_around(source, size, face.landmarks)
         if self.fast:
             return face
@@ -124,9 +121,13 @@ class Locator:
         return Face(face.pixels, replace(face.place, points=points))
 
 
+def _reduction_for(landmarks: Floats) -> int:
+    return largest_reduction(eye_distance(landmarks) / _AMPLE_EYE_DISTANCE)
+
+
 def _read_around(source: ImageSource, size: tuple[int, int], landmarks: Floats) -> Face:
     """Decode the image no larger than the face needs."""
-    pixels = read_image(source, largest_reduction(eye_distance(landmarks) / _AMPLE_EYE_DISTANCE))
+    pixels = read_image(source, _reduction_for(landmarks))
     reduction = round(size[0] / pixels.shape[1])
     points = move_points(landmarks, invert(scaling(reduction, reduction)))
     return Face(pixels, Place(points, reduction))
