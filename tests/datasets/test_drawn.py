@@ -49,7 +49,8 @@ def test_a_spot_painted_on_a_landmark_ends_up_at_that_landmark(view, point):
 def test_haar_finds_the_photos():
     cascade = cv2.CascadeClassifier(cv2.data.haarcascades + "haarcascade_frontalface_default.xml")
     for sample in make_faces(8, ["photo"]).samples:
-        x, y, width, height = cascade.detectMultiScale(sample.image, minSize=(80, 80))[0]
+        boxes = cascade.detectMultiScale(sample.image, minSize=(80, 80))
+        x, y, width, height = max(boxes, key=lambda box: box[2])  # They come in no set order.
         assert (abs(sample.landmarks - (x + width / 2, y + height / 2)) < width / 2).all()
 
 

@@ -5,11 +5,12 @@ from typing import ClassVar
 import numpy as np
 import pytest
 from sklearn.decomposition import PCA
+from sklearn.preprocessing import normalize
 
 from crossface import HDA, Matcher
 from crossface.datasets import Dataset, make_faces
 from crossface.errors import CrossfaceWarning, InputError
-from crossface.experiments import evaluate, fitting
+from crossface.experiments import evaluate
 from crossface.experiments.methods import TUNING_BUDGET
 from crossface.experiments.recipes import RECIPES
 from crossface.learners import LEARNERS, search_space
@@ -198,7 +199,7 @@ def test_plain_transformers_are_compared_by_cosine(split):
     assert (first.method, second.method) == ("PCA", "PCA 2")
     values, _ = FeatureStore.open(split, detector="haar").vectors("hog")
     pca = PCA(3, svd_solver="full").fit(values[split.splits == "train"])
-    probes, gallery = (fitting._unit(pca.transform(values[rows])) for rows in first.folds[0].rows)
+    probes, gallery = (normalize(pca.transform(values[rows])) for rows in first.folds[0].rows)
     np.testing.assert_allclose(first.folds[0].comparisons.scores, probes @ gallery.T, atol=1e-4)
 
 
