@@ -40,9 +40,9 @@ def careful_embeddings(dataset):
 
     def embed(source):
         image = source if isinstance(source, np.ndarray) else cv2.imread(str(source))
-        zoom = 250 / max(image.shape)
+        zoom = max(160 / max(image.shape), 1)  # The best size on lfw-lowres's training subjects.
         image = cv2.resize(image, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_CUBIC)
-        image = cv2.copyMakeBorder(image, *[35] * 4, cv2.BORDER_REPLICATE)
+        image = cv2.copyMakeBorder(image, *[16] * 4, cv2.BORDER_REPLICATE)
         if (faces := recipe.faces(image)) is None:
             return None
         offsets = faces[:, :2] + faces[:, 2:4] / 2 - np.divide(image.shape[1::-1], 2)

@@ -44,8 +44,8 @@ def test_saved_features_stand_for_their_images(cli, world, gallery, tmp_path):
 def test_a_bad_image_in_a_batch_is_named(cli, world, gallery, tmp_path):
     (tmp_path / "empty.png").touch()
     batch = world.photo("s021"), tmp_path / "empty.png", world.photo("s022")
-    for command in ("enroll", "identify"):
-        run = cli(command, gallery.path, *batch, "--json")
+    for command in (("enroll", "--subject", "s"), ("identify",)):
+        run = cli(*command, gallery.path, *batch, "--json")
         assert run.status == 0
         assert "empty.png: the file is empty" in run.err
         assert len(json.loads(run.out)["failures"]) == 1
@@ -86,7 +86,7 @@ def test_bad_input_gets_one_line(cli, world, gallery, tmp_path):
 
 def test_without_a_model_thresholds_are_said_to_be_uncalibrated(cli, world, real_data, tmp_path):
     path = tmp_path / "g.db"
-    run = cli("enroll", path, world.photo("s021"), world.photo("s022"))
+    run = cli("enroll", path, world.photo("s021"), world.photo("s022"), "--subject", "s")
     assert run.status == 0
     assert "aren't calibrated" in run.err
     assert "calibrated" in cli("identify", path, world.sketch("s021")).err
@@ -125,7 +125,33 @@ def test_enrolment_on_a_cluster_equals_a_local_one(cli, world, gallery, tmp_path
 def test_a_run_that_stops_early_ends_cleanly(world, gallery, tmp_path):
     # Good images are still being embedded when the bad ones stop the run.
     images = [tmp_path / f"{i}.png" for i in range(9)] + [s.image for s in world.faces.samples[:8]]
-    arguments = [sys.executable, "-m", "crossface", "enroll", gallery.path, *images]
+    arguments = [sys.executable, "-m", "crossface", "enroll", gallery.path, *images, "--subject=s"]
     done = subprocess.run(arguments, capture_output=True, text=True)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1), done.stderr
     assert "most of the 17 images" in done.stderr
+
+
+def test_files_of_one_name_in_two_folders_are_not_one_subject(
+    cli, drawn_manifest, drawn_model, tmp_path
+):
+    first, second = (drawn_manifest.parent / "photo" / name for name in ("s001", "s002"))
+    run = cli("enroll", tmp_path / "g.db", first, second / "1.png", "--model", drawn_model)
+    assert (run.status, "would both be subject '1'" in run.err) == (2, True)
+    assert cli("enroll", tmp_path / "g.db", first, second, "--subject", "s001").status == 0
+
+
+def test_a_folder_named_for_the_other_view_needs_a_view(cli, drawn_manifest, drawn_model, tmp_path):
+    (tmp_path / "Sketch").mkdir()
+    (tmp_path / "Sketch" / "a.png").symlink_to(drawn_manifest.parent / "sketch/s001/1.png")
+    enroll = "enroll", tmp_path / "g.db", tmp_path / "Sketch", "--model", drawn_model
+    assert "--view sketch or --view photo" in cli(*enroll).err
+    assert "(1 sketch)" in cli(*enroll, "--view", "sketch").out
+    (tmp_path / "probes.csv").write_text("path\nSketch/a.png\n")
+    assert "match: a" in cli("identify", tmp_path / "g.db", tmp_path / "probes.csv").out
+
+
+def test_train_never_writes_over_a_gallery(cli, drawn_manifest, gallery):
+    before = gallery.path.read_bytes()
+    run = cli("train", drawn_manifest, "-o", gallery.path, "--features", "hog")
+    assert (run.status, "exists and isn't a model" in run.err) == (2, True)
+    assert gallery.path.read_bytes() == before

@@ -143,7 +143,7 @@ def test_a_bad_image_is_reported_and_the_rest_go_on(world, empty, tmp_path):
     (tmp_path / "cut.png").write_bytes(world.photo("s021").read_bytes()[:200])
     good = [world.photo("s021"), world.photo("s022")]
     batch = [good[0], tmp_path / "cut.png", tmp_path / "gone.png", good[1]]
-    done = empty.enroll(batch)
+    done = empty.enroll(batch, "s")
     assert done.added == 2
     assert [failure.name for failure in done.failures] == list(map(str, batch[1:3]))
     failed = [isinstance(answer, Failure) for answer in empty.identify_all(batch)]
@@ -166,7 +166,7 @@ def test_a_name_is_tidied_as_in_a_manifest(world, empty):
 
 
 def test_a_run_stops_when_most_images_fail(world, empty, tmp_path):
-    batch = [world.photo("s021"), *(tmp_path / f"{i}.png" for i in range(4))]
+    batch = [world.photo("s021"), *(tmp_path / f"gone{i}.png" for i in range(4))]
     for call in (empty.enroll, empty.identify_all):
         with pytest.raises(InputError, match="can't be opened"):
             call(batch)

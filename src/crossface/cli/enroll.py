@@ -77,7 +77,8 @@ def enroll(
     )
     templates = f"{counted(held.n_templates, 'template')} ({by_view(held.templates)})"
     print(printable(f"{path} holds {counted(held.n_subjects, 'subject')} and {templates}."))
-    print(printable(f"The gallery view is {held.gallery_view}."))
+    if held.trained:
+        print(printable(f"The gallery view is {held.gallery_view}."))
 
 
 def _key_and_value(text: str) -> tuple[str, str]:

@@ -40,10 +40,12 @@ def train(
     from crossface.datasets import check_dataset
     from crossface.files.atomic import check_output
     from crossface.matcher import FeatureStore, Matcher
+    from crossface.matcher.modelfile import check_replaceable
     from crossface.parallel import cluster
 
     store = FeatureStore.open(data, detector, fast, subject_pattern=subject_pattern)
     check_output(output, [data, *store.files(features)])
+    check_replaceable(output)
     check_dataset(store.dataset)
     with cluster(scheduler):
         matcher = Matcher(features, method, gallery_view=gallery_view).fit_rows(store.training())

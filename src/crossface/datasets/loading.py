@@ -38,36 +38,56 @@ def load_dataset(
 
 
 def gather_images(
-    paths: Iterable[StrPath], view: str, subject_pattern: str | None = None
+    paths: Iterable[StrPath], view: str, subject_pattern: str | None = None, labelled: bool = True
 ) -> Dataset:
     """Collect image files, folders and manifests, of any number of views.
 
     An image file's subject is its name without the extension. Images are of `view`, unless a
-    manifest's column or a folder of views says otherwise.
+    manifest's column or a folder of views says otherwise. If the subjects don't matter, `labelled`
+    can be False: a manifest then needs no `subject`, and file names may repeat.
     """
     samples: list[Sample] = []
+    named_by_file: dict[tuple[str, str], Path] = {}
     sources = list(map(Path, paths))
     for path in sources:
-        if not path.is_dir() and is_image(str(path)):
+        is_one_image = not path.is_dir() and is_image(str(path))
+        if is_one_image:
             subject = subject_from(path.stem, subject_pattern, str(path))
-            samples.append(Sample(str(path), path.absolute(), subject, view))
+            found: Sequence[Sample] = [Sample(str(path), path.absolute(), subject, view)]
         else:
-            found = _read(path, subject_pattern, view).samples
-            samples += (replace(s, name=str(s.image)) for s in found) if sources[1:] else found
+            found = _read(path, subject_pattern, view, labelled).samples
+            found = [replace(s, name=str(s.image)) for s in found] if sources[1:] else found
+        if labelled and sources[1:] and (is_one_image or path.is_dir()):
+            _check_namesakes(found, named_by_file)
+        samples += found
     return Dataset(tuple(samples), str(sources[0]) if len(sources) == 1 else "the images")
 
 
-def _read(path: Path, subject_pattern: str | None, default_view: str | None) -> Dataset:
+def _check_namesakes(samples: Sequence[Sample], seen: dict[tuple[str, str], Path]) -> None:
+    """`s1/1.jpg` and `s2/1.jpg` are more likely two people than one called 1."""
+    for sample in samples:
+        if isinstance(image := sample.image, Path) and image.stem == sample.subject:
+            first = seen.setdefault((sample.subject, sample.view), image)
+            if first.parent != image.parent:
+                raise InputError(
+                    f"{first} and {image} would both be subject {sample.subject!r}; if the folders "
+                    "are people, name the folder above them; if not, enrol one folder at a time"
+                )
+
+
+def _read(
+    path: Path, subject_pattern: str | None, default_view: str | None, labelled: bool = True
+) -> Dataset:
     if not path.exists():
         raise InputError(f"{path} doesn't exist; name a manifest or a folder of images")
     if not path.is_dir():
         if subject_pattern is not None:
             raise InputError(f"--subject-pattern is for folders, and {path} names its subjects")
-        return read_manifest(path, default_view)
+        return read_manifest(path, default_view, labelled)
     if subject_pattern is None:
         for name in _MANIFEST_NAMES:
             if (path / name).is_file():
-                return read_manifest(path / name, default_view)
+                return read_manifest(path / name, default_view, labelled)
     images = find_images(path)
     if subject_pattern is None and (benchmark := read_benchmark(path, images)):
         if default_view is None:

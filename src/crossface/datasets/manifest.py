@@ -24,13 +24,13 @@ _LANDMARK_COLUMNS = {f"{point}_{axis}" for points in _LAYOUTS for point in point
 _BYTES_A_SAMPLE = 1000
 
 
-def read_manifest(path: Path, default_view: str | None = None) -> Dataset:
-    """Read a manifest. With a `default_view`, it needs no `view` column."""
-    required = ("path", "subject") if default_view else ("path", "subject", "view")
+def read_manifest(path: Path, default_view: str | None = None, labelled: bool = True) -> Dataset:
+    """Read a manifest. It needs `view` without a `default_view`, and `subject` if `labelled`."""
+    required = ("path", *["subject"] * labelled, *["view"] * (not default_view))
     table = read_table(path, required, max_rows=MAX_IMAGES)
     require_memory(len(table) * _BYTES_A_SAMPLE, f"reading {path}", "split the manifest")
     names = [name.replace("\\", "/") for name in _filled(table, "path", table.text("path"))]
-    subjects = _filled(table, "subject", _labels(table, "subject"))
+    subjects = _filled(table, "subject", _labels(table, "subject")) if labelled else names
     if default_view and "view" not in table.columns:
         views = [default_view] * len(table)
     else:

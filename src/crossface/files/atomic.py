@@ -36,9 +36,12 @@ def atomic_write(path: StrPath, *, private: bool = True) -> Iterator[BinaryIO]:
 
 
 def check_output(output: StrPath, inputs: Iterable[StrPath]) -> None:
-    """Refuse, before any work is done, an output file that is a folder or one of the inputs."""
+    """Refuse, before any work is done, an output file that is an input or can't be written."""
     target = Path(output)
     if target.is_dir():
         raise InputError(f"{target} is a folder; name a file to write")
     if target.exists() and any(Path(name).exists() and target.samefile(name) for name in inputs):
         raise InputError(f"{target} is one of the inputs; write to another file")
+    folder = next(parent for parent in target.absolute().parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise InputError(f"{target} can't be written in {folder}; name another folder")

@@ -24,7 +24,7 @@ from crossface.gallery.identification import Identification, check_search, decid
 from crossface.gallery.pictures import Picture, Probe, make_probe, make_probes
 from crossface.gallery.reenrolment import reenrol
 from crossface.gallery.search import Searcher
-from crossface.gallery.sources import Images, collect_pictures, known_view
+from crossface.gallery.sources import Images, check_assumed_view, collect_pictures, known_view
 from crossface.matcher import Matcher
 from crossface.memory import require_memory
 from crossface.vision.images import ImageSource, image_name
@@ -120,8 +120,15 @@ class Gallery:
         matcher = model.matcher
         assumed = matcher.views[1] if view is None else known_view(matcher, view)
         pictures = collect_pictures(
-            matcher, images, assumed, other_views=view is None, subject_pattern=subject_pattern
+            matcher,
+            images,
+            assumed,
+            other_views=view is None,
+            labelled=subject is None,
+            subject_pattern=subject_pattern,
         )
+        if view is None:
+            check_assumed_view(matcher, pictures, assumed)
         if landmarks is not None:
             if len(pictures) != 1:
                 raise InputError("landmarks= is for one image; give several images' in a manifest")
@@ -200,7 +207,7 @@ class Gallery:
             ImageError: Most of the images can't be used.
         """
         model, view = self._prepare(view, top, fpir)
-        pictures = collect_pictures(model.matcher, probes, view, other_views=False)
+        pictures = collect_pictures(model.matcher, probes, view, other_views=False, labelled=False)
         require_memory(
             8 * len(pictures) * model.matcher.template_size, "the search", "split the probes"
         )

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -35,6 +36,7 @@ def collect_pictures(
     view: str,
     *,
     other_views: bool,
+    labelled: bool,
     subject_pattern: str | None = None,
 ) -> list[Picture]:
     """The pictures in `images`, in order. Those in memory have no subject.
@@ -46,7 +48,7 @@ def collect_pictures(
     only = None if other_views else view
     pictures: list[Picture] = []
     for on_disk, group in groupby(sources, _names_images):
-        for source in [gather_images(group, view, subject_pattern)] if on_disk else group:
+        for source in [gather_images(group, view, subject_pattern, labelled)] if on_disk else group:
             if isinstance(source, Dataset):
                 pictures += _from_dataset(source.take(_rows_of(source, only)))
             elif is_feature_file(source):
@@ -55,6 +57,18 @@ def collect_pictures(
             else:
                 pictures.append(Picture(image_name(source, len(pictures)), source, "", view))
     return pictures
+
+
+def check_assumed_view(matcher: Matcher, pictures: Sequence[Picture], assumed: str) -> None:
+    """Refuse to assume a view for images whose folder is named for the model's other one."""
+    others = set(matcher.views if matcher.trained else ()) - {assumed}
+    for picture in pictures:
+        folder = view_name(picture.image.parent.name) if isinstance(picture.image, Path) else ""
+        if folder in others and picture.view == assumed:
+            raise InputError(
+                f"{picture.name} lies in a folder called {folder}, and would be taken as "
+                f"{assumed}; say which with --view {folder} or --view {assumed}"
+            )
 
 
 def _names_images(source: object) -> bool:

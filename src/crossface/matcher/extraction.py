@@ -88,5 +88,5 @@ def batch_error(
         return ImageError(str(example))
     return ImageError(
         f"stopped, because most of the {n_images} {kind} can't be used. "
-        f"For {count} of them, such as {example}.{ending}"
+        f"{count} of the first {len(failures)} failed like {example}.{ending}"
     )

@@ -224,6 +224,7 @@ class Matcher:
 
     def save(self, path: StrPath) -> None:
         """Write the model, readable by its owner only. The networks' weights aren't part of it."""
+        modelfile.check_replaceable(Path(path))
         with atomic_write(path) as stream:
             stream.write(self.to_bytes())
 

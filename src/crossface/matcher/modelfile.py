@@ -5,6 +5,7 @@ import math
 import zlib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -81,8 +82,23 @@ def encode(contents: Contents) -> bytes:
 
 def check_start(start: bytes, name: str) -> None:
     """Refuse, from its first nine bytes, a file that can't be a model."""
-    if start[8:9] != b"{" or int.from_bytes(start[:8], "little") > MAX_HEADER_BYTES:
+    if not _starts_a_model(start):
         raise InputError(f"{name} isn't a crossface model; make one with 'crossface train'")
+
+
+def check_replaceable(path: Path) -> None:
+    """Refuse to write a model over a file of another kind, such as a gallery."""
+    if path.is_file():
+        with path.open("rb") as stream:
+            start = stream.read(9)
+        if start and not _starts_a_model(start):
+            raise InputError(
+                f"{path} exists and isn't a model; write to another file, or delete it"
+            )
+
+
+def _starts_a_model(start: bytes) -> bool:
+    return start[8:9] == b"{" and int.from_bytes(start[:8], "little") <= MAX_HEADER_BYTES
 
 
 def decode(data: bytes, name: str) -> Contents:

@@ -12,7 +12,7 @@ import numpy as np
 
 from crossface.arrays import Floats, Indices, Mask, Pixels
 from crossface.datasets import Dataset, load_dataset
-from crossface.errors import Failure, ImageError, InputError, unknown
+from crossface.errors import Failure, ImageError, InputError
 from crossface.files.atomic import StrPath
 from crossface.learners.projection import Projection
 from crossface.matcher.cache import FeatureCache
@@ -79,6 +79,8 @@ class FeatureStore:
         locator = Locator(detector, fast)
         if not isinstance(data, Dataset) and is_feature_file(data):
             saved = read_features(data)
+            if locator not in (Locator(), saved.locator):
+                raise InputError(f"{data} holds features, not images; leave out {locator.options}")
             ledger = Ledger(saved.dataset, failures=dict(saved.failures))
             return cls(saved.locator, ledger, np.arange(len(saved.dataset)), saved)
         if not isinstance(data, Dataset):
@@ -239,7 +241,10 @@ class FeatureStore:
     def _matrix(self, name: str, usable: Mask) -> Floats:
         if self.saved:
             if name not in self.saved.vectors:
-                raise unknown(f"feature of {self.dataset.source}", name, self.saved.vectors)
+                raise InputError(
+                    f"{self.dataset.source} holds {', '.join(self.saved.vectors)}, and {name} is "
+                    f"needed; extract it with --features {name}, or give the images"
+                )
             return self.saved.vectors[name][self._rows]
         held = self._ledger.vectors[parse_features([name], self.restorer)[0]]
         if not held:

@@ -8,7 +8,7 @@ from crossface.arrays import Floats, Indices
 from crossface.errors import ImageError
 from crossface.vision.alignment import eye_distance
 
-NO_FACE = "no face found; give its landmarks, or use --detector none if it is already aligned"
+NO_FACE = "no face found; use a clearer image, give its landmarks, or train with --detector none"
 
 
 @dataclass(frozen=True)
