@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 
 import numpy as np
 
@@ -102,6 +103,7 @@ def thresholds():
 
 if __name__ == "__main__":
     os.environ.setdefault("CROSSFACE_MODELS", str(real_data().parent / "models"))
+    warnings.filterwarnings("ignore", module="sklearn")  # Its peers dislike two images a subject.
     tables = {"accuracy": accuracy, "thresholds": thresholds}
     for table in sys.argv[1:] or tables:
         tables[table]()

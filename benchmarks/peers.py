@@ -34,7 +34,7 @@ def tutorial_embeddings(dataset):
 
 
 def careful_embeddings(dataset):
-    """With resizing, padding, the most central face, and the mirror image averaged in."""
+    """With enlarging, padding, a blurred retry, the most central face and its mirror image."""
     recipe = Recipe(*networks())
     recipe.detector.setScoreThreshold(0.5)
 
@@ -44,7 +44,9 @@ def careful_embeddings(dataset):
         image = cv2.resize(image, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_CUBIC)
         image = cv2.copyMakeBorder(image, *[16] * 4, cv2.BORDER_REPLICATE)
         if (faces := recipe.faces(image)) is None:
-            return None
+            image = cv2.GaussianBlur(image, (0, 0), 1.5)
+            if (faces := recipe.faces(image)) is None:
+                return None
         offsets = faces[:, :2] + faces[:, 2:4] / 2 - np.divide(image.shape[1::-1], 2)
         crop = recipe.recognizer.alignCrop(image, faces[np.hypot(*offsets.T).argmin()])
         return sum(recipe.recognizer.feature(look).ravel() for look in (crop, cv2.flip(crop, 1)))

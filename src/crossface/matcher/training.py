@@ -1,6 +1,6 @@
 """Fit one named learner on one feature, and score held-out subjects for its thresholds."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -20,6 +20,9 @@ from crossface.vision.features import TRAINABLE, fixed_part, is_trainable, split
 
 if TYPE_CHECKING:
     from crossface.learners.base import Learner
+
+# For each view, by feature, a matrix with a row for every sample. Only that view's rows are read.
+ViewVectors = Sequence[Mapping[str, Floats]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,19 +56,17 @@ def plain_folds(vectors: Floats, folds: list[ScoredFold]) -> list[ScoredFold]:
     return [ScoredFold(fold.rows, rows @ rows.T) for fold, rows in zip(folds, held, strict=True)]
 
 
-def templates_of(
-    model: Model, vectors: Mapping[str, Floats], rows: Indices, sides: Indices
-) -> Floats:
+def templates_of(model: Model, vectors: ViewVectors, rows: Indices, sides: Indices) -> Floats:
     """The float32 templates of some rows, whose views are on these sides."""
     templates = np.empty((len(rows), model.size), np.float32)
     for side in (0, 1):
-        own = {name: vectors[name][rows[sides == side]] for name in model.features(side)}
+        own = {name: vectors[side][name][rows[sides == side]] for name in model.features(side)}
         templates[sides == side] = model.templates(own, side)
     return templates
 
 
 def cross_validate(
-    fit: Callable[[Indices], Model], vectors: Mapping[str, Floats], cohort: Cohort, n_repeats: int
+    fit: Callable[[Indices], Model], vectors: ViewVectors, cohort: Cohort, n_repeats: int
 ) -> list[ScoredFold]:
     """Score each fold's subjects with a model that `fit` makes from the other rows."""
     work = partial(_hold_out, fit, vectors, cohort)
@@ -74,7 +75,7 @@ def cross_validate(
 
 def _hold_out(
     fit: Callable[[Indices], Model],
-    vectors: Mapping[str, Floats],
+    vectors: ViewVectors,
     cohort: Cohort,
     split: tuple[Indices, Indices],
 ) -> ScoredFold:
@@ -115,7 +116,7 @@ def train_learner(
     fit = partial(_fit_learner, learner, store, views, feature)
     # Repeats bring together more pairs of subjects, which matters when they are few.
     n_repeats = min(200 // len(cohort.paired), 8) or 1
-    folds = cross_validate(fit, {fixed_part(feature): vectors}, cohort, n_repeats)
+    folds = cross_validate(fit, [{fixed_part(feature): vectors}] * 2, cohort, n_repeats)
     before = CrossValidated.of(cohort, plain_folds(vectors, folds))
     after = CrossValidated.of(cohort, folds)
     model = fit(np.arange(len(vectors)))

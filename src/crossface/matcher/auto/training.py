@@ -1,6 +1,6 @@
 """The steps of the default method: prepare, extract, choose, fit and calibrate."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -16,7 +16,7 @@ from crossface.matcher.crowding import Crowding
 from crossface.matcher.heldout import Cohort
 from crossface.matcher.model import Channel, Model, condition
 from crossface.matcher.store import FeatureStore
-from crossface.matcher.training import Trained, cohort_of, cross_validate, templates_of
+from crossface.matcher.training import Trained, ViewVectors, cohort_of, cross_validate, templates_of
 from crossface.vision.features import parse_features
 
 MAX_TEMPLATE_VALUES = 8192
@@ -48,8 +48,11 @@ def train_auto(store: FeatureStore, views: tuple[str, str], features: Sequence[s
     rows = _choosing_rows(cohort)
     n_repeats = min(400 // len(cohort.paired), 10) or 1
     weighted = choose_fusion([matrix[rows] for matrix in matrices], cohort.take(rows), n_repeats)
-    plans = [_Plan(pairs[c.source], c.shrinkage, weight, width) for c, weight in weighted]
-    vectors = {name: matrix for pair, matrix in zip(pairs, matrices, strict=True) for name in pair}
+    plans = [
+        _Plan(pairs[c.source], matrices[c.source], c.shrinkage, weight, width)
+        for c, weight in weighted
+    ]
+    vectors = [dict(zip(own, matrices, strict=True)) for own in zip(*pairs, strict=True)]
     fit = partial(_fit, plans, vectors, cohort, views)
     folds = cross_validate(fit, vectors, cohort, n_repeats)
     model = replace(fit(np.arange(len(cohort.sides))), restorer=restorer)
@@ -58,11 +61,12 @@ def train_auto(store: FeatureStore, views: tuple[str, str], features: Sequence[s
     return Trained(model, cohort, folds, names[0], choices, before, after)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Plan:
     """A channel yet to be fitted. With no shrinkage, its feature is taken as it is."""
 
     features: tuple[str, str]
+    matrix: Floats
     shrinkage: float | None
     weight: float
     width: int
@@ -70,7 +74,7 @@ class _Plan:
 
 def _fit(
     plans: Sequence[_Plan],
-    vectors: Mapping[str, Floats],
+    vectors: ViewVectors,
     cohort: Cohort,
     views: tuple[str, str],
     rows: Indices,
@@ -80,7 +84,7 @@ def _fit(
         learnt = plan.shrinkage is not None
         learner = make_learner("hda", shrinkage=plan.shrinkage) if learnt else make_learner("none")
         labels = np.take(views, cohort.sides)
-        learner.fit(vectors[plan.features[0]][rows], cohort.subjects, view=labels)
+        learner.fit(plan.matrix[rows], cohort.subjects, view=labels)
         channels.append(Channel(plan.features, learner.projection_, plan.weight, plan.width))
     model = Model(views, tuple(channels))
     n_subjects = len(cohort.paired)

@@ -1,0 +1,51 @@
+"""What users stored with a released version opens, and gives the scores that it gave then."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from crossface import Gallery, Matcher
+from crossface.matcher import FeatureStore
+
+# Processors round differently, which can move a landmark by a hair.
+TOLERANCE = 0.02
+
+
+@pytest.fixture(
+    params=sorted((Path(__file__).parent / "fixtures").glob("v*")), ids=lambda p: p.name
+)
+def stored(request):
+    return request.param
+
+
+def expected(stored, model):
+    return json.loads((stored / "expected.json").read_text())[model]
+
+
+@pytest.mark.parametrize("model", ["offline", "kernel", "network"])
+def test_a_model(stored, model, request):
+    if model == "network":
+        request.getfixturevalue("real_data")
+    matcher = Matcher.load(stored / f"{model}.cfm")
+    scores = matcher.compare(*(sorted(stored.glob(f"{view}-*.png")) for view in matcher.views))
+    np.testing.assert_allclose(scores, expected(stored, model)["scores"], atol=TOLERANCE)
+    assert matcher.threshold(0.01) == pytest.approx(expected(stored, model)["threshold"])
+
+
+def test_saved_features(stored):
+    store = FeatureStore.open(stored / "features.npz")
+    templates = Matcher.load(stored / "kernel.cfm").embed(store).templates.astype(float)
+    sketches, photos = (templates[store.dataset.views == view] for view in ("sketch", "photo"))
+    np.testing.assert_allclose(sketches @ photos.T, expected(stored, "kernel")["scores"], atol=1e-3)
+
+
+def test_a_gallery(stored, tmp_path):
+    gallery = Gallery(shutil.copy(stored / "gallery.db", tmp_path))
+    gallery.check()
+    found = gallery.identify(stored / "sketch-s032.png").candidates
+    scores = dict(zip(("s032", "s033"), expected(stored, "offline")["scores"][0], strict=True))
+    assert {each.subject: each.score for each in found} == pytest.approx(scores, abs=TOLERANCE)
+    assert all(each.thumbnail and each.metadata == {"site": "north"} for each in found)
