@@ -11,7 +11,16 @@ from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.pipeline import make_pipeline
 
-from benchmarks.harness import Row, duration, faster, peer_python, race, run_apart, under, within
+from benchmarks.harness import (
+    Row,
+    duration,
+    faster,
+    metric_learn_python,
+    race,
+    run_apart,
+    under,
+    within,
+)
 from crossface import HDA, KMCM2L, MCM2L
 from crossface.learners import make_learner
 from crossface.learners.triplets.loss import TripletLoss
@@ -78,7 +87,7 @@ def iterations_at_the_papers_sizes():
 
 def metric_learn_lmnn():
     """Its default fit, cut off at the fewest iterations that it ever makes: a lower bound."""
-    python = peer_python("metric-learn", "metric-learn==0.7.0", "scikit-learn<1.6")
+    python = metric_learn_python()
     code = f"""
 from metric_learn import LMNN
 X, y, _ = features(*{FOLD})

@@ -10,7 +10,7 @@ from crossface.matcher import FeatureStore, extraction
 from crossface.matcher.auto import preparing, whitening
 from crossface.matcher.auto.separation import separate
 from crossface.matcher.crowding import Crowding
-from crossface.matcher.heldout import Cohort
+from crossface.matcher.heldout import Cohort, count_repeats
 from tests.matcher.vectors import rank1, saved, scores, two_views
 
 
@@ -20,7 +20,7 @@ def test_scores_from_the_gram_matrix_are_hdas(width, n_images):
     kept = np.random.default_rng(0).random(len(data["X"])) > 0.15
     X, subject, view = (array[kept] for array in data.values())
     cohort = Cohort.of(subject, view == "photo")
-    train, held = next(cohort.splits(1))
+    train, held = next(cohort.splits())
     fast = whitening.held_out_scores(X @ X.T, cohort, train, held)
     for ridge, matrix in zip(whitening.RIDGES, fast, strict=True):
         shrinkage = whitening.shrinkage(X[train] @ X[train].T, cohort.take(train), ridge, width)
@@ -34,10 +34,10 @@ def test_held_out_subjects_are_never_trained_on(seed):
     random = np.random.default_rng(seed)
     cohort = Cohort.of(random.integers(30, size=90), random.integers(2, size=90))
     tested = []
-    for train, held in cohort.splits(1):
+    for train, held in cohort.splits():
         assert not set(cohort.subjects[train]) & set(cohort.subjects[held])
         tested += set(cohort.subjects[held])
-    assert sorted(tested) == cohort.paired.tolist()
+    assert sorted(tested) == cohort.paired.repeat(count_repeats(len(cohort.paired))).tolist()
 
 
 def test_the_fusion_is_the_optimum_of_its_literal_criterion():

@@ -29,13 +29,18 @@ def test_a_threshold_gives_its_rate_and_the_estimate_is_its_inverse(seed):
     assert calibration.fmr(-np.inf) == 1
 
 
-def test_thin_data_is_marked_with_the_subjects_that_it_would_take():
-    calibration = calibrate(np.random.default_rng(0).normal(size=(20, 20)))
-    assert (calibration.threshold(0.05).basis, calibration.threshold(0.05).note) == ("measured", "")
-    assert calibration.threshold(1e-3).basis == "extrapolated"
-    assert calibration.threshold(1e-3).note.endswith(
-        "from 20 subjects; measuring it would take about 100"
-    )
+@pytest.mark.parametrize(("n_subjects", "fmr"), [(20, 0.01), (20, 0.001), (88, 0.001), (88, 1e-4)])
+def test_thin_data_is_marked_with_the_subjects_that_it_would_take(tmp_path, n_subjects, fmr):
+    def threshold(n_subjects):
+        return Matcher(method="none").fit(saved(tmp_path, two_views(n_subjects))).threshold(fmr)
+
+    thin = threshold(n_subjects)
+    assert thin.basis == "extrapolated"
+    assert f"from {n_subjects} subjects" in thin.note
+    needed = int(thin.note.split()[-1])
+    assert threshold(round(0.85 * needed)).basis == "extrapolated"
+    enough = threshold(round(1.1 * needed))
+    assert (enough.basis, enough.note) == ("measured", "")
 
 
 def test_equal_scores_are_never_accepted():

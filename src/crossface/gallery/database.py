@@ -178,7 +178,11 @@ def _connect(path: Path) -> Iterator[sqlite3.Connection]:
     address = f"{path.absolute().as_uri()}?mode=rw"
     try:
         db = sqlite3.connect(
-            address, LOCK_WAIT_SECONDS, isolation_level=None, uri=True, check_same_thread=False
+            address,
+            timeout=LOCK_WAIT_SECONDS,
+            isolation_level=None,
+            uri=True,
+            check_same_thread=False,
         )
         with closing(db):
             db.execute("PRAGMA trusted_schema = OFF")

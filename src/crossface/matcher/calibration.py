@@ -9,13 +9,14 @@ from numpy.typing import ArrayLike
 
 from crossface.arrays import Floats
 from crossface.errors import InputError
-from crossface.matcher.heldout import Pairs
+from crossface.matcher.heldout import Pairs, expected_pairs
 
 Basis = Literal["measured", "extrapolated", "uncalibrated"]
 
 # A rate counts as measured once this many pairs of subjects are expected to match falsely.
 _ENOUGH = 10
 _N_KNOTS = 48
+_ROUND_NUMBERS = [digits * 10**zeros for zeros in range(9) for digits in range(10, 100)]
 
 
 class Threshold(float):
@@ -56,6 +57,7 @@ class Calibration:
         sound = (
             len(self.rates) == len(self.scores) > 1
             and np.isfinite([*self.rates, *self.scores, self.decay, self.n_subjects]).all()
+            and (self.n_subjects == 0 or 1 < self.n_subjects < _ROUND_NUMBERS[-1])
             and (np.diff(self.rates) < 0).all()
             and (np.diff(self.scores) > 0).all()
             and min(self.rates[-1], self.decay) > 0
@@ -94,10 +96,12 @@ class Calibration:
             return Threshold(score, "uncalibrated", note)
         if not beyond:
             return Threshold(score)
-        needed = max(self.n_subjects * math.sqrt(self.rates[-1] / fmr), math.sqrt(_ENOUGH / fmr))
+        wanted = expected_pairs(self.n_subjects) * self.rates[-1] / fmr
+        larger = (n for n in _ROUND_NUMBERS if n > self.n_subjects)
+        needed = next((n for n in larger if expected_pairs(n) >= wanted), _ROUND_NUMBERS[-1])
         note = (
             f"the threshold for FMR {100 * fmr:.2g}% is extrapolated from {self.n_subjects:,} "
-            f"subjects; measuring it would take about {float(f'{needed + 1:.2g}'):,.0f}"
+            f"subjects; measuring it would take about {needed:,}"
         )
         return Threshold(score, "extrapolated", note)
 

@@ -12,6 +12,26 @@ MIN_SUBJECTS = 4
 
 _N_FOLDS = 5
 _LARGEST_FOLD = 1500
+_MOST_REPEATS = 10
+# Enough, with a margin, to measure the usual false match rate of 0.1%.
+_PAIRS_WANTED = 11_000
+
+
+def count_repeats(n_subjects: int) -> int:
+    """How often to draw the folds. Repeats bring together more pairs of subjects."""
+    repeats = range(1, _MOST_REPEATS + 1)
+    enough = next((n for n in repeats if _pairs_met(n_subjects, n) >= _PAIRS_WANTED), 1)
+    return max(min(400 // n_subjects, _MOST_REPEATS), enough)
+
+
+def expected_pairs(n_subjects: int) -> float:
+    """About how many ordered pairs of subjects share a fold in some repeat."""
+    return _pairs_met(n_subjects, count_repeats(n_subjects))
+
+
+def _pairs_met(n_subjects: int, n_repeats: int) -> float:
+    together = max(n_subjects / _N_FOLDS - 1, 1) / max(n_subjects - 1, 1)
+    return n_subjects * (n_subjects - 1) * (1 - (1 - together) ** n_repeats)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,10 +65,10 @@ class Cohort:
         place = np.arange(len(rows)) - np.searchsorted(groups[order], groups[order])
         return np.sort(rows[order[place < n_images]])
 
-    def splits(self, n_repeats: int) -> Iterator[tuple[Indices, Indices]]:
+    def splits(self) -> Iterator[tuple[Indices, Indices]]:
         """Training and held-out rows of repeated folds, each with two paired subjects or more."""
         rows = np.flatnonzero(np.isin(self.subjects, self.paired))
-        for seed in range(n_repeats):
+        for seed in range(count_repeats(len(self.paired))):
             n_folds = min(_N_FOLDS, len(self.paired) // 2)
             for _, test in subject_folds(self.subjects[rows], n_folds, seed):
                 fold = self.take(rows[test])

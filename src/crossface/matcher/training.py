@@ -66,11 +66,11 @@ def templates_of(model: Model, vectors: ViewVectors, rows: Indices, sides: Indic
 
 
 def cross_validate(
-    fit: Callable[[Indices], Model], vectors: ViewVectors, cohort: Cohort, n_repeats: int
+    fit: Callable[[Indices], Model], vectors: ViewVectors, cohort: Cohort
 ) -> list[ScoredFold]:
     """Score each fold's subjects with a model that `fit` makes from the other rows."""
     work = partial(_hold_out, fit, vectors, cohort)
-    return list(run_jobs(work, list(cohort.splits(n_repeats)), "Calibrating"))
+    return list(run_jobs(work, list(cohort.splits()), "Calibrating"))
 
 
 def _hold_out(
@@ -114,9 +114,7 @@ def train_learner(
     store, vectors = store.take(usable), vectors[usable]
     cohort = cohort_of(store, views)
     fit = partial(_fit_learner, learner, store, views, feature)
-    # Repeats bring together more pairs of subjects, which matters when they are few.
-    n_repeats = min(200 // len(cohort.paired), 8) or 1
-    folds = cross_validate(fit, [{fixed_part(feature): vectors}] * 2, cohort, n_repeats)
+    folds = cross_validate(fit, [{fixed_part(feature): vectors}] * 2, cohort)
     before = CrossValidated.of(cohort, plain_folds(vectors, folds))
     after = CrossValidated.of(cohort, folds)
     model = fit(np.arange(len(vectors)))

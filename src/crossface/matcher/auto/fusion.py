@@ -33,15 +33,13 @@ class Contender:
     folds: list[ScoredFold]
 
 
-def choose_fusion(
-    features: Sequence[Floats], cohort: Cohort, n_repeats: int
-) -> list[tuple[Contender, float]]:
+def choose_fusion(features: Sequence[Floats], cohort: Cohort) -> list[tuple[Contender, float]]:
     """The channels worth keeping and their weights, which sum to 1.
 
     The first feature is the plain embedding, which stands alone unless learning beats it.
     """
     n_subjects = len(cohort.paired)
-    splits = list(cohort.splits(n_repeats))
+    splits = list(cohort.splits())
     jobs = list(enumerate(features))
     learnt = list(run_jobs(partial(_tune, cohort, splits), jobs, "Cross-validating"))
     plain = Contender(0, None, plain_folds(features[0], learnt[0].folds))

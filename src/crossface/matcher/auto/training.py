@@ -46,15 +46,14 @@ def train_auto(store: FeatureStore, views: tuple[str, str], features: Sequence[s
     del raw
 
     rows = _choosing_rows(cohort)
-    n_repeats = min(400 // len(cohort.paired), 10) or 1
-    weighted = choose_fusion([matrix[rows] for matrix in matrices], cohort.take(rows), n_repeats)
+    weighted = choose_fusion([matrix[rows] for matrix in matrices], cohort.take(rows))
     plans = [
         _Plan(pairs[c.source], matrices[c.source], c.shrinkage, weight, width)
         for c, weight in weighted
     ]
     vectors = [dict(zip(own, matrices, strict=True)) for own in zip(*pairs, strict=True)]
     fit = partial(_fit, plans, vectors, cohort, views)
-    folds = cross_validate(fit, vectors, cohort, n_repeats)
+    folds = cross_validate(fit, vectors, cohort)
     model = replace(fit(np.arange(len(cohort.sides))), restorer=restorer)
     before, after = before_and_after(store, cohort, folds, names[0])
     choices = describe_choices(views, choice, names, weighted)
