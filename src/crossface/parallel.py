@@ -87,9 +87,13 @@ def _on_cluster(work: Callable[[Job], Outcome], jobs: Sequence[Job]) -> Iterator
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
         shared = _client.get().submit(pickle.loads, pickle.dumps(work), pure=False)
-    # With one job at a time joblib would stay in this process.
-    pool = Parallel(max(effective_n_jobs(-1), 2), return_as="generator", batch_size=1)
-    yield from pool(delayed(_run_job)(shared, job) for job in jobs)
+    if effective_n_jobs(-1) == 1:
+        # Given one core, joblib would run the jobs in this process.
+        futures = _client.get().map(_run_job, [shared] * len(jobs), list(jobs), pure=False)
+        yield from (future.result() for future in futures)
+    else:
+        pool = Parallel(-1, return_as="generator", batch_size=1)
+        yield from pool(delayed(_run_job)(shared, job) for job in jobs)
 
 
 def _run_job(work: Callable[[Job], Outcome], job: Job) -> Outcome:

@@ -86,3 +86,9 @@ def test_a_worker_killed_midway_loses_nothing(workers):
     killer.join()
     assert before < done_when_killed[0] < n_tasks_done(workers)
     np.testing.assert_array_equal(found, expected)
+
+
+def test_a_cluster_of_one_core_still_does_the_work():
+    settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with distributed.LocalCluster(n_workers=1, **settings) as one, cluster(one.scheduler_address):
+        assert os.getpid() not in set(run_jobs(lambda _: os.getpid(), range(3), ""))

@@ -3,6 +3,8 @@
 Command modules import only Click at the top and the rest when they run, so that `--help` is quick.
 """
 
+import atexit
+import gc
 import sys
 import warnings
 
@@ -16,6 +18,10 @@ from crossface.progress import show_progress
 def main(arguments: list[str] | None = None) -> None:
     """Run one command and exit. Bad input exits with 2 and one line on standard error."""
     from crossface.cli.app import app
+
+    # Sweeping the libraries' objects, as they load and again at exit, costs a short run a tenth.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
     try:
         with warnings.catch_warnings(), show_progress(sys.stderr.isatty()):

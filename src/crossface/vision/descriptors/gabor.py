@@ -53,11 +53,14 @@ def _column_filters(height: int) -> NDArray[np.complex64]:
 def _filters(length: int, directions: NDArray[Any]) -> NDArray[np.complex64]:
     """One axis of every kernel at every point, as (5, 8, 32, length), mirrored at the edges."""
     centres = (np.arange(_GRID) + 0.5) * length / _GRID - 0.5
-    offsets = np.arange(-length, 2 * length) - centres[:, None]
+    positions = np.arange(-length, 2 * length)
+    offsets = positions - centres[:, None]
     frequencies = FREQUENCIES[:, None, None, None]
     sigmas = 2 * np.pi / frequencies
     envelope = np.exp(-((offsets / sigmas) ** 2) / 2) / (sigmas * np.sqrt(2 * np.pi))
     envelope *= np.abs(offsets) <= 4 * sigmas  # Also keeps slow, subnormal floats out.
-    taps = envelope * np.exp(1j * frequencies * directions[:, None, None] * offsets)
+    # A magnitude doesn't depend on the kernel's phase, so all points can share one wave.
+    wave = np.exp(1j * frequencies * directions[:, None, None] * positions)
+    taps = envelope.astype(np.float32) * wave.astype(np.complex64)
     before, inside, after = np.split(taps, 3, axis=-1)
     return np.asarray(inside + (before + after)[..., ::-1], np.complex64)
