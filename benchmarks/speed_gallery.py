@@ -1,5 +1,6 @@
 """Search against FAISS's flat index, a cold `identify` against reading the file, and HTTP."""
 
+import os
 import subprocess
 import tempfile
 import time
@@ -71,6 +72,7 @@ def cold_identify(small, large, probe):
             [*CROSSFACE, "identify", gallery.path, probe], check=True, capture_output=True
         )
 
+    os.sync()  # Or the writes that made the gallery are still under way.
     whole, start_up, reading = race(identify(large), identify(small), lambda: read_file(large.path))
     held = large.info()
     job = f"Cold `identify` on {held.n_templates:,} × {held.template_size:,}"

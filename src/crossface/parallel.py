@@ -92,7 +92,7 @@ def _on_cluster(work: Callable[[Job], Outcome], jobs: Sequence[Job]) -> Iterator
         futures = _client.get().map(_run_job, [shared] * len(jobs), list(jobs), pure=False)
         yield from (future.result() for future in futures)
     else:
-        pool = Parallel(-1, return_as="generator", batch_size=1)
+        pool = Parallel(-1, return_as="generator", batch_size=1, pre_dispatch="all")
         yield from pool(delayed(_run_job)(shared, job) for job in jobs)
 
 
