@@ -140,3 +140,10 @@ def test_no_command_opens_a_network_connection(
         calls = (tmp_path / "trace").read_text()
         assert "exited with 0" in calls
         assert "AF_INET" not in calls
+
+
+def test_a_score_file_with_no_score_at_all_is_refused(cli, tmp_path):
+    rows = "probe_subject_id,bio_ref_subject_id,score\na,a,\na,b,\n"
+    (tmp_path / "scores.csv").write_text(rows)
+    run = cli("metrics", tmp_path / "scores.csv")
+    assert (run.status, "has no score in any row" in run.err) == (2, True)

@@ -122,6 +122,8 @@ def _scores(table: Table, distances: bool) -> Floats:
             "comparison that failed"
         )
     if len(missing := np.flatnonzero(np.isnan(scores))):
+        if len(missing) == len(scores):
+            raise InputError(f"{table.source} has no score in any row; fill in the scores")
         # pandas saves NaN as an empty cell, but among bare columns that is a row cut short.
         if not table.has_header and "" in (cells := table.text(table.columns[-1])):
             raise InputError(
