@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -24,6 +25,7 @@ def count_repeats(n_subjects: int) -> int:
     return max(min(400 // n_subjects, _MOST_REPEATS), enough)
 
 
+@cache
 def expected_pairs(n_subjects: int) -> float:
     """About how many ordered pairs of subjects share a fold in some repeat."""
     return _pairs_met(n_subjects, count_repeats(n_subjects))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from crossface.arrays import Floats, Pixels
 from crossface.errors import InputError, MissingDependencyError
 from crossface.files.folders import models_folder
 from crossface.vision.alignment import MEAN_FACE, Crop, move_points, scaling
-from crossface.vision.presets import PRESETS
+from crossface.vision.presets import PRESETS, Preset
 from crossface.vision.runtime import open_session
 from crossface.vision.weights import WEIGHTS, file_digest
 
@@ -29,17 +30,7 @@ class Network:
         depths = DEPTHS if inner else ()
         self._session = open_session(path, digest, (0,) if self._batched else (), depths)
         self._input = self._session.get_inputs()[0]
-        self.preset = PRESETS.get(name, PRESETS["arcface"])
-        channels, height, width = self._input.shape[1:]
-        if name == "onnx" and isinstance(height, int) and isinstance(width, int):
-            crop = Crop((width, height), move_points(MEAN_FACE, scaling(*[height / 112] * 2)))
-            crop.points[:, 0] += (width - height) / 2
-            self.preset = replace(self.preset, crop=crop)
-            self.preset = replace(self.preset, channels="gray") if channels == 1 else self.preset
-        if name in ("arcface", "onnx") and self._session.get_modelmeta().custom_metadata_map.get(
-            "scales_input"
-        ):
-            self.preset = replace(self.preset, mean=(0.0,), divisor=1.0)
+        self.preset = _preset_for(name, self._session)
         fed = (1 if self.preset.channels == "gray" else 3, *self.preset.crop.size[::-1])
         if any(
             isinstance(n, int) and n != m for n, m in zip(self._input.shape[1:], fed, strict=True)
@@ -66,6 +57,23 @@ class Network:
         return [
             np.concatenate(layer).reshape(len(crops), -1) for layer in zip(*batches, strict=True)
         ]
+
+
+def _preset_for(name: str, session: Any) -> Preset:
+    """The named preset, fitted to what the file says of its own input."""
+    preset = PRESETS.get(name, PRESETS["arcface"])
+    channels, height, width = session.get_inputs()[0].shape[1:]
+    if name == "onnx" and isinstance(height, int) and isinstance(width, int):
+        zoom = height / 112
+        points = move_points(MEAN_FACE, scaling(zoom, zoom))
+        points[:, 0] += (width - height) / 2
+        preset = replace(preset, crop=Crop((width, height), points))
+        if channels == 1:
+            preset = replace(preset, channels="gray")
+    scales_input = session.get_modelmeta().custom_metadata_map.get("scales_input")
+    if name in ("arcface", "onnx") and scales_input:
+        preset = replace(preset, mean=(0.0,), divisor=1.0)
+    return preset
 
 
 def load_network(name: str, weights: str, inner: bool) -> Network:
