@@ -14,7 +14,7 @@ from sklearn.preprocessing import normalize
 from benchmarks.harness import metric_learn_python, run_apart
 from benchmarks.opencv_recipe import Recipe
 from crossface.files.folders import cache_folder
-from crossface.vision.weights import WEIGHTS
+from crossface.runtime.weights import WEIGHTS
 
 
 @cache

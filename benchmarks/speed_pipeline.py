@@ -16,8 +16,8 @@ from crossface.datasets import load_dataset
 from crossface.matcher import FeatureStore
 from crossface.matcher.channels import default_channels
 from crossface.parallel import cluster, run_batches
+from crossface.runtime.sessions import onnxruntime
 from crossface.vision.networks import load_network
-from crossface.vision.runtime import onnxruntime
 
 
 def run():

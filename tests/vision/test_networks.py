@@ -13,13 +13,13 @@ from onnx import helper, numpy_helper
 from crossface import Matcher
 from crossface.datasets import make_faces
 from crossface.errors import InputError, MissingDependencyError
+from crossface.runtime.sessions import onnxruntime
+from crossface.runtime.weights import WEIGHTS
 from crossface.vision.alignment import MEAN_FACE, Crop, eye_distance
 from crossface.vision.faces import Face, Locator, Place
 from crossface.vision.features import compress, parse_feature, split_concatenation
 from crossface.vision.networks import load_network
 from crossface.vision.restoration import Restorer
-from crossface.vision.runtime import onnxruntime
-from crossface.vision.weights import WEIGHTS
 
 
 def write_network(path, seed=0):
@@ -185,7 +185,7 @@ def hub(monkeypatch, tmp_path):
 
 def fetch_apart(weights):
     # The hub's client reads its settings once, on import.
-    code = f"from crossface.vision.weights import Weights; {weights!r}.fetch()"
+    code = f"from crossface.runtime.weights import Weights; {weights!r}.fetch()"
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
 
 

@@ -12,7 +12,7 @@ models = click.Group("models", help="Show or download the networks' weights.")
 @options.as_json
 def list_models(as_json: bool) -> None:
     """Show each network, and whether its file is here."""
-    from crossface.vision.weights import WEIGHTS
+    from crossface.runtime.weights import WEIGHTS
 
     header = ("name", "status", "licence", "repository", "path")
     rows = [(name, w.status(), w.licence, w.repository, str(w.path)) for name, w in WEIGHTS.items()]
@@ -25,7 +25,7 @@ def list_models(as_json: bool) -> None:
 @models.command()
 def download() -> None:
     """Fetch whatever is missing, so that later commands need no network."""
-    from crossface.vision.weights import WEIGHTS
+    from crossface.runtime.weights import WEIGHTS
 
     for weights in WEIGHTS.values():
         print(weights.fetch())

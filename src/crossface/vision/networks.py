@@ -11,10 +11,10 @@ import numpy as np
 from crossface.arrays import Floats, Pixels
 from crossface.errors import InputError, MissingDependencyError
 from crossface.files.folders import models_folder
+from crossface.runtime.sessions import open_session
+from crossface.runtime.weights import WEIGHTS, file_digest
 from crossface.vision.alignment import MEAN_FACE, Crop, move_points, scaling
 from crossface.vision.presets import PRESETS, Preset
-from crossface.vision.runtime import open_session
-from crossface.vision.weights import WEIGHTS, file_digest
 
 # `onnx` is any other file: ArcFace's conventions, at the file's own input size.
 NETWORKS = (*PRESETS, "onnx")

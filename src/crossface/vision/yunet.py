@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from crossface.arrays import Floats, Pixels
+from crossface.runtime.sessions import open_session
+from crossface.runtime.weights import WEIGHTS
 from crossface.vision.crowd import Detection
-from crossface.vision.runtime import open_session
-from crossface.vision.weights import WEIGHTS
 
 STRIDES = (8, 16, 32)
 _LEAST_SCORE = 0.25

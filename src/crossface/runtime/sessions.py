@@ -76,7 +76,7 @@ def _optimise(
     kept: Path,
     providers: list[str],
 ) -> Any:
-    from crossface.vision.graphs import rewrite
+    from crossface.runtime.graphs import rewrite
 
     graph = rewrite(path, free_axes, depths)
     options = _options()

@@ -1,0 +1,1 @@
+"""ONNX networks: their files, their graphs and their sessions."""
