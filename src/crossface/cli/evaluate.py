@@ -91,7 +91,7 @@ def evaluate(
 
     from crossface import experiments
     from crossface.cli.output import say
-    from crossface.cli.summary import print_evaluation
+    from crossface.cli.results import print_evaluation
     from crossface.experiments.methods import parse_setting
     from crossface.parallel import cluster
 

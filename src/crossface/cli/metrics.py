@@ -48,8 +48,8 @@ def metrics(
 ) -> None:
     """Measure a matcher from its score files."""
     from crossface.cli.output import say
-    from crossface.cli.summary import print_evaluation
-    from crossface.experiments.rescoring import evaluate_score_files
+    from crossface.cli.results import print_evaluation
+    from crossface.experiments.score_files import evaluate_score_files
     from crossface.metrics.figures import FMRS
 
     evaluation = evaluate_score_files(

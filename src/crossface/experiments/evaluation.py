@@ -8,7 +8,7 @@ from typing import Any
 
 from crossface.datasets import Dataset, load_dataset
 from crossface.errors import CrossfaceWarning, InputError
-from crossface.experiments.measuring import check_groups
+from crossface.experiments.measurement import check_groups
 from crossface.experiments.methods import UNLEARNT, Method, distinct, find_method, swept
 from crossface.experiments.pairs import ViewPair, given_views, resized_views
 from crossface.experiments.protocols import find_protocol

@@ -1,6 +1,6 @@
 """The outcome of an evaluation: what the terminal, the JSON and the report all read.
 
-A run calls `measuring.measure_fold` for each fold, gathers each method's folds in a `Result`, and
+A run calls `measurement.measure_fold` for each fold, gathers each method's folds in a `Result`, and
 the results in an `Evaluation`. A fold is reduced to figures and curves so that its scores can go.
 """
 

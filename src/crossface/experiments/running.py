@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from crossface.experiments.fitting import FoldData
-from crossface.experiments.measuring import measure_fold
+from crossface.experiments.measurement import measure_fold
 from crossface.experiments.methods import UNLEARNT, Method
 from crossface.experiments.pairs import ViewPair
 from crossface.experiments.results import MAX_KEPT_SCORES, FoldResult, Result

@@ -3,7 +3,7 @@
 import numpy as np
 
 from crossface.datasets.dataset import Dataset, Sample
-from crossface.experiments.measuring import measure_fold
+from crossface.experiments.measurement import measure_fold
 from crossface.experiments.results import Result
 from crossface.experiments.scatter import Scatter
 

@@ -73,8 +73,8 @@ def test_the_page_loads_nothing_and_links_to_every_file_beside_it(page, folder):
     linked = {link for link in page.values("href") if not link.startswith(("#", "data:"))}
     written = {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
     assert linked == written - {"report.html"}
-    charts = "roc det cmc scores scores-baseline views-before views-after sweep-mu"
-    assert {f"figures/{name}.pdf" for name in charts.split()} < written
+    panels = "roc det cmc scores scores-baseline views-before views-after sweep-mu"
+    assert {f"figures/{name}.pdf" for name in panels.split()} < written
     assert {link[1:] for link in page.values("href") if link[0] == "#"} == set(page.values("id"))
 
 

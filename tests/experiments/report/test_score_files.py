@@ -6,7 +6,7 @@ import numpy as np
 import openpyxl
 import pytest
 
-from crossface.experiments.records import as_json
+from crossface.experiments.json_output import as_json
 from crossface.experiments.report import write_report
 from crossface.experiments.results import Evaluation
 from crossface.experiments.score_files import read_scores

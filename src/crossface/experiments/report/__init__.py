@@ -1,5 +1,6 @@
 """The report of an evaluation, and its plots as functions."""
 
+from crossface.experiments.report.folder import check_folder, write_report
 from crossface.experiments.report.plots import (
     plot_cmc,
     plot_det,
@@ -8,7 +9,6 @@ from crossface.experiments.report.plots import (
     plot_sweep,
     plot_views,
 )
-from crossface.experiments.report.writing import check_folder, write_report
 
 __all__ = [
     "check_folder",

@@ -13,11 +13,11 @@ from PIL import Image
 
 import crossface
 from crossface.arrays import Pixels
-from crossface.experiments import summary, wording
-from crossface.experiments.report.charts import MAX_CURVES, Chart
+from crossface.experiments import labels, tables
 from crossface.experiments.report.mistakes import worst_pairs
+from crossface.experiments.report.panels import MAX_CURVES, Panel
 from crossface.experiments.results import Evaluation
-from crossface.experiments.summary import TextTable
+from crossface.experiments.tables import TextTable
 from crossface.metrics.intervals import N_DRAWS
 
 _MAX_FAILURES = 200
@@ -34,7 +34,7 @@ _LIBRARIES = (
 
 
 def render_page(
-    evaluation: Evaluation, charts: Sequence[Chart], files: Sequence[str], images: bool
+    evaluation: Evaluation, panels: Sequence[Panel], files: Sequence[str], images: bool
 ) -> str:
     """The page. `files` are the names of those that lie beside it."""
     templates = Environment(
@@ -45,31 +45,31 @@ def render_page(
         lstrip_blocks=True,
     )
     templates.filters |= {"base64": lambda data: b64encode(data).decode(), "jpeg": _jpeg}
-    headline, figures = wording.headline_of(evaluation), wording.figures_of(evaluation)
-    differences = summary.difference_tables(evaluation, headline)
-    if summary.is_grid(evaluation):
-        main = summary.main_tables(evaluation)
-        more = [summary.list_table(evaluation, figures, intervals=True), *differences]
+    headline, figures = labels.headline_of(evaluation), labels.figures_of(evaluation)
+    differences = tables.difference_tables(evaluation, headline)
+    if tables.is_grid(evaluation):
+        main = tables.main_tables(evaluation)
+        more = [tables.list_table(evaluation, figures, intervals=True), *differences]
     else:
-        main = [summary.list_table(evaluation, headline, intervals=True), *differences]
+        main = [tables.list_table(evaluation, headline, intervals=True), *differences]
         others = [name for name in figures if name not in headline]
-        more = [summary.list_table(evaluation, others, intervals=True)] if others else []
-    groups = summary.group_tables(evaluation)
-    leader = summary.ranking(evaluation)[0]
+        more = [tables.list_table(evaluation, others, intervals=True)] if others else []
+    groups = tables.group_tables(evaluation)
+    leader = tables.ranking(evaluation)[0]
     return templates.get_template("report.html").render(
         evaluation=evaluation,
         title="/".join(PurePath(evaluation.source).parts[-2:]) if leader.method else "Scores",
         leader=leader,
-        leader_name=wording.name_of(leader, evaluation),
-        first_fold=wording.first_fold_text(leader),
-        threshold=wording.threshold_text(leader.folds[:1]),
+        leader_name=labels.name_of(leader, evaluation),
+        first_fold=labels.first_fold_text(leader),
+        threshold=labels.threshold_text(leader.folds[:1]),
         main=main,
-        main_notes=summary.footnotes(evaluation, main),
+        main_notes=tables.footnotes(evaluation, main),
         more=more + _chosen_settings(evaluation),
-        more_notes=summary.footnotes(evaluation, more),
+        more_notes=tables.footnotes(evaluation, more),
         groups=groups,
-        charts=charts,
-        n_curves=len(summary.featured(evaluation, MAX_CURVES)),
+        panels=panels,
+        n_curves=len(tables.featured(evaluation, MAX_CURVES)),
         mistakes=worst_pairs(leader, images),
         failures=evaluation.failures[:_MAX_FAILURES],
         command=shlex.join(evaluation.command),
@@ -91,16 +91,16 @@ def versions() -> dict[str, str]:
 
 
 def _chosen_settings(evaluation: Evaluation) -> list[TextTable]:
-    labels = wording.labels_of(evaluation)
+    names = labels.labels_of(evaluation)
     rows = []
-    for label, result in zip(labels, evaluation.results, strict=True):
+    for label, result in zip(names, evaluation.results, strict=True):
         folds: dict[str, list[str]] = {}
         for number, fold in enumerate(result.folds, 1):
             if fold.parameters:
                 chosen = ", ".join(f"{name}={value}" for name, value in fold.parameters.items())
                 folds.setdefault(chosen, []).append(str(number))
         rows += [[*label.values(), ", ".join(numbers), text] for text, numbers in folds.items()]
-    header = [*labels[0], "Folds", "Settings"]
+    header = [*names[0], "Folds", "Settings"]
     return [TextTable("Each method's settings", header, rows, len(header))] if rows else []
 
 

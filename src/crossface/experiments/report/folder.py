@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from crossface.errors import InputError
-from crossface.experiments import summary, wording
-from crossface.experiments.records import as_json
-from crossface.experiments.report import exports
-from crossface.experiments.report.charts import draw_charts, slug
+from crossface.experiments import labels, tables
+from crossface.experiments.json_output import as_json
+from crossface.experiments.report import table_files
 from crossface.experiments.report.page import render_page, versions
+from crossface.experiments.report.panels import draw_panels, slug
 from crossface.experiments.results import Evaluation
 from crossface.experiments.score_files import write_scores
 from crossface.files.atomic import StrPath, atomic_write, check_output
@@ -19,9 +19,9 @@ from crossface.progress import track
 
 _PAGE = "report.html"
 _SHEETS = {
-    "table.csv": exports.results_sheet,
-    "groups.csv": exports.groups_sheet,
-    "failures.csv": exports.failures_sheet,
+    "table.csv": table_files.results_sheet,
+    "groups.csv": table_files.groups_sheet,
+    "failures.csv": table_files.failures_sheet,
 }
 
 
@@ -36,7 +36,7 @@ def check_folder(folder: StrPath, inputs: Iterable[StrPath] = ()) -> None:
 
 
 def write_report(evaluation: Evaluation, folder: StrPath, images: bool = True) -> Path:
-    """Write `report.html`, and beside it the tables, figures and score files.
+    """Write `report.html`, and beside it the shown, figures and score files.
 
     Args:
         evaluation: What to report.
@@ -48,22 +48,22 @@ def write_report(evaluation: Evaluation, folder: StrPath, images: bool = True) -
     """
     folder = Path(folder)
     check_folder(folder, evaluation.inputs)
-    charts = draw_charts(evaluation)
-    tables = summary.main_tables(evaluation)
-    if not summary.is_grid(evaluation):
-        tables += summary.interval_tables(evaluation, wording.headline_of(evaluation))
-    tables += summary.group_tables(evaluation)
-    notes = summary.footnotes(evaluation, tables)
+    panels = draw_panels(evaluation)
+    shown = tables.main_tables(evaluation)
+    if not tables.is_grid(evaluation):
+        shown += tables.interval_tables(evaluation, labels.headline_of(evaluation))
+    shown += tables.group_tables(evaluation)
+    notes = tables.footnotes(evaluation, shown)
     record = as_json(evaluation) | {"command": list(evaluation.command), "versions": versions()}
     documents = {
-        "table.md": _utf8(exports.as_markdown(tables, notes)),
-        "table.tex": _utf8(exports.as_latex(tables, notes)),
+        "table.md": _utf8(table_files.as_markdown(shown, notes)),
+        "table.tex": _utf8(table_files.as_latex(shown, notes)),
         "results.json": _utf8(json.dumps(record, indent=2, allow_nan=False)),
     }
     sheets = {name: sheet for name, make in _SHEETS.items() if (sheet := make(evaluation))[1]}
     scores = _score_files(evaluation)
-    page = render_page(evaluation, charts, [*sheets, *documents, *scores], images)
-    documents |= {f"figures/{chart.name}.pdf": chart.pdf for chart in charts}
+    page = render_page(evaluation, panels, [*sheets, *documents, *scores], images)
+    documents |= {f"figures/{panel.name}.pdf": panel.pdf for panel in panels}
     documents[_PAGE] = _utf8(page)
 
     for name in (*documents, *scores):
@@ -81,11 +81,11 @@ def write_report(evaluation: Evaluation, folder: StrPath, images: bool = True) -
 def _score_files(evaluation: Evaluation) -> dict[str, Comparisons]:
     """A file name for each fold whose scores were made by this run and kept."""
     files: dict[str, Comparisons] = {}
-    labelled = zip(wording.labels_of(evaluation), evaluation.results, strict=True)
-    for position, (labels, result) in enumerate(labelled, 1):
+    labelled = zip(labels.labels_of(evaluation), evaluation.results, strict=True)
+    for position, (names, result) in enumerate(labelled, 1):
         for number, fold in enumerate(result.folds, 1):
             if fold.comparisons and fold.rows:
-                stem = slug(" ".join(labels.values()))
+                stem = slug(" ".join(names.values()))
                 stem += f"-fold{number}" if len(result.folds) > 1 else ""
                 stem += f"_{position}" if f"scores/{stem}.csv" in files else ""
                 files[f"scores/{stem}.csv"] = fold.comparisons

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable, Sequence
 
-from crossface.experiments import wording
+from crossface.experiments import labels
 from crossface.experiments.results import Evaluation
-from crossface.experiments.summary import TextTable
+from crossface.experiments.tables import TextTable
 
 Sheet = tuple[list[str], list[list[object]]]
 
@@ -27,12 +27,12 @@ _LATEX = str.maketrans(
 
 def results_sheet(evaluation: Evaluation) -> Sheet:
     """One row a result, with every figure as a rate between 0 and 1, unrounded."""
-    labels, figures = wording.labels_of(evaluation), wording.figures_of(evaluation)
-    header = [name.lower() for name in labels[0]]
+    names, figures = labels.labels_of(evaluation), labels.figures_of(evaluation)
+    header = [name.lower() for name in names[0]]
     parts = "", "_std", "_low", "_high"
     header += [name.replace(":", "_") + part for name in figures for part in parts]
     rows = []
-    for label, result in zip(labels, evaluation.results, strict=True):
+    for label, result in zip(names, evaluation.results, strict=True):
         row: list[object] = [*label.values()]
         for estimate in map(result.figures.get, figures):
             row += [estimate.value, estimate.deviation] if estimate else [None, None]
@@ -44,12 +44,12 @@ def results_sheet(evaluation: Evaluation) -> Sheet:
 
 def groups_sheet(evaluation: Evaluation) -> Sheet:
     """One row for each group of each result."""
-    labels = wording.labels_of(evaluation)
-    header = [*(name.lower() for name in labels[0]), "column", "group", "subjects"]
+    names = labels.labels_of(evaluation)
+    header = [*(name.lower() for name in names[0]), "column", "group", "subjects"]
     parts = "", "_errors", "_comparisons"
     header += [rate + part for rate in ("fnmr", "fmr", "fmr_within") for part in parts]
     rows = []
-    for label, result in zip(labels, evaluation.results, strict=True):
+    for label, result in zip(names, evaluation.results, strict=True):
         for column, groups in result.groups.items():
             for group in groups:
                 row: list[object] = [*label.values(), column, group.group, group.n_subjects]

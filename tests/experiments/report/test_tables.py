@@ -3,9 +3,9 @@ import json
 import numpy as np
 import pytest
 
-from crossface.cli.summary import print_evaluation
-from crossface.experiments import summary, wording
-from crossface.experiments.records import as_json
+from crossface.cli.results import print_evaluation
+from crossface.experiments import labels, tables
+from crossface.experiments.json_output import as_json
 from crossface.experiments.results import Evaluation
 from crossface.experiments.scatter import Scatter
 from crossface.metrics import Verification
@@ -15,7 +15,7 @@ from tests.experiments.report.simulated import fold_of, numbered, result_of
 def test_folds_are_shown_as_mean_and_standard_deviation():
     result = result_of("f", "hda", 2, n_folds=3)
     rates = [fold.figures["rank1"].value for fold in result.folds]
-    table = summary.terminal_tables(Evaluation("data", [result]))[0]
+    table = tables.terminal_tables(Evaluation("data", [result]))[0]
     assert table.header[2] == "Rank-1"
     assert table.rows[0][2] == f"{100 * np.mean(rates):.1f} ± {100 * np.std(rates, ddof=1):.1f}"
 
@@ -64,7 +64,7 @@ def test_a_result_is_compared_with_the_baseline_of_its_own_features():
 def test_many_methods_and_features_become_a_grid_with_the_best_of_each_column():
     noises = {"none": 3, "a": 2.5, "b": 0, "c": 2, "d": 2}
     results = [result_of(f, method, noise) for f in "xyz" for method, noise in noises.items()]
-    (table,) = summary.terminal_tables(Evaluation("data", results))
+    (table,) = tables.terminal_tables(Evaluation("data", results))
     assert list(table.header) == ["Method", "x", "y", "z"]
     assert table.rows[2] == ["b", "100.0", "100.0", "100.0"]
     assert table.best == {(2, 1), (2, 2), (2, 3)}
@@ -77,10 +77,10 @@ def test_view_pairs_become_rows_and_the_hardest_is_drawn():
         for method, noise in (("none", 1.5), ("lda", 1.2), ("hda", 1))
     ]
     evaluation = Evaluation("data", results)
-    (table,) = summary.terminal_tables(evaluation)
+    (table,) = tables.terminal_tables(evaluation)
     assert list(table.header) == ["Gallery", "Probe", "Features", "none", "lda", "hda"]
     assert [row[1] for row in table.rows] == ["16", "24", "32", "48", "72"]
-    assert summary.featured(evaluation, 2) == [results[0], results[2]]
+    assert tables.featured(evaluation, 2) == [results[0], results[2]]
 
 
 def test_any_setting_becomes_strict_json():
@@ -96,7 +96,7 @@ def test_any_setting_becomes_strict_json():
     ("rate", "text"), [(1, "100.0"), (0.9999, ">99.9"), (0.5, "50.0"), (1e-4, "<0.1"), (0, "0.0")]
 )
 def test_rounding_never_makes_a_result_perfect(rate, text):
-    assert wording.percent(rate, 1) == text
+    assert labels.percent(rate, 1) == text
 
 
 def test_the_scatter_pairs_subjects_and_shows_a_gap_between_views():

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from crossface.experiments import wording
+from crossface.experiments import labels
 from crossface.experiments.results import Evaluation, Result
 from crossface.metrics.groups import ErrorCount
 from crossface.metrics.intervals import MIN_SUBJECTS
@@ -25,12 +25,12 @@ class TextTable:
 
 def terminal_tables(evaluation: Evaluation) -> list[TextTable]:
     """The few tables that a person wants at the end of a run."""
-    lead = wording.lead_of(evaluation)
+    lead = labels.lead_of(evaluation)
     if is_grid(evaluation):
-        shown = [name for name in wording.headline_of(evaluation) if name.startswith("verif")]
+        shown = [name for name in labels.headline_of(evaluation) if name.startswith("verif")]
         tables = [grid_table(evaluation, name) for name in dict.fromkeys([lead, *shown])]
     else:
-        headline = wording.headline_of(evaluation)
+        headline = labels.headline_of(evaluation)
         tables = [list_table(evaluation, headline)]
         if len(evaluation.results) <= _MAX_LISTED:
             tables += interval_tables(evaluation, headline) + difference_tables(evaluation, [lead])
@@ -39,7 +39,7 @@ def terminal_tables(evaluation: Evaluation) -> list[TextTable]:
 
 def main_tables(evaluation: Evaluation) -> list[TextTable]:
     """The headline figures: one list, or a grid for each."""
-    headline = wording.headline_of(evaluation)
+    headline = labels.headline_of(evaluation)
     if is_grid(evaluation):
         return [grid_table(evaluation, name) for name in headline]
     return [list_table(evaluation, headline)]
@@ -57,17 +57,17 @@ def list_table(
     evaluation: Evaluation, figures: Sequence[str], intervals: bool = False
 ) -> TextTable:
     """One row a result and one column a figure, with or without its interval."""
-    results, labels = evaluation.results, wording.labels_of(evaluation)
-    n_labels = len(labels[0])
+    results, names = evaluation.results, labels.labels_of(evaluation)
+    n_labels = len(names[0])
     rows = [
         [*label.values(), *(_cell(result, name, intervals) for name in figures), _failed(result)]
-        for label, result in zip(labels, results, strict=True)
+        for label, result in zip(names, results, strict=True)
     ]
     best: set[tuple[int, int]] = set()
     if len({result.views for result in results}) == 1:
         for column, name in enumerate(figures, n_labels):
             best |= {(row, column) for row in _winners(results, name)}
-    header = [*labels[0], *map(wording.title_of, figures), "Failed"]
+    header = [*names[0], *map(labels.title_of, figures), "Failed"]
     caption = f"Results, {_units(evaluation)}"
     if any("(" in cell for row in rows for cell in row[n_labels:]):
         caption += ", with 95% intervals from resampling subjects"
@@ -76,12 +76,12 @@ def list_table(
 
 def grid_table(evaluation: Evaluation, figure: str) -> TextTable:
     """One figure, as the papers lay it out: view pairs by methods, or methods by features."""
-    labels = wording.labels_of(evaluation)
-    across = "Method" if "Probe" in labels[0] else "Features"
-    down = [name for name in labels[0] if name != across]
-    columns = list(dict.fromkeys(label[across] for label in labels))
+    names = labels.labels_of(evaluation)
+    across = "Method" if "Probe" in names[0] else "Features"
+    down = [name for name in names[0] if name != across]
+    columns = list(dict.fromkeys(label[across] for label in names))
     cells: dict[tuple[str, ...], dict[str, Result]] = {}
-    for label, result in zip(labels, evaluation.results, strict=True):
+    for label, result in zip(names, evaluation.results, strict=True):
         cells.setdefault(tuple(label[name] for name in down), {})[label[across]] = result
     rows = [
         [*key, *(_cell(found[name], figure) if name in found else "" for name in columns)]
@@ -98,14 +98,14 @@ def grid_table(evaluation: Evaluation, figure: str) -> TextTable:
         for contest in contests.values()
         for winner in _winners(list(contest.values()), figure)
     }
-    caption = f"{wording.title_of(figure)}, {_units(evaluation)}"
+    caption = f"{labels.title_of(figure)}, {_units(evaluation)}"
     return TextTable(caption, [*down, *columns], rows, len(down), best)
 
 
 def interval_tables(evaluation: Evaluation, figures: Sequence[str]) -> list[TextTable]:
     """The 95% intervals, if there are any."""
     cells = [
-        [wording.interval_text(result.figures.get(n), wording.decimals_of(n)) for n in figures]
+        [labels.interval_text(result.figures.get(n), labels.decimals_of(n)) for n in figures]
         for result in evaluation.results
     ]
     return _filled_only("95% intervals, from resampling subjects", evaluation, figures, cells)
@@ -117,10 +117,7 @@ def difference_tables(evaluation: Evaluation, figures: Sequence[str]) -> list[Te
     for result in evaluation.results:
         gains = evaluation.differences(result)
         cells.append(
-            [
-                wording.difference_text(gains.get(name), wording.decimals_of(name))
-                for name in figures
-            ]
+            [labels.difference_text(gains.get(name), labels.decimals_of(name)) for name in figures]
         )
     baseline = "the baseline" if evaluation.results[0].method else "the first file"
     caption = f"Difference from {baseline}, in points (paired 95% interval)"
@@ -132,15 +129,15 @@ def group_tables(evaluation: Evaluation) -> list[TextTable]:
     header = ["Subjects", "FNMR", "95% interval", "FMR", "FMR within group"]
     return [
         TextTable(
-            f"Errors by {column} for {wording.name_of(result, evaluation)}, in %, "
-            f"at {wording.threshold_text(result.folds)}",
+            f"Errors by {column} for {labels.name_of(result, evaluation)}, in %, "
+            f"at {labels.threshold_text(result.folds)}",
             [column, *header],
             [
                 [
                     group.group or "(blank)",
                     str(group.n_subjects),
                     _counted(group.fnmr, 1),
-                    wording.interval_text(group.fnmr.rate, 1),
+                    labels.interval_text(group.fnmr.rate, 1),
                     _counted(group.fmr, 3),
                     _counted(group.fmr_within, 3),
                 ]
@@ -164,7 +161,7 @@ def featured(evaluation: Evaluation, at_most: int) -> list[Result]:
 
 def ranking(evaluation: Evaluation) -> list[Result]:
     """The results for the hardest pair of views, best first, with baselines last."""
-    lead = wording.lead_of(evaluation)
+    lead = labels.lead_of(evaluation)
     by_views: dict[object, list[Result]] = {}
     for result in evaluation.results:
         by_views.setdefault(result.views, []).append(result)
@@ -180,9 +177,9 @@ def footnotes(evaluation: Evaluation, tables: Sequence[TextTable]) -> list[str]:
     notes = [note for word, note in _NOTES.items() if word in words]
     if any(result.method == "none" for result in evaluation.results):
         notes.insert(0, "none: the baseline, which compares the features without learning.")
-    if any(wording.UNRESOLVED in cell for t in tables for row in t.rows for cell in row):
+    if any(labels.UNRESOLVED in cell for t in tables for row in t.rows for cell in row):
         notes.append(
-            f"{wording.UNRESOLVED}: the data can't resolve this rate. FMR 0.1% takes 1,000 "
+            f"{labels.UNRESOLVED}: the data can't resolve this rate. FMR 0.1% takes 1,000 "
             f"impostor scores a fold, rank-10 a gallery of 11, and a group {MIN_SUBJECTS} subjects."
         )
     if any(fold.failure_to_acquire for result in evaluation.results for fold in result.folds):
@@ -208,9 +205,9 @@ def _units(evaluation: Evaluation) -> str:
 def _cell(result: Result, figure: str, with_interval: bool = False) -> str:
     if figure not in result.figures:
         return ""
-    estimate, decimals = result.figures[figure], wording.decimals_of(figure)
-    interval = with_interval and wording.interval_text(estimate, decimals)
-    return wording.value_text(estimate, decimals) + (f" ({interval})" if interval else "")
+    estimate, decimals = result.figures[figure], labels.decimals_of(figure)
+    interval = with_interval and labels.interval_text(estimate, decimals)
+    return labels.value_text(estimate, decimals) + (f" ({interval})" if interval else "")
 
 
 def _failed(result: Result) -> str:
@@ -220,14 +217,14 @@ def _failed(result: Result) -> str:
 def _counted(count: ErrorCount, decimals: int) -> str:
     if not count.total:
         return ""
-    return f"{wording.value_text(count.rate, decimals)} ({count.errors:,}/{count.total:,})"
+    return f"{labels.value_text(count.rate, decimals)} ({count.errors:,}/{count.total:,})"
 
 
 def _merit(result: Result, figure: str) -> float:
     estimate = result.figures.get(figure)
     if estimate is None:
         return -1
-    return round(1 - estimate.value if wording.is_error_rate(figure) else estimate.value, 9)
+    return round(1 - estimate.value if labels.is_error_rate(figure) else estimate.value, 9)
 
 
 def _winners(results: Sequence[Result], figure: str) -> list[int]:
@@ -239,12 +236,12 @@ def _filled_only(
     caption: str, evaluation: Evaluation, figures: Sequence[str], cells: Sequence[Sequence[str]]
 ) -> list[TextTable]:
     """A table of `cells` without its empty rows and columns, or none if nothing is left."""
-    labels = wording.labels_of(evaluation)
+    names = labels.labels_of(evaluation)
     used = [i for i in range(len(figures)) if any(row[i] for row in cells)]
     rows = [
         [*label.values(), *(row[i] for i in used)]
-        for label, row in zip(labels, cells, strict=True)
+        for label, row in zip(names, cells, strict=True)
         if any(row)
     ]
-    header = [*labels[0], *(wording.title_of(figures[i]) for i in used)]
-    return [TextTable(caption, header, rows, len(labels[0]))] if rows else []
+    header = [*names[0], *(labels.title_of(figures[i]) for i in used)]
+    return [TextTable(caption, header, rows, len(names[0]))] if rows else []

@@ -1,9 +1,9 @@
 """Print an evaluation, for `evaluate` and `metrics` alike."""
 
 from crossface.cli.output import print_json, print_table, printable
-from crossface.experiments.records import as_json
+from crossface.experiments.json_output import as_json
 from crossface.experiments.results import Evaluation
-from crossface.experiments.summary import footnotes, is_grid, terminal_tables
+from crossface.experiments.tables import footnotes, is_grid, terminal_tables
 
 
 def print_evaluation(evaluation: Evaluation, json: bool) -> None:

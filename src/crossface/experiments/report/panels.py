@@ -11,10 +11,10 @@ import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from crossface.experiments import wording
+from crossface.experiments import labels
 from crossface.experiments.report import plots
 from crossface.experiments.results import Evaluation, Result
-from crossface.experiments.summary import featured, ranking
+from crossface.experiments.tables import featured, ranking
 
 MAX_CURVES = len(plots.COLOURS)
 _COLUMN_WIDTH = 3.5
@@ -40,7 +40,7 @@ _STYLE = {
 
 
 @dataclass(frozen=True)
-class Chart:
+class Panel:
     """One plot, for the page and for print. `name` is the stem of its file."""
 
     section: str
@@ -53,7 +53,7 @@ class Chart:
 _Plan = tuple[str, str, str, Callable[[Axes], object]]
 
 
-def draw_charts(evaluation: Evaluation) -> list[Chart]:
+def draw_panels(evaluation: Evaluation) -> list[Panel]:
     """Every plot that the evaluation has the data for."""
     plans = [*_curves(evaluation), *_details(evaluation), *_sweeps(evaluation)]
     with matplotlib.style.context(["default", _STYLE]):
@@ -65,13 +65,13 @@ def slug(text: str) -> str:
     return re.sub(r"[^a-z0-9.]+", "-", text.lower())[-100:].strip("-.")
 
 
-def _render(section: str, name: str, caption: str, draw: Callable[[Axes], object]) -> Chart:
+def _render(section: str, name: str, caption: str, draw: Callable[[Axes], object]) -> Panel:
     figure = Figure(figsize=(_COLUMN_WIDTH, 2.7), layout="constrained")
     draw(figure.subplots())
     svg, pdf = io.BytesIO(), io.BytesIO()
     figure.savefig(svg, format="svg", metadata={"Date": None})
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-    return Chart(section, name, caption, svg.getvalue(), pdf.getvalue())
+    return Panel(section, name, caption, svg.getvalue(), pdf.getvalue())
 
 
 def _curves(evaluation: Evaluation) -> Iterator[_Plan]:
@@ -82,7 +82,7 @@ def _curves(evaluation: Evaluation) -> Iterator[_Plan]:
     def overlay(plot: Callable[..., object], shown: Sequence[Result], ax: Axes) -> None:
         for result in shown:
             plot(result, ax, **_line_style(result, results))
-        _legend(ax, ax.lines, [wording.name_of(result, evaluation) for result in shown])
+        _legend(ax, ax.lines, [labels.name_of(result, evaluation) for result in shown])
 
     def roc(result: Result, ax: Axes, **line: Any) -> None:
         plots.plot_roc(*result.roc, ax, **line)
@@ -115,8 +115,8 @@ def _details(evaluation: Evaluation) -> Iterator[_Plan]:
     for name, result in (("scores-baseline", evaluation.baseline_of(leader)), ("scores", leader)):
         if result is not None:
             fold = result.folds[0]
-            whose = wording.name_of(result, evaluation) + wording.first_fold_text(result)
-            caption = f"Scores of {whose}, with {wording.threshold_text([fold])}."
+            whose = labels.name_of(result, evaluation) + labels.first_fold_text(result)
+            caption = f"Scores of {whose}, with {labels.threshold_text([fold])}."
             yield (
                 "scores",
                 name,
@@ -128,7 +128,7 @@ def _details(evaluation: Evaluation) -> Iterator[_Plan]:
     views = leader.views or ("probe", "gallery")
     for name, points, caption in (
         ("views-before", scatter.before, "Before projection: the features as extracted."),
-        ("views-after", scatter.after, f"After projection: {wording.name_of(leader, evaluation)}."),
+        ("views-after", scatter.after, f"After projection: {labels.name_of(leader, evaluation)}."),
     ):
         if points is not None:
             caption += f" A line joins the two images of each of {points.shape[1]} test subjects."
@@ -136,20 +136,20 @@ def _details(evaluation: Evaluation) -> Iterator[_Plan]:
 
 
 def _sweeps(evaluation: Evaluation) -> Iterator[_Plan]:
-    lead = wording.lead_of(evaluation)
+    lead = labels.lead_of(evaluation)
     swept = dict.fromkeys(name for result in evaluation.results for name in result.sweep)
     for parameter in swept:
         series: dict[str, list[Result]] = {}
         for result in evaluation.results:
             if parameter in result.sweep and result.figures.get(lead):
-                name = wording.name_of(result, evaluation, without=parameter)
+                name = labels.name_of(result, evaluation, without=parameter)
                 series.setdefault(name, []).append(result)
         bars = "standard deviations" if len(evaluation.results[0].folds) > 1 else "95% intervals"
         names = list(series)
         for start in range(0, len(names), MAX_CURVES):
             shown = {name: series[name] for name in names[start : start + MAX_CURVES]}
             stem = f"sweep-{slug(parameter)}" + (f"-{start // MAX_CURVES + 1}" if start else "")
-            caption = f"{wording.title_of(lead)} against {parameter}. Bars are {bars}."
+            caption = f"{labels.title_of(lead)} against {parameter}. Bars are {bars}."
             yield "sweeps", stem, caption, partial(_draw_sweep, shown, parameter, lead)
 
 
@@ -157,7 +157,7 @@ def _draw_sweep(series: dict[str, list[Result]], parameter: str, figure: str, ax
     for results, colour in zip(series.values(), plots.COLOURS, strict=False):
         estimates = [estimate for result in results if (estimate := result.figures[figure])]
         plots.plot_sweep([r.sweep[parameter] for r in results], estimates, ax, color=colour)
-    ax.set(xlabel=parameter, ylabel=f"{wording.title_of(figure)} (%)")
+    ax.set(xlabel=parameter, ylabel=f"{labels.title_of(figure)} (%)")
     _legend(ax, ax.containers, list(series))
 
 
