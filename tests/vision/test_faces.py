@@ -7,7 +7,7 @@ from crossface.datasets import load_dataset, make_faces
 from crossface.errors import ImageError
 from crossface.vision.alignment import MEAN_FACE, eye_distance, fit_similarity, move_points, warp
 from crossface.vision.cleaning import denoise, expose
-from crossface.vision.faces import Locator, complete_landmarks
+from crossface.vision.faces import Locator, Place, complete_landmarks
 from crossface.vision.images import read_image
 
 
@@ -123,11 +123,29 @@ def test_a_large_jpeg_is_decoded_no_larger_than_its_face_needs(drawn, tmp_path):
     image, matrix = moved(drawn[0].image, zoom=12, size=(2400, 3000))
     Image.fromarray(image).save(tmp_path / "large.jpg", quality=95)
     landmarks = move_points(drawn[0].landmarks, matrix)
-    face = Locator().locate(tmp_path / "large.jpg", landmarks)
-    assert face.pixels.shape == (375, 300, 3)
+    face = Locator(exact=True).locate(tmp_path / "large.jpg", landmarks)
+    assert face.decoded.shape == (375, 300, 3)
     np.testing.assert_allclose(face.landmarks, landmarks)
-    whole = Locator().locate(image, landmarks)
+    whole = Locator(exact=True).locate(image, landmarks)
     assert np.abs(face.thumbnail().astype(int) - whole.thumbnail()).mean() < 2
+
+
+def test_landmarks_fit_the_pixels_of_a_large_jpeg(tmp_path):
+    landmarks = MEAN_FACE * 20
+    image = np.zeros((2400, 2400, 3), np.uint8)
+    for point in landmarks.round().astype(int):
+        cv2.circle(image, point, 6, (255,) * 3, -1)
+    Image.fromarray(image).save(tmp_path / "large.jpg")
+    found = Locator(exact=True).locate(tmp_path / "large.jpg", landmarks)
+    for face in (found, found.place.revisit(tmp_path / "large.jpg")):
+        x, y = face.landmarks.round().astype(int).T
+        assert face.place.reduction == 8
+        assert face.pixels[y, x].min() > 200
+
+
+def test_a_place_survives_as_an_array():
+    place = Place(MEAN_FACE, 4, True, 0.625, 3, 270)
+    np.testing.assert_equal(vars(Place.from_array(place.to_array())), vars(place))
 
 
 def test_two_or_three_landmarks_become_five():

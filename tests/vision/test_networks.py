@@ -127,7 +127,9 @@ def test_compression_is_a_signed_partition_that_keeps_dot_products():
 
 
 def test_a_restorer_improves_the_landmarks_and_pixels_of_new_faces():
-    faces = [Locator().locate(s.image, s.landmarks) for s in make_faces(50, ["photo"]).samples]
+    faces = [
+        Locator(exact=True).locate(s.image, s.landmarks) for s in make_faces(50, ["photo"]).samples
+    ]
     restorer = Restorer.fit(faces[:40], 40, eye_distance(faces[0].landmarks) / 10)
     crop, errors = Crop((112, 112), MEAN_FACE), []
     for face in faces[40:]:

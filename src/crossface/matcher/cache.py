@@ -78,7 +78,7 @@ class FeatureCache:
 
             for row, order in self._orders.items():
                 if self._stems[row] and (numbers := np.frombuffer(get(row, None))).size:
-                    place = Place(numbers[2:].reshape(5, 2), int(numbers[0]), bool(numbers[1]))
+                    place = Place.from_array(numbers)
                     kept = self._suffixes.keys() & order.features
                     held = {f: np.frombuffer(get(row, f), np.float32) for f in kept}
                     found[row] = Extracted(place, {f: v for f, v in held.items() if v.size})
@@ -101,9 +101,7 @@ class FeatureCache:
     ) -> Iterable[tuple[bytes, bytes]]:
         for row, outcome in outcomes.items():
             if self._stems[row] and isinstance(outcome, Extracted):
-                place = outcome.place
-                numbers = np.array([place.reduction, place.aligned, *place.points.ravel()], float)
-                yield self._key(row, None), numbers.tobytes()
+                yield self._key(row, None), outcome.place.to_array().tobytes()
                 for feature in self._suffixes.keys() & outcome.vectors:
                     yield self._key(row, feature), outcome.vectors[feature].tobytes()
 

@@ -78,7 +78,7 @@ class Matcher:
     ) -> None:
         self._features = [features] if isinstance(features, str) else list(features or ())
         self._method = method
-        self._locator = Locator(detector, fast)
+        self._locator = Locator(detector, fast, exact=True)
         self._gallery_view = gallery_view
         self._held: Contents | None = None
 

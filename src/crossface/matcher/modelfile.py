@@ -61,7 +61,7 @@ def describe_model(contents: Contents) -> tuple[dict[str, Any], dict[str, Any]]:
     header = {
         "crowding": [crowding.floor for crowding in contents.model.crowding],
         "restorer": restorer and restorer.eyes,
-        "locator": contents.locator and asdict(contents.locator),
+        "locator": contents.locator and contents.locator.to_header(),
         "views": contents.model.views,
         "networks": dict(contents.model.networks),
         "channels": channels,
@@ -154,7 +154,7 @@ def _read(header: dict[str, Any], arrays: Mapping[str, Any]) -> Contents:
     )
     if not sound:
         raise ValueError("the parts don't fit together")
-    locator = None if header["locator"] is None else Locator(**header["locator"])
+    locator = None if header["locator"] is None else Locator(**header["locator"], exact=True)
     return Contents(locator, model, calibrations, account)
 
 

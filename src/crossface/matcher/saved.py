@@ -5,7 +5,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +58,7 @@ def write_features(saved: SavedFeatures, path: StrPath) -> None:
     groups = dict.fromkeys(column for sample in samples for column in sample.groups)
     header = {
         "version": FORMAT_VERSION,
-        "locator": saved.locator and asdict(saved.locator),
+        "locator": saved.locator and saved.locator.to_header(),
         "networks": dict(saved.networks),
     }
     arrays: dict[str, Any] = {
@@ -123,7 +123,8 @@ def _read_header(text: Labels | None, path: StrPath) -> tuple[Locator | None, di
     try:
         header = json.loads(str(text))
         if header["version"] <= FORMAT_VERSION:
-            return header["locator"] and Locator(**header["locator"]), dict(header["networks"])
+            locator = header["locator"] and Locator(**header["locator"], exact=True)
+            return locator, dict(header["networks"])
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged; extract the features again") from error
     raise InputError(f"{path} was written by a newer crossface; upgrade to read it")

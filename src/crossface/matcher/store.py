@@ -76,10 +76,10 @@ class FeatureStore:
         Args:
             cache: Whether to use the feature cache on disk, which holds biometric data.
         """
-        locator = Locator(detector, fast)
+        locator = Locator(detector, fast, exact=True)
         if not isinstance(data, Dataset) and is_feature_file(data):
             saved = read_features(data)
-            if locator not in (Locator(), saved.locator):
+            if locator not in (Locator(exact=True), saved.locator):
                 raise InputError(f"{data} holds features, not images; leave out {locator.options}")
             ledger = Ledger(saved.dataset, failures=dict(saved.failures))
             return cls(saved.locator, ledger, np.arange(len(saved.dataset)), saved)

@@ -1,6 +1,7 @@
 """An image to the subject's face in it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from importlib import import_module
 
 import cv2
@@ -38,23 +39,55 @@ class Place:
         points: The five landmarks, in the image as it was decoded.
         reduction: How many times smaller than its full size the image was decoded.
         aligned: Whether the whole image is taken as the crop.
+        confidence: The detector's, from 0 to 1. It is 1 where no detector ran.
+        n_others: How many other faces were passed over.
+        turn: How many degrees clockwise the image must be turned for the face to be upright:
+            0, 90, 180 or 270. Only crops are turned; the points stay where they are.
     """
 
     points: Floats
     reduction: int = 1
     aligned: bool = False
+    confidence: float = 1.0
+    n_others: int = 0
+    turn: int = 0
+
+    def to_array(self) -> Floats:
+        """Every field, in one row of float64."""
+        scalars = self.reduction, self.aligned, self.confidence, self.n_others, self.turn
+        return np.array([*scalars, *self.points.ravel()], np.float64)
+
+    @classmethod
+    def from_array(cls, numbers: Floats) -> "Place":
+        """The inverse of `to_array`."""
+        reduction, aligned, confidence, n_others, turn = numbers[:5].tolist()
+        points = numbers[5:].reshape(5, 2)
+        return cls(points, int(reduction), bool(aligned), confidence, int(n_others), int(turn))
 
     def revisit(self, source: ImageSource) -> "Face":
         """The same face again, without a search."""
-        return Face(read_image(source, self.reduction), self)
+        return Face(read_image(source, self.reduction), self, source)
 
 
 @dataclass(frozen=True, eq=False)
 class Face:
-    """A face, with the upright RGB pixels that it was found in."""
+    """A face in an image.
 
-    pixels: Pixels
+    Attributes:
+        decoded: The RGB pixels that `place.points` refer to. A large JPEG is decoded no larger
+            than its face needs.
+        place: Where the face is, and how it was found.
+        source: The image, from which `pixels` is read if `decoded` is reduced.
+    """
+
+    decoded: Pixels = field(repr=False)
     place: Place
+    source: ImageSource = field(default=b"", repr=False)
+
+    @cached_property
+    def pixels(self) -> Pixels:
+        """The full-size RGB image, which `landmarks` refer to."""
+        return self.decoded if self.place.reduction == 1 else read_image(self.source)
 
     @property
     def landmarks(self) -> Floats:
@@ -64,9 +97,9 @@ class Face:
     def crop(self, crop: Crop) -> Pixels:
         """The face, aligned to `crop`."""
         if not self.place.aligned:
-            return align(self.pixels, self.place.points, crop)
-        quality = cv2.INTER_AREA if self.pixels.shape[1] > crop.size[0] else cv2.INTER_CUBIC
-        pixels = np.asarray(cv2.resize(self.pixels, crop.size, interpolation=quality), np.uint8)
+            return align(self.decoded, self.place.points, crop)
+        quality = cv2.INTER_AREA if self.decoded.shape[1] > crop.size[0] else cv2.INTER_CUBIC
+        pixels = np.asarray(cv2.resize(self.decoded, crop.size, interpolation=quality), np.uint8)
         return crop.filter(pixels) if crop.filter else pixels
 
     def thumbnail(self) -> Pixels:
@@ -76,10 +109,17 @@ class Face:
 
 @dataclass(frozen=True)
 class Locator:
-    """How faces are found. `fast` skips the closer looks that make landmarks precise."""
+    """How faces are found.
+
+    Attributes:
+        detector: `yunet`, `haar` or `none`.
+        fast: Skip the closer looks that make landmarks precise.
+        exact: Take given landmarks as they are, so that they need no detector.
+    """
 
     detector: str = "yunet"
     fast: bool = False
+    exact: bool = False
 
     def __post_init__(self) -> None:
         if self.detector not in DETECTORS:
@@ -89,6 +129,10 @@ class Locator:
     def options(self) -> str:
         """These settings as they are typed."""
         return f"--detector {self.detector}{' --fast' if self.fast else ''}"
+
+    def to_header(self) -> dict[str, str | bool]:
+        """The settings that model and feature files hold."""
+        return {"detector": self.detector, "fast": self.fast}
 
     def locate(self, source: ImageSource, landmarks: ArrayLike | None = None) -> Face:
         """The subject's face. Landmarks that are given are used in place of the detector.
@@ -112,13 +156,13 @@ class Locator:
                 raise
             pixels = read_image(source, largest_reduction(max(size) / 1280))
             points = detector.find_face(pixels)
-        face = Face(pixels, Place(points, round(size[0] / pixels.shape[1])))
+        face = Face(pixels, Place(points, round(size[0] / pixels.shape[1])), source)
         if _reduction_for(face.landmarks) < face.place.reduction:
             face = _read_around(source, size, face.landmarks)
         if self.fast:
             return face
-        points = detector.refine(face.pixels, face.place.points)
-        return Face(face.pixels, replace(face.place, points=points))
+        points = detector.refine(face.decoded, face.place.points)
+        return replace(face, place=replace(face.place, points=points))
 
 
 def _reduction_for(landmarks: Floats) -> int:
@@ -130,7 +174,7 @@ def _read_around(source: ImageSource, size: tuple[int, int], landmarks: Floats) 
     pixels = read_image(source, _reduction_for(landmarks))
     reduction = round(size[0] / pixels.shape[1])
     points = move_points(landmarks, invert(scaling(reduction, reduction)))
-    return Face(pixels, Place(points, reduction))
+    return Face(pixels, Place(points, reduction), source)
 
 
 def complete_landmarks(landmarks: ArrayLike, size: tuple[int, int]) -> Floats:

@@ -75,14 +75,14 @@ class Restorer:
                 large, tiny, shrink = _shrunken(face, eyes, random)
                 true = tiny.place.points
                 rough = _jitter(true, 1.0, random)
-                edges.append(_edges(_patch(tiny.pixels, rough)[0]))
+                edges.append(_edges(_patch(tiny.decoded, rough)[0]))
                 to_patch = fit_similarity(rough, _POINTS)
                 errors.append(move_points(true, to_patch) - move_points(rough, to_patch))
                 close = _jitter(true, 0.5, random)
-                patch, contrast = _patch(tiny.pixels, close)
+                patch, contrast = _patch(tiny.decoded, close)
                 to_detail = fit_similarity(close, _DETAIL_POINTS)
                 lost = warp(large, chain(shrink, to_detail), _DETAIL_SIZE).astype(np.float32)
-                lost -= warp(tiny.pixels, to_detail, _DETAIL_SIZE)
+                lost -= warp(tiny.decoded, to_detail, _DETAIL_SIZE)
                 windows.append(patch)
                 details.append(lost / contrast)
         blocks = np.reshape(details, (-1, _N_BLOCKS, _BLOCK, _N_BLOCKS, _BLOCK))
@@ -104,15 +104,15 @@ class Restorer:
     def realign(self, face: Face) -> Face:
         """The face with better landmarks."""
         points = face.place.points
-        error = np.append(_edges(_patch(_gray(face.pixels), points)[0]), 1) @ self.aligning
+        error = np.append(_edges(_patch(_gray(face.decoded), points)[0]), 1) @ self.aligning
         back = invert(fit_similarity(points, _POINTS))
-        return Face(
-            face.pixels, replace(face.place, points=points + error.reshape(5, 2) @ back[:, :2].T)
+        return replace(
+            face, place=replace(face.place, points=points + error.reshape(5, 2) @ back[:, :2].T)
         )
 
     def sharpen(self, face: Face, crop: Crop) -> Pixels:
         """A crop of the face, with the detail that it probably lost."""
-        patch, contrast = _patch(_gray(face.pixels), face.place.points)
+        patch, contrast = _patch(_gray(face.decoded), face.place.points)
         windows = _windows(patch).reshape(_N_BLOCKS**2, 1, -1)
         blocks = windows @ self.sharpening[:, :-1] + self.sharpening[:, -1:]
         detail = blocks.reshape(_N_BLOCKS, _N_BLOCKS, _BLOCK, _BLOCK).swapaxes(1, 2)
@@ -136,7 +136,7 @@ def _shrunken(
     shrink = scaling(1 / step, 1 / step)
     upright = (MEAN_FACE - 56) * eyes / eye_distance(MEAN_FACE) + side / 2
     pose = fit_similarity(face.place.points, _jitter(upright, 1.5, random) + random.random(2) - 0.5)
-    large = _gray(warp(face.pixels, chain(pose, invert(shrink)), (side * step,) * 2))
+    large = _gray(warp(face.decoded, chain(pose, invert(shrink)), (side * step,) * 2))
     points = move_points(face.place.points, pose)
     if random.random() < 0.5:
         large, points = large[:, ::-1].copy(), move_points(points, mirroring(side))[MIRRORED]
