@@ -1,9 +1,13 @@
+import base64
 import io
+import os
+import pickle
 import struct
 import sys
 import tracemalloc
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -12,7 +16,7 @@ import tifffile
 from PIL import Image, ImageOps
 
 from crossface.errors import ImageError
-from crossface.vision.images import image_size, read_image
+from crossface.vision.images import as_image, image_name, image_size, is_one_image, read_image
 
 _noise = np.random.default_rng(0).random((6, 8, 3))
 RGB = cv2.resize(_noise * 400 - 70, (64, 48), interpolation=cv2.INTER_CUBIC).clip(0, 255)
@@ -202,6 +206,51 @@ def test_every_kind_of_source_gives_the_same_pixels(tmp_path, name):
             assert read_image(source).flags.c_contiguous
 
 
+class Tensor:
+    """Like a framework's tensor: it has a shape, can be iterated, and converts to an array."""
+
+    def __init__(self, array):
+        self.array, self.shape = array, array.shape
+
+    def __getitem__(self, index):
+        return Tensor(self.array[index])
+
+    def __array__(self, dtype=None, copy=None):
+        return self.array
+
+
+def test_every_form_of_one_image_can_be_pickled_and_read_twice(tmp_path):
+    data, planes = encoded(RGB), RGB.transpose(2, 0, 1)
+    (tmp_path / "a.png").write_bytes(data)
+    just_written = io.BytesIO()
+    just_written.write(data)
+    with (tmp_path / "a.png").open("rb") as file, os.scandir(tmp_path) as entries:
+        assert image_name(file, 0) == str(tmp_path / "a.png")
+        for source in (
+            *(file, next(entries), just_written, bytearray(data), memoryview(data)),
+            *(planes, Tensor(planes / 255), Tensor(RGB), RGB.tolist(), planes.tolist()),
+            np.concatenate([planes, np.full_like(planes[:1], 255)]),
+        ):
+            assert is_one_image(source)
+            image = pickle.loads(pickle.dumps(as_image(source)))
+            assert image_size(image) == (64, 48)
+            assert error(read_image(image), RGB).max() == 0
+
+
+def test_collections_are_not_one_image():
+    stacks = [np.stack([GRAY] * n) for n in (2, 4, 5)] + [RGB[None], Tensor(np.stack([RGB] * 3))]
+    lists = [[], [GRAY] * 3, ["a.png"], [b"bytes"], [RGB.tolist()], np.array(["a.png", "b.png"])]
+    for source in (*stacks, *lists, iter([RGB]), Path().glob("*")):
+        assert not is_one_image(source)
+
+
+def test_base64_text_gets_a_short_name_and_its_cure():
+    text = base64.b64encode(encoded(RGB, "JPEG")).decode()
+    assert len(image_name(text, 0)) < 80
+    with pytest.raises(ImageError, match="decode base64"):
+        read_image(text)
+
+
 @pytest.mark.parametrize("reduce", [2, 4, 8])
 def test_only_jpeg_files_are_reduced(reduce):
     data = encoded(RGB, "JPEG", exif=exif(6))
@@ -219,7 +268,9 @@ def test_only_jpeg_files_are_reduced(reduce):
         ("no/such/file.jpg", "No such file"),
         (".", "can't be opened"),
         (None, "give a path"),
-        (np.zeros((3, 48, 64)), r"shape \(3, 48, 64\)"),
+        (np.zeros((5, 48, 64)), r"shape \(5, 48, 64\)"),
+        (io.StringIO("text"), "mode 'rb'"),
+        ([[1, 2], [3]], "NumPy array"),
         (np.array([["a"]]), "give numbers"),
         (RGB[:0], "no pixels"),
         (np.full((9, 9), np.nan), "NaN"),

@@ -4,8 +4,9 @@ import io
 import os
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from numbers import Real
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
@@ -28,6 +29,8 @@ _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b
 _ARRAY_MODES = ("L", "RGB", "I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 _WIDTH, _HEIGHT, _BITS_PER_SAMPLE, _ORIENTATION = 256, 257, 258, 274
 _BLANK_RANGE = 2  # JPEG's rounding leaves this much on a flat colour.
+_LONGEST_NAME = 255
+_NOT_AN_IMAGE = "not an image; give a path, a file's bytes, a PIL image or an RGB array"
 _TOO_LARGE = f"the image has over {MAX_PIXELS // 10**6} million pixels; shrink or crop it"
 
 _log_settings = threading.Lock()
@@ -35,16 +38,63 @@ _log_settings = threading.Lock()
 _image_locks = [threading.Lock() for _ in range(61)]
 
 
+def is_one_image(source: Any) -> bool:
+    """Whether `source` stands for one image rather than a collection. Nothing is read.
+
+    An array of shape (3, height, width) is one colour image, never three grey ones.
+    """
+    if isinstance(source, str | bytes | bytearray | memoryview | os.PathLike):
+        return True
+    if hasattr(source, "read") or not (isinstance(source, Iterable) or hasattr(source, "shape")):
+        return True
+    if isinstance(source, list | tuple):
+        return _is_nested_numbers(source)
+    shape = getattr(source, "shape", None)
+    if shape is None or len(shape) == 1 or len(shape) > 3:
+        return False
+    if len(shape) < 3 or shape[2] <= 4 or shape[0] in (1, 3):
+        return True
+    return shape[0] == 4 and _is_alpha(np.asarray(source[3]))
+
+
+def as_image(source: Any) -> ImageSource:
+    """Any form of one image, as one that can be read many times and pickled.
+
+    An open file is read from its start, and an array's channels are moved to the last axis.
+
+    Raises:
+        ImageError: `source` is no form of an image.
+    """
+    if isinstance(source, str | bytes | Path | Image.Image):
+        return source
+    if isinstance(source, os.PathLike):
+        return Path(os.fsdecode(source))
+    if isinstance(source, bytearray) or (isinstance(source, memoryview) and source.ndim == 1):
+        return bytes(source)
+    if hasattr(source, "read"):
+        return _contents(source)
+    try:
+        array = np.asarray(source)
+    except (TypeError, ValueError, RuntimeError) as error:
+        reason = str(error).partition("\n")[0][:200]
+        raise ImageError(f"the image can't be made a NumPy array ({reason})") from error
+    if not array.ndim:
+        raise ImageError(_NOT_AN_IMAGE)
+    channels_first = array.ndim == 3 and array.shape[0] <= 4 < array.shape[2]
+    return np.moveaxis(array, 0, 2) if channels_first else array
+
+
 def read_image(source: ImageSource, reduce: int = 1) -> Pixels:
     """An image as upright RGB pixels, of shape (height, width, 3). They may be read-only.
 
     Args:
-        source: A path, a file's bytes, a PIL image, or a grey, RGB or RGBA array.
+        source: Anything that `as_image` takes. An array is grey, RGB or RGBA.
         reduce: 2, 4 or 8 decodes a JPEG file that many times smaller. Other images ignore it.
 
     Raises:
         ImageError: The image is missing, damaged, blank or too large.
     """
+    source = as_image(source)
     if isinstance(source, np.ndarray):
         _array_size(source)
         pixels = to_rgb(source)
@@ -63,6 +113,7 @@ def read_image(source: ImageSource, reduce: int = 1) -> Pixels:
 
 def image_size(source: ImageSource) -> tuple[int, int]:
     """The width and height of the upright image, from its header."""
+    source = as_image(source)
     if isinstance(source, np.ndarray):
         return _array_size(source)
     with _explained():
@@ -83,9 +134,40 @@ def largest_reduction(spare: float) -> int:
     return max(factor for factor in (1, 2, 4, 8) if factor == 1 or factor <= spare)
 
 
-def image_name(source: ImageSource, position: int, kind: str = "image") -> str:
+def image_name(source: object, position: int, kind: str = "image") -> str:
     """What messages call an image: its path, or else its place in a list, counted from 1."""
-    return os.fspath(source) if isinstance(source, str | os.PathLike) else f"{kind} {position + 1}"
+    if hasattr(source, "read"):
+        source = getattr(source, "name", None)
+    if not isinstance(source, str | os.PathLike):
+        return f"{kind} {position + 1}"
+    name = os.fsdecode(source)
+    # Long text that names no file is usually base64.
+    is_text = len(name) > _LONGEST_NAME and not os.path.lexists(name)
+    return f"{name[:30]}…{name[-30:]}" if is_text else name
+
+
+def _is_nested_numbers(rows: Any) -> bool:
+    """Whether lists hold one image's samples, as `array.tolist()` gives them."""
+    shape = []
+    while isinstance(rows, list | tuple) and rows:
+        shape.append(len(rows))
+        rows = rows[0]
+    return isinstance(rows, Real) and is_one_image(np.broadcast_to(np.arange(shape[-1]), shape))
+
+
+def _is_alpha(plane: NDArray[Any]) -> bool:
+    """Nearly all of an alpha plane is clear or opaque, which tells it from a fourth grey image."""
+    return bool(np.isin(plane, (plane.min(), plane.max())).mean() > 0.9)
+
+
+def _contents(file: Any) -> bytes:
+    try:
+        # A buffer that was just written to, or read, stands at its end.
+        if hasattr(file, "seekable") and file.seekable():
+            file.seek(0)
+        return bytes(file.read())
+    except (OSError, TypeError, ValueError) as error:
+        raise ImageError("the open file can't be read; open it with mode 'rb'") from error
 
 
 def _lock_of(image: Image.Image) -> threading.Lock:
@@ -118,9 +200,11 @@ def _stream(source: str | os.PathLike[str] | bytes) -> IO[bytes]:
     try:
         return Path(source).open("rb")
     except OSError as error:
+        if len(os.fspath(source)) > 4 * _LONGEST_NAME:
+            raise ImageError("the text is too long for a path; decode base64 to bytes") from error
         raise ImageError(f"the file can't be opened ({error.strerror}); check its path") from error
-    except (TypeError, ValueError) as error:
-        raise ImageError("not an image; give a path, a PIL image or an RGB array") from error
+    except ValueError as error:
+        raise ImageError(_NOT_AN_IMAGE) from error
 
 
 def _open(stream: IO[bytes]) -> Image.Image | None:
