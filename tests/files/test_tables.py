@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from openpyxl import Workbook
 
 from crossface.errors import InputError
-from crossface.files import cells
+from crossface.files import sheets
 from crossface.files.tables import read_table, write_table
 
 CLEAN = "name,score\n007,0.5\n7,-1.25\nNA,3\n1e3,0.001\nJosé Müller,2\n"
@@ -19,7 +19,7 @@ SCORES = [0.5, -1.25, 3, 0.001, 2]
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=100)
 
 
-@pytest.fixture(scope="module", params=["row by row", "as a large file"])
+@pytest.fixture(scope="module", params=["one block", "many blocks"])
 def read(request, tmp_path_factory):
     path = tmp_path_factory.mktemp("tables") / "t.csv"
 
@@ -28,15 +28,14 @@ def read(request, tmp_path_factory):
         return read_table(path, required, **options)
 
     with pytest.MonkeyPatch.context() as patch:
-        if request.param == "as a large file":
-            patch.setattr(cells, "_ARROW_CHARACTERS", 0)
-            patch.setattr(cells, "_BLOCK_CHARACTERS", 20)
+        if request.param == "many blocks":
+            patch.setattr(sheets, "_BLOCK_ROWS", 2)
         yield write_and_read
 
 
-def workbook(*sheets):
+def workbook(*pages):
     book, stream = Workbook(), io.BytesIO()
-    for rows in sheets:
+    for rows in pages:
         sheet = book.create_sheet()
         for row in rows:
             sheet.append(row)
@@ -124,8 +123,9 @@ def test_a_file_without_a_header_has_numbered_columns(read, content, first, last
         ("name;score\na;0.5\nb;0,25\n", "row 3: '0,25'"),
         (b"\x89PNG\r\n\x1a\n\0\0", "neither text nor a workbook"),
         (TWINS["workbook"][:900], "damaged"),
+        (workbook([["name", "score"], ['a;"\nb', 1], [], ["c", "high"]]), "row 4: 'high'"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_bad_input_names_the_file_and_the_cause(read, content, message):
     with pytest.raises(InputError, match=f"t.csv.*{message}"):

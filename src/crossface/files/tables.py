@@ -6,7 +6,6 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, count
 from pathlib import Path
@@ -16,15 +15,13 @@ import numpy as np
 from crossface.arrays import Floats, Indices
 from crossface.errors import InputError
 from crossface.files.atomic import StrPath, atomic_write
-from crossface.files.blocks import Block
-from crossface.files.cells import is_number, read_sheets
+from crossface.files.sheets import Block, is_number, read_sheets
 
 MAX_ROWS = 100_000_000
 
 _THOUSANDS = re.compile(r"\s*-?[1-9]\d{0,2},\d{3}\s*")
 
 
-@dataclass(frozen=True, eq=False)
 class Table:
     """A table's cells, kept as typed until a column is asked for as text or as numbers.
 
@@ -32,20 +29,23 @@ class Table:
         columns: Names as `column_name` spells them; "1", "2", ... in a file with no header.
     """
 
-    source: str
-    columns: tuple[str, ...]
-    has_header: bool
-    _blocks: Sequence[Block]
+    def __init__(self, source: str, header: Sequence[str], blocks: Iterable[Block]) -> None:
+        # A block's column is joined into one string, which is a tenth the size of a list.
+        self._blocks = [(rows, list(map("\0".join, cells))) for rows, cells in blocks if rows]
+        if not self._blocks:
+            raise InputError(f"{source} has no rows below its header; add some")
+        self.source, self.has_header = source, bool(header)
+        self.columns = tuple(header or (str(i + 1) for i in range(len(self._blocks[0][1]))))
 
     def __len__(self) -> int:
-        return sum(len(block.rows) for block in self._blocks)
+        return sum(len(rows) for rows, _ in self._blocks)
 
     def where(self, index: int) -> str:
         """The file and the row that an editor shows for entry `index`, to begin a message."""
-        for block in self._blocks:
-            if index < len(block.rows):
-                return f"{self.source}, row {block.rows[index]}"
-            index -= len(block.rows)
+        for rows, _ in self._blocks:
+            if index < len(rows):
+                return f"{self.source}, row {rows[index]}"
+            index -= len(rows)
         raise IndexError(index)
 
     def text(self, column: str) -> list[str]:
@@ -54,19 +54,15 @@ class Table:
 
     def labels(self, column: str) -> tuple[Indices, list[str]]:
         """A column of few distinct values, as `(codes, names)`: entry i is `names[codes[i]]`."""
-        at = self._position(column)
+        typed: dict[str, int] = defaultdict(count().__next__)
         names: dict[str, int] = defaultdict(count().__next__)
-        codes = []
-        for block in self._blocks:
-            own, typed = block.labels(at)
-            codes.append(np.array([names[tidy(name)] for name in typed], np.int32)[own])
-        return np.concatenate(codes), list(names)
+        codes = np.fromiter(map(typed.__getitem__, self._cells(column)), np.int32, len(self))
+        return np.array([names[tidy(name)] for name in typed], np.int32)[codes], list(names)
 
     def numbers(self, column: str) -> Floats:
         """A column as float64, with a decimal point or comma. An empty cell is NaN."""
-        at = self._position(column)
         try:
-            return np.concatenate([block.numbers(at) for block in self._blocks])
+            return np.fromiter(map(float, self._cells(column)), np.float64, len(self))
         except ValueError:
             self._check_commas(column)
         values = np.empty(len(self))
@@ -98,15 +94,12 @@ class Table:
         )
 
     def _cells(self, column: str) -> Iterator[str]:
-        at = self._position(column)
-        return chain.from_iterable(block.cells(at) for block in self._blocks)
-
-    def _position(self, column: str) -> int:
         if column not in self.columns:
             raise _missing(self.source, [column], self.columns)
         if self.columns.count(column) > 1:
             raise InputError(f"{self.source} has two columns called {column!r}; remove one")
-        return self.columns.index(column)
+        at = self.columns.index(column)
+        return chain.from_iterable(joined[at].split("\0") for _, joined in self._blocks)
 
 
 def read_table(
@@ -129,26 +122,19 @@ def read_table(
     sheets = read_sheets(Path(path), max_rows)
     nearest: tuple[int, Sequence[str]] = (-1, ())
     for sheet in sheets:
-        for row, separator, cells in sheet.openings():
+        for row, separator, cells in sheet.first_rows():
             names = tuple(map(column_name, cells))
             found = len(set(required) & set(names))
             if found == len(required):
-                return _filled(Table(source, names, True, sheet.body(row, separator, len(names))))
+                return Table(source, names, sheet.blocks(row, separator, len(names)))
             nearest = max(nearest, (found, names), key=lambda seen: (seen[0], len(seen[1])))
     if headerless and nearest[0] < 1:
         for sheet in sheets:
-            if bare := sheet.bare_body():
-                names = tuple(str(i + 1) for i in range(len(bare[0].columns)))
-                return Table(source, names, False, bare)
+            if layout := sheet.headerless_layout():
+                return Table(source, (), sheet.blocks(*layout))
     if not any(nearest[1]):
         raise InputError(f"{source} is empty; it needs the columns {', '.join(required)}")
     raise _missing(source, [name for name in required if name not in nearest[1]], nearest[1])
-
-
-def _filled(table: Table) -> Table:
-    if not len(table):
-        raise InputError(f"{table.source} has no rows below its header; add some")
-    return table
 
 
 def _missing(source: str, missing: Sequence[str], found: Sequence[str]) -> InputError:
