@@ -1,4 +1,4 @@
-"""Small two-view problems, and what the tests ask of a fitted learner."""
+"""Small problems, and what the tests ask of a fitted learner."""
 
 from typing import NamedTuple
 
@@ -20,17 +20,17 @@ class Samples(NamedTuple):
         return self.X["a"], self.X["b"], self.y["a"], self.y["b"]
 
 
-def two_views(n_subjects=12, widths=(6, 6), counts=(2, 3), noise=0.3, seed=0, related=True):
-    """Views `a` and `b`, apart by an offset and a nuisance direction. The seed draws subjects."""
+def draw_views(n_subjects=12, widths=(6, 6), counts=(2, 3), noise=0.3, seed=0, related=True):
+    """Views `a`, `b`, … apart by an offset and a nuisance direction. The seed draws subjects."""
     world, random = np.random.default_rng(7), np.random.default_rng(seed)
     identity = random.normal(size=(n_subjects, min(widths)))
     nuisance = world.normal(size=min(widths))
     X, y = {}, {}
-    for view, width, count in zip("ab", widths, counts, strict=True):
+    for view, width, count in zip("abcd", widths, counts, strict=False):
         y[view] = random.permutation(np.repeat(np.arange(n_subjects), count))
         rows = identity[y[view]] + noise * random.normal(size=(len(y[view]), min(widths)))
         rows += random.normal(size=(len(rows), 1)) * nuisance
-        if not related or widths[0] != widths[1]:
+        if not related or len(set(widths)) > 1:
             rows = rows @ np.linalg.qr(world.normal(size=(width, width)))[0][: min(widths)]
         X[view] = rows + 2 * world.normal(size=width)
     return Samples(X, y)
@@ -39,7 +39,7 @@ def two_views(n_subjects=12, widths=(6, 6), counts=(2, 3), noise=0.3, seed=0, re
 def ragged(widths=(6, 6), seed=0):
     """Unequal counts, single images, and in each view a subject that the other lacks."""
     counts = [0, 1, 1, 2, 4, 3, 2, 1], [2, 1, 3, 2, 1, 4, 0, 2]
-    return two_views(8, widths, counts, seed=seed)
+    return draw_views(8, widths, counts, seed=seed)
 
 
 def scores(learner, samples):

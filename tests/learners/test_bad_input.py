@@ -7,9 +7,9 @@ from scipy import sparse
 from crossface import HDA, KHDA, MCM2L
 from crossface.errors import InputError
 from crossface.learners import make_learner
-from tests.learners.samples import two_views
+from tests.learners.samples import draw_views
 
-SAMPLES = two_views()
+SAMPLES = draw_views()
 X, y, VIEW = SAMPLES.stacked()
 
 
@@ -37,7 +37,7 @@ def changed(array, row, value, dtype=None):
         ((X, y, changed(VIEW, 4, None, object)), "row 4 of view has no label"),
         ((X, changed(y, 3, "s003", object), VIEW), "mixes kinds of label"),
         ((X, y, "a"), r"found 1 view \(a\)"),
-        ((X, y, changed(VIEW, 0, "c")), r"found 3 views \(a, b, c\)"),
+        ((X, y, changed(VIEW, 0, "c")), "1 subject is in both 'b' and 'c', and no other view"),
         ((X, 0 * y, VIEW), "1 subject is in both"),
         ((X, y + 100 * (VIEW == "b"), VIEW), "0 subjects are in both.*same label"),
         ((SAMPLES.X, y), "y needs the same keys"),
@@ -77,7 +77,7 @@ def test_transform_names_the_cause(arguments, message):
 )
 def test_one_map_for_both_views_needs_one_width(name, settings):
     with pytest.raises(InputError, match=r"'a' \(width 6\) and 'b' \(width 9\).*; use "):
-        make_learner(name, **settings).fit(*two_views(widths=(6, 9)))
+        make_learner(name, **settings).fit(*draw_views(widths=(6, 9)))
 
 
 @pytest.mark.parametrize(

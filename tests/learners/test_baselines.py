@@ -13,11 +13,11 @@ from sklearn.neighbors import NeighborhoodComponentsAnalysis
 from crossface.learners import make_learner
 from tests.learners.samples import (
     assert_same_metric,
+    draw_views,
     linear_part,
     ragged,
     scores,
     stacked_weights,
-    two_views,
 )
 
 
@@ -59,7 +59,7 @@ def test_lda_is_scikit_learns():
 
 
 def test_lda_shrinks_the_within_scatter_and_stops_at_one_fewer_than_the_subjects():
-    X, y, view = two_views(4).stacked()
+    X, y, view = draw_views(4).stacked()
     means = np.array([X[y == subject].mean(axis=0) for subject in y])
     within, between = np.cov((X - means).T, bias=True), np.cov(means.T, bias=True)
     ours = make_learner("lda", n_components=5, shrinkage=0.4).fit(X, y, view)
@@ -67,7 +67,7 @@ def test_lda_shrinks_the_within_scatter_and_stops_at_one_fewer_than_the_subjects
 
 
 def test_mvda_is_lda_on_block_rows():
-    samples = two_views(widths=(4, 5))
+    samples = draw_views(widths=(4, 5))
     samples.X["b"][:] += np.random.default_rng(0).normal(size=samples.X["b"].shape)
     X, Y, ya, yb = centered(samples).arrays()
     theirs = LinearDiscriminantAnalysis(solver="eigen").fit(block_diag(X, Y), [*ya, *yb])
@@ -76,7 +76,7 @@ def test_mvda_is_lda_on_block_rows():
 
 
 def test_nca_is_scikit_learns_on_rescaled_principal_components():
-    X, y, view = two_views().stacked()
+    X, y, view = draw_views().stacked()
     rows = decomposition.PCA().fit_transform(X) / (0.5 * np.sqrt(2 * X.var(axis=0).sum()))
     theirs = NeighborhoodComponentsAnalysis(init=np.eye(6)[:3], max_iter=4).fit_transform(rows, y)
     ours = make_learner("nca", n_components=3, bandwidth=0.5, max_iter=4).fit(X, y, view)
@@ -87,7 +87,7 @@ def test_nca_is_scikit_learns_on_rescaled_principal_components():
 
 @pytest.mark.parametrize("widths", [(6, 6), (5, 7)])
 def test_csr_is_the_least_squares_solution_of_its_objective(widths):
-    samples = two_views(5, widths, ([1, 2, 3, 2, 2], [3, 1, 2, 2, 4]))
+    samples = draw_views(5, widths, ([1, 2, 3, 2, 2], [3, 1, 2, 2, 4]))
     model = make_learner("csr", ridge=0.3, coupling=2, center=False).fit(*samples)
     shared = widths[0] == widths[1]
     pooled_mean = samples.stacked()[0].mean(axis=0) if shared else None
@@ -107,7 +107,7 @@ def test_csr_is_the_least_squares_solution_of_its_objective(widths):
 
 
 def test_csr_keeps_the_principal_outputs():
-    samples = two_views(counts=(2, 2))
+    samples = draw_views(counts=(2, 2))
     every, few = (
         np.concatenate(list(make_learner("csr", n_components=n).fit_transform(*samples).values()))
         for n in (None, 2)

@@ -17,7 +17,7 @@ from sklearn.preprocessing import StandardScaler
 
 import crossface
 from crossface.learners import LEARNERS, make_learner, search_space
-from tests.learners.samples import Samples, ragged, scores, two_views
+from tests.learners.samples import Samples, draw_views, ragged, scores
 
 MAIN = ["hda", "khda", "mcm2l", "kmcm2l"]
 COUPLED = ["mcm2l", "kmcm2l", "mmcm", "csr", "kcsr", "cca", "kcca", "cdfe", "mvda"]
@@ -40,7 +40,7 @@ def test_both_input_forms_any_labels_and_a_pickle_give_the_same_scores(name):
 @every_learner
 @pytest.mark.parametrize("width", [6, 70])
 def test_defaults_do_not_depend_on_units_or_precision(name, width):
-    train, test = ragged((width, width)), two_views(5, (width, width), seed=1)
+    train, test = ragged((width, width)), draw_views(5, (width, width), seed=1)
     expected = scores(make_learner(name).fit(*train), test)
     for unit, dtype, atol in (1e-6, float, 1e-4), (1e5, np.float32, 0.02):
         scaled = [s.map(lambda X, u=unit, t=dtype: (X * u).astype(t)) for s in (train, test)]
@@ -52,7 +52,7 @@ def test_defaults_do_not_depend_on_units_or_precision(name, width):
 @pytest.mark.parametrize("name", COUPLED)
 @pytest.mark.parametrize("widths", [(6, 9), (6, 300)])
 def test_coupled_learners_take_views_of_different_widths_and_units(name, widths):
-    train, test = (two_views(n, widths, seed=n) for n in (40, 10))
+    train, test = (draw_views(n, widths, seed=n) for n in (40, 10))
     model = make_learner(name).fit(*train)
     assert model.score(*test) > 0.5
     expected = scores(model, test)
@@ -64,8 +64,8 @@ def test_coupled_learners_take_views_of_different_widths_and_units(name, widths)
 @pytest.mark.parametrize(("n_subjects", "width"), [(10, 12), (10, 200), (60, 12)])
 def test_defaults_beat_plain_cosine_on_new_subjects_from_one_image_each(name, n_subjects, width):
     noise = 0.1 * width**0.5
-    train = two_views(n_subjects, (width, width), (1, 1), noise)
-    test = two_views(60, (width, width), (1, 1), noise, seed=1)
+    train = draw_views(n_subjects, (width, width), (1, 1), noise)
+    test = draw_views(60, (width, width), (1, 1), noise, seed=1)
     plain = make_learner("none").fit(*train).score(*test)
     assert make_learner(name).fit(*train).score(*test) > plain + 0.2
 
@@ -73,10 +73,10 @@ def test_defaults_beat_plain_cosine_on_new_subjects_from_one_image_each(name, n_
 @every_learner
 @pytest.mark.filterwarnings("error")
 def test_degenerate_features_give_finite_scores(name):
-    two = two_views(2, counts=(1, 1))
+    two = draw_views(2, counts=(1, 1))
     identical = Samples({"a": two.X["a"], "b": two.X["a"]}, {"a": [0, 1], "b": [0, 1]})
     constant = [ragged((width, width)).map(np.ones_like) for width in (6, 70)]
-    for samples in two, identical, *constant, two_views(widths=(1, 1)):
+    for samples in two, identical, *constant, draw_views(widths=(1, 1)):
         assert np.isfinite(scores(make_learner(name).fit(*samples), samples)).all()
 
 
@@ -85,7 +85,7 @@ def test_the_search_space_starts_at_the_defaults_and_has_the_common_length(name)
     space = search_space(name)
     assert len(space) == (1 if name == "none" else 4)
     assert make_learner(name, **space[0]).get_params() == make_learner(name).get_params()
-    samples = two_views(noise=1)
+    samples = draw_views(noise=1)
     found = {scores(make_learner(name, **s).fit(*samples), samples).tobytes() for s in space}
     assert len(found) > len(space) // 2
 
@@ -98,7 +98,7 @@ def test_the_constructor_stores_every_parameter(name):
 
 @main_learners
 def test_a_search_over_a_pipeline_gives_finite_scores(name):
-    X, y, view = two_views(18).stacked()
+    X, y, view = draw_views(18).stacked()
     with sklearn.config_context(enable_metadata_routing=True):
         pipeline = make_pipeline(StandardScaler(), make_learner("pca"), make_learner(name))
         grid = {f"{name}__n_components": [1, None]}
@@ -121,7 +121,7 @@ def test_score_is_rank_1_in_both_directions_with_ties_against_the_probe():
 
 
 def test_fits_on_several_threads_agree():
-    samples = two_views(30)
+    samples = draw_views(30)
     with ThreadPoolExecutor(4) as pool:
         found = list(
             pool.map(lambda _: scores(crossface.KMCM2L().fit(*samples), samples), range(4))

@@ -8,16 +8,16 @@ from sklearn.covariance import oas
 
 from crossface import HDA, KHDA
 from crossface.errors import InputError
-from crossface.learners.scatter import CrossViewScatter
+from crossface.learners.hda_scatter import CrossViewScatter
 from crossface.learners.steps import LowRank
 from crossface.learners.views import parse_views
 from tests.learners.samples import (
     Samples,
     assert_same_metric,
+    draw_views,
     linear_part,
     ragged,
     scores,
-    two_views,
 )
 
 
@@ -49,12 +49,13 @@ def literal_scatters(samples, center):
 @pytest.mark.usefixtures("tiny_blocks")
 def test_the_scatter_matrices_are_the_literal_sums(center):
     samples = ragged()
-    scatter = CrossViewScatter(6, with_between=True)
-    scatter.add(parse_views(*samples, None))
-    gap = np.subtract(*scatter.means(center))
+    data = parse_views(*samples, None)
+    scatter = CrossViewScatter(data, with_between=True)
+    scatter.add(data)
+    means = scatter.means(center)
     within, between = literal_scatters(samples, center)
-    assert_allclose(scatter.within(gap), within)
-    assert_allclose(scatter.between(gap), between)
+    assert_allclose(scatter.within(means), within)
+    assert_allclose(scatter.between(means), between)
 
 
 @pytest.mark.parametrize("width", [6, 50])
@@ -73,7 +74,7 @@ def test_weights_are_the_leading_generalised_eigenvectors(width, center, n_compo
 
 @pytest.mark.parametrize("width", [6, 50])
 def test_each_view_loses_its_own_mean_or_both_lose_one(width):
-    samples = two_views(6, (width, width))
+    samples = draw_views(6, (width, width))
     own = HDA().fit_transform(*samples)
     assert_allclose([own["a"].mean(axis=0), own["b"].mean(axis=0)], 0, atol=1e-9)
     shared = HDA(center=False).fit_transform(*samples)
@@ -84,27 +85,27 @@ def test_each_view_loses_its_own_mean_or_both_lose_one(width):
 @pytest.mark.parametrize("settings", [{}, {"n_components": 3, "center": False, "shrinkage": 0.1}])
 @pytest.mark.parametrize("metric", ["cosine", "euclidean"])
 def test_a_linear_kernel_gives_the_linear_scores(settings, metric):
-    train, test = ragged(), two_views(seed=1)
+    train, test = ragged(), draw_views(seed=1)
     kernel = KHDA(kernel="linear", metric=metric, **settings).fit(*train)
     linear = HDA(metric=metric, **settings).fit(*train)
     assert_allclose(scores(kernel, test), scores(linear, test), atol=1e-8)
 
 
 def test_automatic_shrinkage_falls_as_subjects_are_added():
-    few, some, many = (HDA().fit(*two_views(n, (20, 20))).shrinkage_ for n in (4, 40, 400))
+    few, some, many = (HDA().fit(*draw_views(n, (20, 20))).shrinkage_ for n in (4, 40, 400))
     assert 1 >= few > some > many > 0
 
 
 @pytest.mark.parametrize("n_subjects", [40, 300])
 def test_automatic_shrinkage_is_the_fourth_root_of_scikit_learns_oas(n_subjects):
-    samples = two_views(n_subjects, (100, 100), (1, 1))
+    samples = draw_views(n_subjects, (100, 100), (1, 1))
     X, Y, ya, yb = samples.arrays()
     expected = oas(X[ya.argsort()] - Y[yb.argsort()])[1] ** 0.25
     assert HDA().fit(*samples).shrinkage_ == pytest.approx(expected, rel=0.01)
 
 
 def test_wide_features_are_stored_as_identity_plus_low_rank_in_single_precision():
-    samples = two_views(10, (400, 400), (1, 1)).map(np.float32)
+    samples = draw_views(10, (400, 400), (1, 1)).map(np.float32)
     projection = HDA().fit(*samples).projection_
     assert isinstance(projection.stages[-1], LowRank)
     arrays = projection.to_arrays()[1].values()
@@ -113,7 +114,7 @@ def test_wide_features_are_stored_as_identity_plus_low_rank_in_single_precision(
 
 
 def test_no_shrinkage_survives_a_singular_scatter():
-    train = two_views(3, (6, 6), (2, 1))
+    train = draw_views(3, (6, 6), (2, 1))
     assert np.isfinite(scores(HDA(shrinkage=0).fit(*train), train)).all()
 
 
@@ -131,7 +132,7 @@ def test_partial_fit_equals_one_fit(width, settings):
 
 
 def test_a_refused_batch_changes_nothing():
-    X, y, view = two_views().stacked()
+    X, y, view = draw_views().stacked()
     old, new = y < 6, y >= 6
     model = HDA().partial_fit(X[old], y[old], view=view[old])
     with pytest.raises(InputError, match="subject 0 was in an earlier batch"):
@@ -145,14 +146,14 @@ def test_a_refused_batch_changes_nothing():
 
 
 def test_partial_fit_never_forgets_a_fit_in_silence():
-    samples = two_views()
+    samples = draw_views()
     with pytest.raises(InputError, match="can't add to a fit"):
         HDA().partial_fit(*samples).fit(*samples).partial_fit(*samples)
 
 
 def test_fit_never_copies_a_memory_mapped_array(tmp_path, monkeypatch):
     monkeypatch.setattr("crossface.learners.rows._BLOCK_VALUES", 1)
-    X, y, view = two_views(2000, (128, 128), (5, 5)).stacked()
+    X, y, view = draw_views(2000, (128, 128), (5, 5)).stacked()
     np.save(tmp_path / "rows.npy", X)
     mapped = np.load(tmp_path / "rows.npy", mmap_mode="r")
     tracemalloc.start()

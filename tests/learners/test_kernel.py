@@ -8,12 +8,12 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 from crossface import HDA, KHDA, KMCM2L
 from crossface.learners import make_learner
-from tests.learners.samples import Samples, assert_same_metric, scores, two_views
+from tests.learners.samples import Samples, assert_same_metric, draw_views, scores
 
 
 def test_kpca_is_scikit_learns():
-    X, y, view = two_views().stacked()
-    new, _, new_view = two_views(seed=1).stacked()
+    X, y, view = draw_views().stacked()
+    new, _, new_view = draw_views(seed=1).stacked()
     ours = make_learner("kpca", n_components=4, sigma=3).fit(X, y, view).transform(new, new_view)
     assert_same_metric(ours, KernelPCA(4, kernel="rbf", gamma=1 / 18).fit(X).transform(new))
 
@@ -31,7 +31,7 @@ def test_kpca_is_scikit_learns():
     ],
 )
 def test_a_kernel_method_is_its_twin_on_scikit_learns_feature_map(name, twin, settings, own):
-    train, test = two_views(), two_views(seed=1)
+    train, test = draw_views(), draw_views(seed=1)
     model = make_learner(name, sigma=3, **settings)
     if own and name != "kcca":
         model.set_params(anchors="own")
@@ -52,7 +52,7 @@ def test_a_kernel_method_is_its_twin_on_scikit_learns_feature_map(name, twin, se
 
 
 def test_bandwidth_is_in_units_of_the_distance_between_rows():
-    samples = two_views()
+    samples = draw_views()
     X = samples.stacked()[0]
     kernel = make_learner("kpca", bandwidth=0.7).fit(*samples).projection_.stages[1]
     assert kernel.sigma == pytest.approx(0.7 * np.sqrt(cdist(X, X, "sqeuclidean").mean()))
@@ -60,7 +60,7 @@ def test_bandwidth_is_in_units_of_the_distance_between_rows():
 
 @pytest.mark.parametrize("learner", [KHDA, KMCM2L])
 def test_many_rows_are_mapped_on_a_seeded_draw_of_anchors(learner):
-    train, test = two_views(60), two_views(30, seed=1)
+    train, test = draw_views(60), draw_views(30, seed=1)
     first, again, other = (learner(max_anchors=40, random_state=s).fit(*train) for s in (0, 0, 1))
     assert len(first.projection_.stages[1].anchors) == 40
     assert_allclose(scores(first, test), scores(again, test))
@@ -69,7 +69,7 @@ def test_many_rows_are_mapped_on_a_seeded_draw_of_anchors(learner):
 
 
 def test_the_split_map_is_exact_at_the_anchors_and_beats_nystroem_between_new_rows():
-    train, test = (two_views(5, (60, 60), (1, 1), seed=seed) for seed in (0, 1))
+    train, test = (draw_views(5, (60, 60), (1, 1), seed=seed) for seed in (0, 1))
     centering, split = KHDA().fit(*train).projection_.stages[:2]
     rows, gamma = centering["a"](test.X["a"]), 0.5 / split.sigma**2
     assert_allclose(split(rows) @ split(split.anchors).T, rbf_kernel(rows, split.anchors, gamma))
@@ -83,7 +83,7 @@ def test_a_kernel_matches_what_no_linear_map_can(learner):
     def mirrored(seed):
         """A row's sign says nothing of its subject."""
         random = np.random.default_rng(seed)
-        samples = two_views(80, (4, 4), (3, 3), seed=seed)
+        samples = draw_views(80, (4, 4), (3, 3), seed=seed)
         faces = random.normal(size=(80, 4))
         for view, y in samples.y.items():
             samples.X[view] = faces[y] * random.choice([-1, 1], (len(y), 1))

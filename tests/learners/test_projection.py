@@ -11,7 +11,7 @@ from crossface.errors import InputError
 from crossface.learners import LEARNERS, make_learner
 from crossface.learners.projection import Projection
 from crossface.learners.steps import Center, Linear
-from tests.learners.samples import ragged, two_views
+from tests.learners.samples import draw_views, ragged
 
 
 def stored(projection):
@@ -33,7 +33,7 @@ def test_a_projection_survives_being_stored(name, width):
 
 @pytest.mark.usefixtures("tiny_blocks")
 def test_projections_compose():
-    X, y, view = two_views().stacked()
+    X, y, view = draw_views().stacked()
     first = make_learner("pca", n_components=4).fit(X, y, view)
     second = HDA(metric="euclidean").fit(first.transform(X, view), y, view)
     both = second.projection_.after(first.projection_)

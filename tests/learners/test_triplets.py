@@ -15,10 +15,10 @@ from crossface.learners.triplets.targets import same_subject_pairs
 from crossface.learners.views import parse_views
 from tests.learners.samples import (
     central_differences,
+    draw_views,
     linear_part,
     ragged,
     scores,
-    two_views,
 )
 
 PAPER = {"solver": "subgradient", "margin": None, "center": False, "metric": "euclidean"}
@@ -75,7 +75,7 @@ def test_the_fast_form_equals_a_triple_loop_and_finite_differences(n_outputs, n_
 def test_single_precision_agrees_on_random_shapes(seed):
     random = np.random.default_rng(seed)
     counts = random.integers(0, 12, (2, 5)) + np.array([1, 1, 0, 0, 0])
-    samples = two_views(5, (3, 3), counts, seed=seed).map(np.float32)
+    samples = draw_views(5, (3, 3), counts, seed=seed).map(np.float32)
     a, b = parse_views(*samples, None)
     loss = TripletLoss(a, b, same_subject_pairs(a.subjects, b.subjects), 0.4, 1, None)
     value, gradients = loss([np.eye(3, dtype=np.float32)] * 2)
@@ -132,7 +132,7 @@ def test_the_papers_kernel_solver_steps_on_the_coefficients_of_kernel_values():
 
 @pytest.mark.parametrize("width", [3, 40])
 def test_the_default_solver_minimises_the_regularised_loss(width):
-    samples = two_views(5, (width, width), noise=2).map(lambda rows: rows / width**0.5)
+    samples = draw_views(5, (width, width), noise=2).map(lambda rows: rows / width**0.5)
     settings = {"init": "pca", "margin": None, "regularization": 0.5, "coupling": 3, "tol": 1e-7}
     model = MCM2L(metric="euclidean", max_iter=999, **settings).fit(*samples)
     X, Y, ya, yb = samples.map(lambda rows: rows - rows.mean(axis=0)).arrays()
@@ -152,7 +152,7 @@ def test_the_default_solver_minimises_the_regularised_loss(width):
 
 @pytest.mark.parametrize("metric", ["cosine", "euclidean"])
 def test_the_margin_is_a_share_of_the_distance_between_strangers(metric):
-    samples = two_views(5, noise=1)
+    samples = draw_views(5, noise=1)
     model = MCM2L(margin=0.3, metric=metric, solver="subgradient", max_iter=0).fit(*samples)
     U, V, ya, yb = outputs(model, samples)
     lengths = np.linalg.norm(np.concatenate([U, V]), axis=1, keepdims=True)
@@ -162,7 +162,7 @@ def test_the_margin_is_a_share_of_the_distance_between_strangers(metric):
 
 
 def test_lmnn_has_one_map_and_the_pooled_literal_loss():
-    samples = two_views(5, (3, 3))
+    samples = draw_views(5, (3, 3))
     model = make_learner("lmnn", n_neighbors=2, margin=None, regularization=0.1).fit(*samples)
     W = linear_part(model, "a")
     assert_allclose(linear_part(model, "b"), W)
@@ -178,7 +178,7 @@ def test_lmnn_has_one_map_and_the_pooled_literal_loss():
 @pytest.mark.parametrize("width", [6, 80])
 @pytest.mark.parametrize(("init", "twin"), [("hda", {}), ("csr", {}), ("pca", {"center": False})])
 def test_each_start_is_the_closed_form_of_its_name(init, twin, width):
-    train, test = ragged((width, width)), two_views(4, (width, width), seed=1)
+    train, test = ragged((width, width)), draw_views(4, (width, width), seed=1)
     start = MCM2L(3, init=init, max_iter=0, **twin).fit(*train)
     closed_form = make_learner(init, n_components=3).fit(*train)
     assert_allclose(scores(start, test), scores(closed_form, test), atol=1e-7)
@@ -186,13 +186,13 @@ def test_each_start_is_the_closed_form_of_its_name(init, twin, width):
 
 @pytest.mark.parametrize("learner", [MCM2L, KMCM2L])
 def test_views_of_one_width_but_unrelated_columns_get_a_map_each(learner):
-    train, test = (two_views(60, (8, 8), related=False, seed=seed) for seed in (0, 1))
+    train, test = (draw_views(60, (8, 8), related=False, seed=seed) for seed in (0, 1))
     assert HDA().fit(*train).score(*test) < 0.2
     assert learner().fit(*train).score(*test) > 0.7
 
 
 def test_the_automatic_start_drops_the_ridge_that_clean_data_does_not_need():
-    train, test = (two_views(60, (8, 12), noise=0.02, seed=seed) for seed in (0, 1))
+    train, test = (draw_views(60, (8, 12), noise=0.02, seed=seed) for seed in (0, 1))
     for samples in train, test:
         samples.X["a"] *= np.geomspace(1, 0.05, 8)
     cautious, chosen = (MCM2L(init=init).fit(*train).score(*test) for init in ("csr", "auto"))
@@ -201,14 +201,14 @@ def test_the_automatic_start_drops_the_ridge_that_clean_data_does_not_need():
 
 def test_training_improves_on_the_start_for_new_subjects():
     bend = np.eye(12) + np.random.default_rng(0).normal(size=(12, 12)) / 5
-    train, test = (two_views(200, (12, 12), seed=seed) for seed in (0, 1))
+    train, test = (draw_views(200, (12, 12), seed=seed) for seed in (0, 1))
     train.X["b"], test.X["b"] = train.X["b"] @ bend, test.X["b"] @ bend
     start, trained = (MCM2L(init="hda", max_iter=n).fit(*train).score(*test) for n in (0, 200))
     assert trained > start + 0.03
 
 
 def test_a_solver_that_fails_says_so():
-    samples = two_views(noise=1)
+    samples = draw_views(noise=1)
     with pytest.warns(ConvergenceWarning, match="raise max_iter"):
         MCM2L(max_iter=1).fit(*samples)
     with pytest.raises(InputError, match=r"diverged.*lower step"):

@@ -1,14 +1,12 @@
-"""Learners map two views' vectors to a common space. They know nothing of faces."""
+"""Learners map several views' vectors to a common space. They know nothing of faces."""
 
 from typing import TYPE_CHECKING, Any
 
 from crossface.learners.table import LEARNERS, make_learner, search_space
 
 if TYPE_CHECKING:
-    from crossface.learners.hda import HDA
-    from crossface.learners.khda import KHDA
-    from crossface.learners.kmcm2l import KMCM2L
-    from crossface.learners.mcm2l import MCM2L
+    from crossface.learners.hda import HDA, KHDA
+    from crossface.learners.mcm2l import KMCM2L, MCM2L
 
 __all__ = ["HDA", "KHDA", "KMCM2L", "LEARNERS", "MCM2L", "make_learner", "search_space"]
 

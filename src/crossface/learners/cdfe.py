@@ -1,18 +1,27 @@
 """Common discriminant feature extraction (Lin and Tang, 2006)."""
 
+from dataclasses import dataclass, field
+
 import numpy as np
 from scipy import sparse
 
 from crossface.arrays import Floats
 from crossface.learners.base import Learner
-from crossface.learners.eigen import noise_floor, spectrum, training_span, view_sizes
+from crossface.learners.eigen import (
+    at_unit_size,
+    noise_floor,
+    spectrum,
+    split_by_view,
+    training_span,
+)
 from crossface.learners.neighbors import nearest_others
+from crossface.learners.parameters import output_size
 from crossface.learners.projection import Projection
-from crossface.learners.settings import output_size
 from crossface.learners.steps import Linear
-from crossface.learners.views import TwoViews
+from crossface.learners.views import Views
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class CDFE(Learner):
     """One map a view, with `[Wa; Wb]` orthonormal, that minimises a sum of squared distances.
 
@@ -28,37 +37,26 @@ class CDFE(Learner):
         metric: `"cosine"` or `"euclidean"`.
     """
 
-    def __init__(
-        self,
-        n_components: int | str | None = None,
-        *,
-        alpha: float = 0.6,
-        beta: float = 0.05,
-        n_neighbors: int | None = 5,
-        center: bool = True,
-        metric: str = "cosine",
-    ) -> None:
-        self.n_components = n_components
-        self.alpha = alpha
-        self.beta = beta
-        self.n_neighbors = n_neighbors
-        self.center = center
-        self.metric = metric
+    needs_two_views = True
 
-    def solve(self, data: TwoViews) -> Projection:
+    n_components: int | str | None = field(default=None, kw_only=False)
+    alpha: float = 0.6
+    beta: float = 0.05
+    n_neighbors: int | None = 5
+    center: bool = True
+
+    def solve(self, data: Views) -> Projection:
         centering = data.centering(self.center)
         spanned, span = training_span(data.through(centering))
-        size_a, size_b = view_sizes(spanned)
-        gains, axes = spectrum(
-            -self._cost(spanned.holding(spanned.a.X / size_a, spanned.b.X / size_b))
-        )
+        balanced, sizes = at_unit_size(spanned)
+        gains, axes = spectrum(-self._cost(balanced))
         useful = max(int((gains > np.abs(gains).max() * noise_floor(data.dtype)).sum()), 1)
         size = output_size(self.n_components, data.n_subjects) or useful
-        Wa, Wb = np.split(axes[:, :size].astype(data.dtype), [spanned.a.width])
-        weights = data.each(Linear(Wa / size_a), Linear(Wb / size_b))
-        return data.projection(centering, *span, weights, metric=self.metric)
+        weights = split_by_view(axes[:, :size].astype(data.dtype), spanned)
+        steps = data.each(Linear(W / size) for W, size in zip(weights, sizes, strict=True))
+        return data.projection(centering, *span, steps, metric=self.metric)
 
-    def _cost(self, data: TwoViews) -> Floats:
+    def _cost(self, data: Views) -> Floats:
         """The matrix M for which the sum is `trace(W.T @ M @ W)`."""
         a, b = data
         n_same = int(a.counts @ b.counts)

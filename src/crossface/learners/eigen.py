@@ -8,7 +8,7 @@ from scipy.linalg import lapack
 from crossface.arrays import Floats
 from crossface.learners.projection import Stage
 from crossface.learners.steps import Linear, squared_lengths
-from crossface.learners.views import TwoViews
+from crossface.learners.views import Views
 from crossface.memory import require_memory
 
 
@@ -76,23 +76,33 @@ def leading_directions(between: Floats, whitener: Floats, size: int | None) -> F
     return whitener @ spectrum(whitener.T @ between @ whitener)[1][:, :size]
 
 
-def training_span(data: TwoViews) -> tuple[TwoViews, tuple[Stage, ...]]:
+def training_span(data: Views) -> tuple[Views, tuple[Stage, ...]]:
     """The samples in no more columns than there are rows, and the stages that take them there.
 
     A closed form's solution lies in the span of the training rows, so nothing is lost.
     """
     stage: Stage
-    if data.comparable and data.a.width > data.n_rows:
+    if data.comparable and data.width > data.n_rows:
         stage = Linear(principal_axes(data.pooled().X)[1])
     elif not data.comparable and any(view.width > len(view) for view in data):
-        stage = data.each(*(Linear(principal_axes(view.X)[1]) for view in data))
+        stage = data.each(Linear(principal_axes(view.X)[1]) for view in data)
     else:
-        require_square(data.a.width + data.b.width)
+        require_square(sum(view.width for view in data))
         return data, ()
     return data.through(stage), (stage,)
 
 
-def view_sizes(data: TwoViews) -> list[float]:
-    """Each view's root-mean-square row length; one for both where their columns correspond."""
+def at_unit_size(data: Views) -> tuple[Views, list[float]]:
+    """The samples divided by each view's root-mean-square row length, and those lengths.
+
+    Views whose columns correspond share the mean of their lengths.
+    """
     sizes = [float(squared_lengths(view.X).mean()) ** 0.5 or 1.0 for view in data]
-    return [sum(sizes) / 2] * 2 if data.comparable else sizes
+    if data.comparable:
+        sizes = [sum(sizes) / len(data)] * len(data)
+    return data.holding(view.X / size for view, size in zip(data, sizes, strict=True)), sizes
+
+
+def split_by_view(weights: Floats, data: Views) -> list[Floats]:
+    """Each view's weights, from those of all the views' columns stacked."""
+    return np.split(weights, np.cumsum([view.width for view in data])[:-1])

@@ -1,6 +1,7 @@
-"""Heterogeneous discriminant analysis (Dhamecha et al., 2021)."""
+"""Heterogeneous discriminant analysis (Dhamecha et al., 2021), and its kernel twin."""
 
 from collections.abc import Hashable
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,58 +16,56 @@ from crossface.learners.eigen import (
     shrunk_whitener,
     spectrum,
 )
+from crossface.learners.hda_scatter import CrossViewScatter
+from crossface.learners.kernel import Kernelized
+from crossface.learners.parameters import AUTO_SHRINKAGE, output_size
 from crossface.learners.projection import Projection, Stage
-from crossface.learners.scatter import CrossViewScatter, deviations
-from crossface.learners.settings import AUTO_SHRINKAGE, output_size
 from crossface.learners.steps import Center, Linear, LowRank
-from crossface.learners.views import TwoViews
+from crossface.learners.views import Views
 from crossface.memory import require_memory
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class HeterogeneousDiscriminant(Learner):
     """What HDA and KHDA share."""
 
     needs_equal_widths = True
     own_rules: ClassVar = {"shrinkage": AUTO_SHRINKAGE}
 
-    n_components: int | str | None
-    shrinkage: float | str
-    center: bool
+    n_components: int | str | None = field(default=None, kw_only=False)
+    shrinkage: float | str = "auto"
+    center: bool = True
 
-    def solve(self, data: TwoViews) -> Projection:
-        counts = np.concatenate([view.counts[data.paired] for view in data])
-        if data.paired.sum() + counts[counts > 1].sum() < data.a.width:
+    def solve(self, data: Views) -> Projection:
+        if data.cells().n_terms < data.width:
             return self._solve_wide(data)
-        scatter = CrossViewScatter(data.a.width, with_between=self.n_components is not None)
+        scatter = CrossViewScatter(data, with_between=self.n_components is not None)
         scatter.add(data)
         return self._solve_scatter(scatter, data)
 
-    def _solve_scatter(self, scatter: CrossViewScatter, data: TwoViews) -> Projection:
-        mean_a, mean_b = scatter.means(self.center)
-        within = scatter.within(mean_a - mean_b)
-        n_samples = scatter.n_paired_rows - scatter.gaps.weight
-        self._set_shrinkage(np.trace(within), np.linalg.norm(within), n_samples, data)
+    def _solve_scatter(self, scatter: CrossViewScatter, data: Views) -> Projection:
+        means = scatter.means(self.center)
+        within = scatter.within(means)
+        self._set_shrinkage(np.trace(within), np.linalg.norm(within), scatter.n_freedoms, data)
         weights = shrunk_whitener(within, self.shrinkage_, data.dtype)
         if size := output_size(self.n_components, scatter.n_subjects):
-            weights = leading_directions(scatter.between(mean_a - mean_b), weights, size)
-        centering = data.each(*(Center(mean.astype(data.dtype)) for mean in (mean_a, mean_b)))
-        return data.projection(centering, Linear(weights.astype(data.dtype)), metric=self.metric)
+            weights = leading_directions(scatter.between(means), weights, size)
+        centering = dict(zip(scatter.views, map(Center, means.astype(data.dtype)), strict=True))
+        stages = centering, Linear(weights.astype(data.dtype))
+        return Projection(stages, scatter.views, self.metric)
 
-    def _solve_wide(self, data: TwoViews) -> Projection:
+    def _solve_wide(self, data: Views) -> Projection:
         """S_W has fewer terms than there are features, so work from the terms."""
         require_memory(
-            4 * data.n_rows * data.a.width * data.dtype.itemsize,
-            f"HDA on {data.n_rows:,} × {data.a.width:,} features",
+            4 * data.n_rows * data.width * data.dtype.itemsize,
+            f"HDA on {data.n_rows:,} × {data.width:,} features",
             "use float32, fewer rows or fewer features",
         )
         centering = data.centering(self.center)
-        centered = data.through(centering)
-        a, b = (view.subject_means() for view in centered)
-        spreads = deviations(centered.a, a, centered), deviations(centered.b, b, centered)
-        values, axes = principal_axes(np.concatenate([(a - b)[data.paired], *spreads]))
-        n_samples = (data.a.counts + data.b.counts - 1)[data.paired].sum()
-        self._set_shrinkage(values.sum(), np.linalg.norm(values), n_samples, data)
-        mean, kept = float(values.sum()) / data.a.width or 1.0, (1 - self.shrinkage_) * values
+        centered, cells = data.through(centering), data.cells()
+        values, axes = principal_axes(cells.residuals(centered.pooled().X))
+        self._set_shrinkage(values.sum(), np.linalg.norm(values), cells.n_freedoms, data)
+        mean, kept = float(values.sum()) / data.width or 1.0, (1 - self.shrinkage_) * values
         target = shrinkage_target(self.shrinkage_, mean, np.linalg.norm(kept), data.dtype)
         whiten = LowRank(axes, ((1 + kept / target) ** -0.5 - 1).astype(data.dtype), target**-0.5)
         stage: Stage = whiten
@@ -74,19 +73,19 @@ class HeterogeneousDiscriminant(Learner):
             stage = Linear(whiten(between_axes(centered.through(whiten), size).T).T)
         return data.projection(centering, stage, metric=self.metric)
 
-    def _set_shrinkage(self, trace: Any, norm: Any, n_samples: float, data: TwoViews) -> None:
+    def _set_shrinkage(self, trace: Any, norm: Any, n_samples: float, data: Views) -> None:
         if not isinstance(self.shrinkage, str):
             self.shrinkage_ = float(self.shrinkage)
-        elif trace <= 0 or data.a.width == 1:
+        elif trace <= 0 or data.width == 1:
             self.shrinkage_ = 1.0
         else:
-            squares = float(data.a.width * norm / trace) ** 2
+            squares = float(data.width * norm / trace) ** 2
             self.shrinkage_ = _automatic_shrinkage(squares, n_samples, data)
 
 
-def _automatic_shrinkage(squares: float, n_samples: float, data: TwoViews) -> float:
+def _automatic_shrinkage(squares: float, n_samples: float, data: Views) -> float:
     """λ from the sum of the squares of S_W's eigenvalues, in units of their mean."""
-    width = data.a.width
+    width = data.width
     # The oracle-approximating shrinkage of Chen et al. (2010) is best for estimating S_W. Matching
     # wants more, since subjects also differ along S_W's axes; held-out subjects gave the root.
     noise = ((1 - 2 / width) * squares + width**2) / (n_samples + 1 - 2 / width)
@@ -96,21 +95,23 @@ def _automatic_shrinkage(squares: float, n_samples: float, data: TwoViews) -> fl
     return float(diluted / (diluted + 1 - share))
 
 
-def between_axes(data: TwoViews, size: int) -> Floats:
+def between_axes(data: Views, size: int) -> Floats:
     """S_B's leading eigenvectors, found in the span of the subjects' means."""
     span = principal_axes(np.concatenate([view.subject_means() for view in data]))[1]
-    scatter = CrossViewScatter(span.shape[1], with_between=True)
-    scatter.add(data.through(Linear(span)))
-    axes: Floats = spectrum(scatter.between(np.zeros(span.shape[1])))[1].astype(data.dtype)
+    data = data.through(Linear(span))
+    scatter = CrossViewScatter(data, with_between=True)
+    scatter.add(data)
+    between = scatter.between(np.zeros((len(data), data.width)))
+    axes: Floats = spectrum(between)[1].astype(data.dtype)
     return span @ axes[:, :size]
 
 
 class HDA(HeterogeneousDiscriminant):
-    """Heterogeneous discriminant analysis: one linear map that serves both views.
+    """Heterogeneous discriminant analysis: one linear map that serves every view.
 
-    It plays down the directions in which a subject's two views differ, by whitening with
+    It plays down the directions in which a subject's views differ, by whitening with
     `S = (1 − λ) S_W + λ I`. S_W is the scatter of each sample about its subject's mean in the
-    other view, and I is scaled by S_W's mean eigenvalue, so units don't matter.
+    other views, and I is scaled by S_W's mean eigenvalue, so units don't matter.
 
     Dhamecha et al., Front. Artif. Intell. 4:670538, 2021. Its settings are
     `n_components="c-1", center=False`, after a PCA.
@@ -119,7 +120,7 @@ class HDA(HeterogeneousDiscriminant):
         n_components: Keep only this many leading eigenvectors of `S⁻¹ S_B`; `"c-1"` is one fewer
             than the subjects. None keeps every direction, which does better with few subjects.
         shrinkage: λ, from 0 to 1, or `"auto"` to set it from how well S_W is estimated.
-        center: Subtract each view's own mean. If false, one mean serves both.
+        center: Subtract each view's own mean. If false, one mean serves all.
         metric: `"cosine"` or `"euclidean"`.
 
     Example:
@@ -132,19 +133,6 @@ class HDA(HeterogeneousDiscriminant):
         [0, 1, 2]
     """
 
-    def __init__(
-        self,
-        n_components: int | str | None = None,
-        *,
-        shrinkage: float | str = "auto",
-        center: bool = True,
-        metric: str = "cosine",
-    ) -> None:
-        self.n_components = n_components
-        self.shrinkage = shrinkage
-        self.center = center
-        self.metric = metric
-
     def fit(self, X: Any, y: Any = None, view: Any = None) -> Self:
         """Learn afresh. The rows are read in batches, so `X` may be a memory-mapped file."""
         self.__dict__.pop("_stream", None)
@@ -154,15 +142,15 @@ class HDA(HeterogeneousDiscriminant):
         """Add a batch of new subjects. The result is that of one `fit` on all the batches.
 
         S_W weighs a sample by its subject's count, so a subject's rows must come in one batch.
+        The first batch must hold every view.
         """
-        data = self._parse(X, y, view, min_subjects=1)
+        data = self._parse(X, y, view)
         if not hasattr(self, "_stream"):
             if hasattr(self, "projection_"):
                 raise InputError("partial_fit can't add to a fit; use it from the first batch on")
-            self._stream: tuple[CrossViewScatter, set[Hashable]] = (
-                CrossViewScatter(data.a.width, with_between=True),
-                set(),
-            )
+            data.require_linked(min_subjects=1)
+            scatter = CrossViewScatter(data, with_between=True)
+            self._stream: tuple[CrossViewScatter, set[Hashable]] = scatter, set()
         else:
             for part in data:
                 self.projection_.transform(part.source[:0], part.name)
@@ -175,3 +163,22 @@ class HDA(HeterogeneousDiscriminant):
         scatter.add(data)
         seen.update(data.subject_names)
         return self._keep(self._solve_scatter(scatter, data), data)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class KHDA(Kernelized, HeterogeneousDiscriminant):
+    """`HDA` on a kernel feature map that is anchored on the training rows of every view.
+
+    It takes every parameter of `HDA`, and those below. `center` acts before the map and after it.
+    Unless `n_components` is given, the map holds the kernel's linear term exactly, so that few
+    subjects cost no direction of the features. The model holds its anchors: training features.
+
+    Args:
+        kernel: `"rbf"`, which is `exp(−‖x − z‖² / 2σ²)`, or `"linear"`.
+        bandwidth: σ in units of the root-mean-square distance between training rows.
+        sigma: σ in the features' own units. If given, it replaces `bandwidth`.
+        max_anchors: With more training rows than this, that many are drawn as anchors.
+        random_state: The seed of that draw.
+    """
+
+    can_keep_every_direction = True

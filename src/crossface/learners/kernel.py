@@ -1,8 +1,8 @@
 """The kernel feature map that turns a linear learner into its kernel twin."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 from scipy.linalg import lapack
@@ -12,10 +12,11 @@ from crossface.learners.base import Learner, require_comparable
 from crossface.learners.eigen import noise_floor
 from crossface.learners.projection import Projection, Stage
 from crossface.learners.steps import GaussianKernel, Linear, SplitKernel, Step, nonlinear_terms
-from crossface.learners.views import TwoViews
+from crossface.learners.views import Views
 from crossface.memory import require_memory
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Kernelized(Learner):
     """Put first among a learner's bases to run it on the map `k(x, Z) K^(−1/2)`.
 
@@ -27,14 +28,13 @@ class Kernelized(Learner):
     center = False
     can_keep_every_direction: ClassVar[bool] = False
 
-    n_components: Any
-    kernel: str
-    bandwidth: float
-    sigma: float | None
-    max_anchors: int
-    random_state: int | None
+    kernel: str = "rbf"
+    bandwidth: float = 2.0
+    sigma: float | None = None
+    max_anchors: int = 2000
+    random_state: int | None = 0
 
-    def solve(self, data: TwoViews) -> Projection:
+    def solve(self, data: Views) -> Projection:
         if self.anchors == "shared":
             require_comparable(data, "anchors='shared'", "use anchors='own'")
         n_anchors = min(self.max_anchors, data.n_rows)
@@ -49,11 +49,11 @@ class Kernelized(Learner):
         stages: Sequence[Stage]
         if data.comparable and self.anchors != "own":
             # Few anchors span few of the features' directions, and new subjects differ in them all.
-            split = self.can_keep_every_direction and self.n_components is None
+            split = self.can_keep_every_direction and self.get_params()["n_components"] is None
             stages = self._feature_map(centered.pooled().X, split)
         else:
             maps = (self._feature_map(view.X, split=False) for view in centered)
-            stages = [data.each(*steps) for steps in zip(*maps, strict=True)]
+            stages = [data.each(steps) for steps in zip(*maps, strict=True)]
             centered = replace(centered, comparable=False)
         centered = centered.through(*stages)
         linear_twin: Projection = super().solve(centered)  # type: ignore[safe-super]

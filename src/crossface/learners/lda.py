@@ -1,4 +1,6 @@
-"""Linear discriminant analysis of both views pooled, and its kernel twin."""
+"""Linear discriminant analysis of the views pooled, and its kernel twin."""
+
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -6,10 +8,10 @@ from crossface.arrays import Floats
 from crossface.learners.base import Learner
 from crossface.learners.eigen import leading_directions, shrunk_whitener, training_span
 from crossface.learners.kernel import Kernelized
+from crossface.learners.parameters import output_size
 from crossface.learners.projection import Projection
-from crossface.learners.settings import output_size
 from crossface.learners.steps import Linear
-from crossface.learners.views import TwoViews, View
+from crossface.learners.views import View, Views
 
 
 def fisher_directions(samples: View, shrinkage: float, n_components: int | str | None) -> Floats:
@@ -23,8 +25,9 @@ def fisher_directions(samples: View, shrinkage: float, n_components: int | str |
     return leading_directions(between.T @ between, whitener, size).astype(dtype)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class LDA(Learner):
-    """Fisher's discriminant on both views pooled, as if they were one.
+    """Fisher's discriminant on the views pooled, as if they were one.
 
     Args:
         n_components: How many directions to keep, c − 1 at most.
@@ -34,42 +37,18 @@ class LDA(Learner):
 
     needs_equal_widths = True
 
-    def __init__(
-        self,
-        n_components: int | str | None = None,
-        *,
-        shrinkage: float = 0.5,
-        metric: str = "cosine",
-    ) -> None:
-        self.n_components = n_components
-        self.shrinkage = shrinkage
-        self.metric = metric
+    n_components: int | str | None = field(default=None, kw_only=False)
+    shrinkage: float = 0.5
 
-    def solve(self, data: TwoViews) -> Projection:
+    def solve(self, data: Views) -> Projection:
         centering = data.centering(each_view=False)
         spanned, span = training_span(data.through(centering))
         weights = fisher_directions(spanned.pooled(), self.shrinkage, self.n_components)
         return data.projection(centering, *span, Linear(weights), metric=self.metric)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class KDA(Kernelized, LDA):
     """`LDA` on a kernel feature map. The kernel's parameters are those of `KHDA`."""
 
-    def __init__(
-        self,
-        n_components: int | str | None = None,
-        *,
-        shrinkage: float = 0.8,
-        metric: str = "cosine",
-        kernel: str = "rbf",
-        bandwidth: float = 2.0,
-        sigma: float | None = None,
-        max_anchors: int = 2000,
-        random_state: int | None = 0,
-    ) -> None:
-        super().__init__(n_components, shrinkage=shrinkage, metric=metric)
-        self.kernel = kernel
-        self.bandwidth = bandwidth
-        self.sigma = sigma
-        self.max_anchors = max_anchors
-        self.random_state = random_state
+    shrinkage: float = 0.8

@@ -1,15 +1,25 @@
-"""Margin-based cross-modality metric learning (Huo et al., 2017)."""
+"""Margin-based cross-modality metric learning (Huo et al., 2017), its kernel twin, and MMCM."""
 
-from crossface.learners.triplets.learner import TripletLearner
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from crossface.arrays import Floats
+from crossface.errors import unknown
+from crossface.learners.kernel import Kernelized
+from crossface.learners.triplets.learner import Losses, TripletLearner
+from crossface.learners.triplets.loss import TripletLoss
+from crossface.learners.triplets.targets import same_subject_pairs
+from crossface.learners.views import Views
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class MCM2L(TripletLearner):
     """Margin-based cross-modality metric learning: one linear map a view. Widths may differ.
 
     With `D[i, j] = ‖X[i] Wa − Y[j] Wb‖²`, the loss is μ times the sum of D over same-subject
     pairs, plus (1 − μ) times the hinge `max(0, margin + D[pair] − D[impostor])` over every
-    triplet, with the focal sample in either view. Minimised alone, that loss wrecks a good
-    embedding, so the default starts from `HDA` and is held near it.
+    triplet, with the focal sample in either view. More views add that loss for each pair of them.
+    Minimised alone, it wrecks a good embedding, so the default starts from `HDA` and stays near it.
 
     Huo et al., IEEE Trans. Cybernetics 48(6), doi:10.1109/TCYB.2017.2715660. Its settings are
     `n_components=450, solver="subgradient", init="pca", margin=None, center=False,
@@ -22,7 +32,7 @@ class MCM2L(TripletLearner):
             margin of 1 in the features' own units.
         n_neighbors: Pair a sample only with its nearest of the same subject, as at the start.
         n_impostors: Set a sample only against its nearest impostors, as training finds them.
-        init: `"hda"`, `"pca"` (both views pooled) or `"csr"`. `"auto"` is `"hda"`, unless the
+        init: `"hda"`, `"pca"` (the views pooled) or `"csr"`. `"auto"` is `"hda"`, unless the
             widths differ or held-out subjects show that the views' columns don't correspond.
         center: Subtract each view's own mean.
         metric: `"cosine"` or `"euclidean"`.
@@ -50,37 +60,74 @@ class MCM2L(TripletLearner):
         True
     """
 
-    def __init__(
-        self,
-        n_components: int | str | None = None,
-        *,
-        mu: float = 0.4,
-        margin: float | None = 0.25,
-        n_neighbors: int | None = None,
-        n_impostors: int | None = None,
-        init: str = "auto",
-        center: bool = True,
-        metric: str = "cosine",
-        solver: str = "lbfgs",
-        regularization: float = 1.0,
-        coupling: float = 1.0,
-        step: float = 1e-9,
-        max_step: float = 1e-6,
-        max_iter: int = 200,
-        tol: float = 1e-3,
-    ) -> None:
-        self.n_components = n_components
-        self.mu = mu
-        self.margin = margin
-        self.n_neighbors = n_neighbors
-        self.n_impostors = n_impostors
-        self.init = init
-        self.center = center
-        self.metric = metric
-        self.solver = solver
-        self.regularization = regularization
-        self.coupling = coupling
-        self.step = step
-        self.max_step = max_step
-        self.max_iter = max_iter
-        self.tol = tol
+    n_impostors: int | None = None
+    init: str = "auto"
+    center: bool = True
+    solver: str = "lbfgs"
+    coupling: float = 1.0
+    step: float = 1e-9
+    max_step: float = 1e-6
+
+    def _losses(self, data: Views, first: Sequence[Floats]) -> Losses:
+        losses = {}
+        for u, v in (pair for pair, n_shared in data.shared_subjects().items() if n_shared):
+            a, b = data.views[u], data.views[v]
+            targets = same_subject_pairs(a.subjects, b.subjects).keep(*self._focal_sides(data))
+            if self.n_neighbors:
+                targets = targets.nearest(a.X @ first[u], b.X @ first[v], self.n_neighbors)
+            losses[u, v] = TripletLoss(a, b, targets, self.mu, self.margin or 1, self.n_impostors)
+        return losses
+
+    def _focal_sides(self, data: Views) -> tuple[bool, bool]:
+        return True, True
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class KMCM2L(Kernelized, MCM2L):
+    """`MCM2L` on a kernel feature map. It takes every parameter of `MCM2L`, and those below.
+
+    The model holds its anchors, which are training features. The paper's settings are those given
+    for `MCM2L`, with `init="csr", anchors="own", sigma=0.5`.
+
+    Args:
+        kernel: `"rbf"`, which is `exp(−‖x − z‖² / 2σ²)`, or `"linear"`.
+        bandwidth: σ in units of the root-mean-square distance between training rows.
+        sigma: σ in the features' own units. If given, it replaces `bandwidth`.
+        anchors: `"shared"` makes one map from the rows of all views. `"own"` maps each view on
+            its own rows, which costs dearly with few subjects. `"auto"` shares if widths allow.
+        max_anchors: With more rows than this for one map, that many are drawn as anchors.
+        random_state: The seed of that draw.
+    """
+
+    can_keep_every_direction = True
+
+    anchors: str = "auto"
+    max_anchors: int = 1000
+
+    def _steer(self, data: Views, gradients: list[Floats]) -> list[Floats]:
+        if self.solver != "subgradient":
+            return gradients
+        # The paper steps on the coefficients A of the kernel values. As W = ΦᵀA for the centred,
+        # mapped rows Φ, such a step moves W by ΦᵀΦ times its gradient.
+        mapped = [data.pooled().X] * len(data) if data.comparable else [view.X for view in data]
+        return [rows.T @ (rows @ G) for rows, G in zip(mapped, gradients, strict=True)]
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class MMCM(MCM2L):
+    """Maximum-margin coupled mappings (Siena et al., 2013): `MCM2L` with one of its hinge sums.
+
+    Args:
+        focal_view: The view whose samples are set against impostors of the other. None is the one
+            whose name sorts last.
+    """
+
+    needs_two_views = True
+
+    focal_view: Hashable = None
+
+    def _focal_sides(self, data: Views) -> tuple[bool, bool]:
+        focal = data.names[1] if self.focal_view is None else self.focal_view
+        if focal not in data.names:
+            raise unknown("focal_view", focal, data.names)
+        return focal == data.names[0], focal == data.names[1]

@@ -1,18 +1,20 @@
 """Multi-view discriminant analysis (Kan et al., 2012)."""
 
-import numpy as np
+from dataclasses import dataclass, field
+
 from scipy.linalg import block_diag
 
 from crossface.learners.base import Learner
-from crossface.learners.eigen import training_span, view_sizes
+from crossface.learners.eigen import at_unit_size, split_by_view, training_span
 from crossface.learners.lda import fisher_directions
 from crossface.learners.projection import Projection
 from crossface.learners.steps import Linear
-from crossface.learners.views import TwoViews
+from crossface.learners.views import Views
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class MvDA(Learner):
-    """LDA on the block rows `[x, 0]` and `[0, y]`, with W then split by view.
+    """LDA on the block rows `[x, 0, …]`, `[0, y, …]` and so on, with W then split by view.
 
     Args:
         n_components: How many directions to keep, c − 1 at most.
@@ -21,24 +23,16 @@ class MvDA(Learner):
         metric: `"cosine"` or `"euclidean"`.
     """
 
-    def __init__(
-        self,
-        n_components: int | str | None = None,
-        *,
-        shrinkage: float = 0.3,
-        center: bool = True,
-        metric: str = "cosine",
-    ) -> None:
-        self.n_components = n_components
-        self.shrinkage = shrinkage
-        self.center = center
-        self.metric = metric
+    n_components: int | str | None = field(default=None, kw_only=False)
+    shrinkage: float = 0.3
+    center: bool = True
 
-    def solve(self, data: TwoViews) -> Projection:
+    def solve(self, data: Views) -> Projection:
         centering = data.centering(self.center)
         spanned, span = training_span(data.through(centering))
-        (a, b), (size_a, size_b) = spanned, view_sizes(spanned)
-        blocks = spanned.holding(*np.split(block_diag(a.X / size_a, b.X / size_b), [len(a)]))
-        stacked = fisher_directions(blocks.pooled(), self.shrinkage, self.n_components)
-        weights = Linear(stacked[: a.width] / size_a), Linear(stacked[a.width :] / size_b)
-        return data.projection(centering, *span, data.each(*weights), metric=self.metric)
+        balanced, sizes = at_unit_size(spanned)
+        blocks = data.pooled(block_diag(*(view.X for view in balanced)))
+        stacked = fisher_directions(blocks, self.shrinkage, self.n_components)
+        weights = split_by_view(stacked, spanned)
+        steps = data.each(Linear(W / size) for W, size in zip(weights, sizes, strict=True))
+        return data.projection(centering, *span, steps, metric=self.metric)

@@ -1,4 +1,6 @@
-"""Neighbourhood components analysis (Goldberger et al., 2004), on both views pooled."""
+"""Neighbourhood components analysis (Goldberger et al., 2004), on the views pooled."""
+
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.special import softmax
@@ -6,16 +8,17 @@ from sklearn.neighbors import NeighborhoodComponentsAnalysis
 
 from crossface.arrays import Floats
 from crossface.learners.base import Learner
+from crossface.learners.parameters import output_size
 from crossface.learners.pca import PCA
 from crossface.learners.projection import Projection
-from crossface.learners.settings import output_size
 from crossface.learners.steps import Linear, squared_distances, squared_lengths
-from crossface.learners.views import TwoViews, View
+from crossface.learners.views import View, Views
 from crossface.memory import require_memory
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class NCA(Learner):
-    """scikit-learn's NCA on both views pooled, started from their principal components.
+    """scikit-learn's NCA on the views pooled, started from their principal components.
 
     Args:
         n_components: How many directions to keep. None keeps all that the training rows span.
@@ -27,20 +30,11 @@ class NCA(Learner):
 
     needs_equal_widths = True
 
-    def __init__(
-        self,
-        n_components: int | str | None = None,
-        *,
-        bandwidth: float = 0.15,
-        max_iter: int = 5,
-        metric: str = "cosine",
-    ) -> None:
-        self.n_components = n_components
-        self.bandwidth = bandwidth
-        self.max_iter = max_iter
-        self.metric = metric
+    n_components: int | str | None = field(default=None, kw_only=False)
+    bandwidth: float = 0.15
+    max_iter: int = 5
 
-    def solve(self, data: TwoViews) -> Projection:
+    def solve(self, data: Views) -> Projection:
         require_memory(48 * data.n_rows**2, f"NCA on {data.n_rows:,} rows", "use LMNN instead")
         components = PCA(None).solve(data)
         pooled = data.through(*components.stages).pooled()

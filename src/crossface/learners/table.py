@@ -42,7 +42,7 @@ LEARNERS = {
     "kda": Listing("lda", "KDA", _tried(shrinkage=(0.8, 0.5, 0.1, 0.5), bandwidth=(2.0, 2, 2, 1))),
     "nca": Listing("nca", "NCA", _tried(bandwidth=(0.15, 0.1, 0.2, 0.3))),
     "lmnn": Listing("lmnn", "LMNN", _tried(regularization=(0.3, 0.1, 1.0, 0.01))),
-    "mmcm": Listing("mmcm", "MMCM", _tried(regularization=_STIFFNESS)),
+    "mmcm": Listing("mcm2l", "MMCM", _tried(regularization=_STIFFNESS)),
     "csr": Listing("csr", "CSR", _REGRESSIONS),
     "kcsr": Listing("csr", "KCSR", _REGRESSIONS),
     "cca": Listing("cca", "CCA", _tried(shrinkage=(0.8, 0.5, 0.95, 0.1))),
@@ -50,9 +50,9 @@ LEARNERS = {
     "cdfe": Listing("cdfe", "CDFE", _tried(alpha=(0.6, 0.4, 0.8, 1.0))),
     "mvda": Listing("mvda", "MvDA", _tried(shrinkage=(0.3, 0.05, 0.6, 0.9))),
     "mcm2l": Listing("mcm2l", "MCM2L", _tried(regularization=_STIFFNESS)),
-    "kmcm2l": Listing("kmcm2l", "KMCM2L", _tried(regularization=_STIFFNESS)),
+    "kmcm2l": Listing("mcm2l", "KMCM2L", _tried(regularization=_STIFFNESS)),
     "hda": Listing("hda", "HDA", _tried(shrinkage=("auto", 0.5, 0.9, 0.99))),
-    "khda": Listing("khda", "KHDA", _tried(shrinkage=("auto", 0.5, 0.9, 0.99))),
+    "khda": Listing("hda", "KHDA", _tried(shrinkage=("auto", 0.5, 0.9, 0.99))),
 }
 
 

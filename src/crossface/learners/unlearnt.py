@@ -5,7 +5,7 @@ import numpy as np
 from crossface.learners.base import Learner
 from crossface.learners.projection import Projection
 from crossface.learners.steps import Center
-from crossface.learners.views import TwoViews
+from crossface.learners.views import Views
 
 
 class Unlearnt(Learner):
@@ -17,8 +17,5 @@ class Unlearnt(Learner):
 
     needs_equal_widths = True
 
-    def __init__(self, *, metric: str = "cosine") -> None:
-        self.metric = metric
-
-    def solve(self, data: TwoViews) -> Projection:
-        return data.projection(Center(np.zeros(data.a.width, data.dtype)), metric=self.metric)
+    def solve(self, data: Views) -> Projection:
+        return data.projection(Center(np.zeros(data.width, data.dtype)), metric=self.metric)

@@ -1,14 +1,15 @@
-"""The one value that solvers see: two views of the same subjects, parsed from either input form."""
+"""The one value that solvers see: views of the same subjects, parsed from either input form."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from crossface.arrays import Floats, Indices, Mask
 from crossface.errors import InputError
+from crossface.learners.cells import Cells, averaging
 from crossface.learners.projection import Projection, Stage
 from crossface.learners.rows import MISSING_VIEW, as_rows, encode_labels, row_blocks
 from crossface.learners.steps import Center, Step
@@ -48,9 +49,7 @@ class View:
 
     def subject_means(self) -> Floats:
         """Each subject's mean row; zeros for a subject that this view lacks."""
-        shares = (1 / self.counts[self.subjects]).astype(self.source.dtype)
-        places = (self.subjects, np.arange(len(self)))
-        means: Floats = sparse.csr_array((shares, places), (self.n_subjects, len(self))) @ self.X
+        means: Floats = averaging(self.subjects, self.n_subjects).astype(self.X.dtype) @ self.X
         return means
 
     def holding(self, X: Floats) -> "View":
@@ -59,21 +58,27 @@ class View:
 
 
 @dataclass(frozen=True, eq=False)
-class TwoViews:
-    """Two views, with subjects numbered from 0 in the order of `subject_names`.
+class Views:
+    """Two or more views, with subjects numbered from 0 in the order of `subject_names`.
 
-    `comparable` says that a column means the same in both views. `given_width` is the wider
+    `comparable` says that a column means the same in every view. `given_width` is the widest
     view's width as the user gave it, before any feature map.
     """
 
-    a: View
-    b: View
+    views: tuple[View, ...]
     subject_names: list[Hashable]
     comparable: bool
     given_width: int
 
     def __iter__(self) -> Iterator[View]:
-        return iter((self.a, self.b))
+        return iter(self.views)
+
+    def __len__(self) -> int:
+        return len(self.views)
+
+    @property
+    def names(self) -> tuple[Hashable, ...]:
+        return tuple(view.name for view in self)
 
     @property
     def n_subjects(self) -> int:
@@ -81,55 +86,105 @@ class TwoViews:
 
     @property
     def n_rows(self) -> int:
-        return len(self.a) + len(self.b)
+        return sum(map(len, self))
+
+    @property
+    def width(self) -> int:
+        """The widest view's width."""
+        return max(view.width for view in self)
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.a.source.dtype
+        return self.views[0].source.dtype
+
+    @property
+    def subjects(self) -> Indices:
+        """Each row's subject, view after view."""
+        return np.concatenate([view.subjects for view in self])
 
     @property
     def paired(self) -> Mask:
-        """Which subjects are in both views."""
-        return (self.a.counts > 0) & (self.b.counts > 0)
+        """Which subjects are in more than one view."""
+        paired: Mask = np.count_nonzero([view.counts for view in self], axis=0) > 1
+        return paired
 
-    def pooled(self) -> View:
-        """Both views as one."""
-        X = np.concatenate([self.a.X, self.b.X])
-        subjects = np.concatenate([self.a.subjects, self.b.subjects])
-        return View(None, X, np.arange(len(X)), subjects, self.n_subjects, X)
+    def cells(self) -> Cells:
+        """The rows, view after view, grouped by subject and view."""
+        return Cells(self.subjects, np.repeat(range(len(self)), [*map(len, self)]), len(self))
 
-    def holding(self, Xa: Floats, Xb: Floats) -> "TwoViews":
-        """The same samples with other features."""
-        return replace(self, a=self.a.holding(Xa), b=self.b.holding(Xb))
+    def shared_subjects(self) -> dict[tuple[int, int], int]:
+        """For each pair of views, by their places, how many subjects are in both."""
+        seen = enumerate(view.counts > 0 for view in self)
+        return {(u, v): int((a & b).sum()) for (u, a), (v, b) in combinations(seen, 2)}
 
-    def through(self, *stages: Stage) -> "TwoViews":
+    def weakest_link(self) -> tuple[int, int, int]:
+        """The fewest shared subjects that linking every view must rely on, and the two views."""
+        shared, linked, links = self.shared_subjects(), {0}, []
+        while len(linked) < len(self):
+            outward = [(n, u, v) for (u, v), n in shared.items() if (u in linked) != (v in linked)]
+            links.append(max(outward))
+            linked.update(links[-1][1:])
+        return min(links)
+
+    def require_linked(self, min_subjects: int) -> None:
+        """Raise unless shared subjects link every view to the others, directly or in a chain."""
+        n_shared, u, v = self.weakest_link()
+        if n_shared < min_subjects:
+            raise InputError(
+                f"{n_shared} subject{' is' if n_shared == 1 else 's are'} in both "
+                f"{self.names[u]!r} and {self.names[v]!r}"
+                f"{', and no other view links them' * (len(self) > 2)}; "
+                f"pass at least {min_subjects}, with the same label in both views"
+            )
+
+    def pooled(self, X: Floats | None = None) -> View:
+        """All the views as one, with their own features or with `X`."""
+        X = np.concatenate([view.X for view in self]) if X is None else X
+        return View(None, X, np.arange(len(X)), self.subjects, self.n_subjects, X)
+
+    def split(self, rows: Floats) -> list[Floats]:
+        """Each view's part of an array that is ordered as `pooled` is."""
+        return np.split(rows, np.cumsum([*map(len, self)])[:-1])
+
+    def holding(self, features: Iterable[Floats]) -> "Views":
+        """The same samples with other features, one array a view."""
+        return replace(self, views=tuple(map(View.holding, self, features)))
+
+    def through(self, *stages: Stage) -> "Views":
         """The same samples after some stages of a projection."""
         projection = self.projection(*stages)
-        return self.holding(*(projection.transform(view.X, view.name) for view in self))
+        return self.holding(projection.transform(view.X, view.name) for view in self)
 
     def projection(self, *stages: Stage, metric: str = "cosine") -> Projection:
         """A projection for these views."""
-        return Projection(stages, (self.a.name, self.b.name), metric)
+        return Projection(stages, self.names, metric)
 
-    def each(self, step_a: Step, step_b: Step) -> Stage:
+    def each(self, steps: Iterable[Step]) -> Stage:
         """The stage that gives each view its own step."""
-        return {self.a.name: step_a, self.b.name: step_b}
+        return dict(zip(self.names, steps, strict=True))
 
     def centering(self, each_view: bool) -> Stage:
         """The stage that subtracts each view's own mean, or else the mean of all rows.
 
-        A view's mean counts each subject of both views once. The two means then differ by the
-        gap between the views alone, and not by who was seen more often in which.
+        The views' means differ by the gaps between the views alone, and not by who was seen in
+        which, or how often. Columns that don't correspond have no gaps, so each view then takes
+        the mean of its own paired subjects.
         """
         if not each_view and not self.comparable:
-            return self.each(*(Center(view.X.mean(axis=0)) for view in self))
+            return self.each(Center(view.X.mean(axis=0)) for view in self)
         if not each_view:
             total = sum(view.X.sum(axis=0, dtype=np.float64) for view in self)
             return Center(np.asarray(total / self.n_rows, self.dtype))
-        means = (view.subject_means()[self.paired].mean(0, dtype=np.float64) for view in self)
-        return self.each(*(Center(mean.astype(self.dtype)) for mean in means))
+        means: Any
+        if self.comparable:
+            parts = zip(self.split(self.cells().mean_weights().T), self, strict=True)
+            means = sum(np.einsum("ik,ij->kj", weights, view.X) for weights, view in parts)
+        else:
+            subjects = (view.subject_means()[self.paired & (view.counts > 0)] for view in self)
+            means = [rows.mean(axis=0, dtype=np.float64) for rows in subjects]
+        return self.each(Center(mean.astype(self.dtype)) for mean in means)
 
-    def of_subjects(self, chosen: Indices) -> "TwoViews":
+    def of_subjects(self, chosen: Indices) -> "Views":
         """The samples of some subjects."""
         codes = np.full(self.n_subjects, -1)
         codes[chosen] = np.arange(len(chosen))
@@ -140,42 +195,33 @@ class TwoViews:
             return View(view.name, view.source, view.rows[kept], subjects[kept], len(chosen))
 
         names = [self.subject_names[subject] for subject in chosen]
-        return replace(self, a=narrow(self.a), b=narrow(self.b), subject_names=names)
+        return replace(self, views=tuple(map(narrow, self)), subject_names=names)
 
-    def batches(self) -> Iterator["TwoViews"]:
+    def batches(self) -> Iterator["Views"]:
         """The samples in batches of whole subjects, each of which is small in memory."""
-        ends = np.cumsum(self.a.counts + self.b.counts)
-        starts = [block.start for block in row_blocks(self.n_rows, self.a.width)]
+        ends = np.cumsum(np.bincount(self.subjects))
+        starts = [block.start for block in row_blocks(self.n_rows, self.width)]
         edges = np.unique([*np.searchsorted(ends, starts, side="right"), self.n_subjects])
         return (self.of_subjects(np.arange(*edges[k : k + 2])) for k in range(len(edges) - 1))
 
 
-def parse_views(X: Any, y: Any, view: Any, min_subjects: int = 2) -> TwoViews:
+def parse_views(X: Any, y: Any, view: Any) -> Views:
     """Check either input form: stacked rows with a view label each, or one array a view."""
     if y is None:
         raise InputError("y is missing; pass each row's subject")
     parts = _from_mapping(X, y, view) if isinstance(X, Mapping) else _from_stack(X, y, view)
-    if len(parts) != 2:
-        listed = ", ".join(str(name) for name in list(parts)[:5]) or "no rows"
-        raise InputError(
-            f"found {len(parts)} view{'s' * (len(parts) != 1)} ({listed}); pass rows of exactly two"
-        )
-    labels = [labels for _, _, labels in parts.values()]
+    if len(parts) < 2:
+        found = f"1 view ({next(iter(parts))})" if parts else "0 views (no rows)"
+        raise InputError(f"found {found}; pass rows of two or more")
+    sources, places, labels = zip(*parts.values(), strict=True)
     names, codes = encode_labels(np.concatenate(labels), sum(map(len, labels)), "y")
-    dtype = np.result_type(*(source for source, _, _ in parts.values()))
-    a, b = (
-        View(name, source.astype(dtype, copy=False), rows, subjects, len(names))
-        for (name, (source, rows, _)), subjects in zip(
-            parts.items(), np.split(codes, [len(labels[0])]), strict=True
-        )
+    subjects = np.split(codes, np.cumsum([*map(len, labels)])[:-1])
+    dtype, widths = np.result_type(*sources), {source.shape[1] for source in sources}
+    views = (
+        View(name, source.astype(dtype, copy=False), rows, own, len(names))
+        for name, source, rows, own in zip(parts, sources, places, subjects, strict=True)
     )
-    data = TwoViews(a, b, names, a.width == b.width, max(a.width, b.width))
-    if (n_paired := data.paired.sum()) < min_subjects:
-        raise InputError(
-            f"{n_paired} subject{' is' if n_paired == 1 else 's are'} in both {a.name!r} and "
-            f"{b.name!r}; pass at least {min_subjects}, with the same label in both views"
-        )
-    return data
+    return Views(tuple(views), names, len(widths) == 1, max(widths))
 
 
 _Parts = dict[Hashable, tuple[Floats, Indices, Any]]

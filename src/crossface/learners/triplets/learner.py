@@ -1,7 +1,10 @@
 """The fit that every triplet method shares."""
 
 import warnings
+from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -9,39 +12,38 @@ from sklearn.exceptions import ConvergenceWarning
 from crossface.arrays import Floats
 from crossface.learners.base import Learner
 from crossface.learners.descent import Descent, lbfgs, subgradient
-from crossface.learners.eigen import view_sizes
+from crossface.learners.eigen import at_unit_size
+from crossface.learners.parameters import output_size
 from crossface.learners.projection import Projection
-from crossface.learners.settings import output_size
 from crossface.learners.steps import squared_lengths
 from crossface.learners.triplets.loss import TripletLoss
 from crossface.learners.triplets.start import make_start
-from crossface.learners.triplets.targets import same_subject_pairs
-from crossface.learners.views import TwoViews
+from crossface.learners.views import Views
 from crossface.memory import require_memory
 
+# A loss for each pair of views, by their places.
+Losses: TypeAlias = dict[tuple[int, int], TripletLoss]
 
+
+@dataclass(eq=False, repr=False, kw_only=True)
 class TripletLearner(Learner):
     """Descends the triplet loss from a closed-form start. `MCM2L` describes the parameters."""
 
-    n_components: int | str | None
-    mu: float
-    margin: float | None
-    n_neighbors: int | None
-    n_impostors: int | None
-    init: str
-    center: bool
-    solver: str
-    regularization: float
-    coupling: float
-    step: float
-    max_step: float
-    max_iter: int
-    tol: float
+    # A subclass that has no such parameter takes these.
+    init, solver, center, coupling, step, max_step = "pca", "lbfgs", False, 0.0, 0.0, 0.0
 
-    def solve(self, data: TwoViews) -> Projection:
-        width = max(view.width for view in data)
+    n_components: int | str | None = field(default=None, kw_only=False)
+    mu: float = 0.4
+    margin: float | None = 0.25
+    n_neighbors: int | None = None
+    regularization: float = 1.0
+    max_iter: int = 200
+    tol: float = 1e-3
+
+    def solve(self, data: Views) -> Projection:
+        width, n_weights = data.width, len(data) * min(data.width, data.n_rows) ** 2
         require_memory(
-            data.dtype.itemsize * (6 * data.n_rows * width + 40 * min(width, data.n_rows) ** 2),
+            data.dtype.itemsize * (6 * data.n_rows * width + 20 * n_weights),
             f"{type(self).__name__} on {data.n_rows:,} × {width:,} features",
             "use float32, fewer rows, or fewer features (a PCA first)",
         )
@@ -58,15 +60,13 @@ class TripletLearner(Learner):
         weights = [W / unit for W, unit in zip(_split(descent.point, first), units, strict=True)]
         return data.projection(*start.stages(weights), metric=self.metric)
 
-    def _in_loss_units(
-        self, data: TwoViews, weights: Sequence[Floats]
-    ) -> tuple[TwoViews, list[float]]:
+    def _in_loss_units(self, data: Views, weights: Sequence[Floats]) -> tuple[Views, list[float]]:
         """Rescale so that strangers start about 1 apart, with inputs as long as outputs.
 
         Also returns what each view's weights must be multiplied by to fit the new rows.
         """
         if self.margin is None:
-            return data, [1.0, 1.0]
+            return data, [1.0] * len(data)
         lengths = [squared_lengths(view.X @ W) for view, W in zip(data, weights, strict=True)]
         mean = float(np.concatenate(lengths).mean()) or 1.0
         rows = []
@@ -74,30 +74,28 @@ class TripletLearner(Learner):
             # A cosine ignores each row's length, so the loss shouldn't see it either.
             scale = np.maximum(own, 1e-6 * mean)[:, None] if self.metric == "cosine" else mean
             rows.append(view.X / (2 * scale) ** 0.5)
-        units = [2**0.5 * size for size in view_sizes(data.holding(*rows))]
-        for X, unit in zip(rows, units, strict=True):
-            X /= unit
-        return data.holding(*rows), units
+        data, sizes = at_unit_size(data.holding(rows))
+        return data.holding(view.X / 2**0.5 for view in data), [2**0.5 * size for size in sizes]
 
-    def _loss(self, data: TwoViews, first: Sequence[Floats]) -> TripletLoss:
-        targets = same_subject_pairs(data.a.subjects, data.b.subjects)
-        targets = targets.keep(*self._focal_sides(data))
-        if self.n_neighbors:
-            targets = targets.nearest(data.a.X @ first[0], data.b.X @ first[1], self.n_neighbors)
-        return TripletLoss(data.a, data.b, targets, self.mu, self.margin or 1, self.n_impostors)
+    @abstractmethod
+    def _losses(self, data: Views, first: Sequence[Floats]) -> Losses:
+        """The losses to add up, given each view's first weights."""
 
-    def _focal_sides(self, data: TwoViews) -> tuple[bool, bool]:
-        return True, True
-
-    def _steer(self, data: TwoViews, gradients: list[Floats]) -> list[Floats]:
-        """The direction of a step, given the gradients for Wa and Wb."""
+    def _steer(self, data: Views, gradients: list[Floats]) -> list[Floats]:
+        """The direction of a step, given the gradient for each view's weights."""
         return gradients
 
-    def _descend(self, data: TwoViews, first: Sequence[Floats]) -> Descent:
-        loss, origin = self._loss(data, first), _join(first)
+    def _descend(self, data: Views, first: Sequence[Floats]) -> Descent:
+        losses, origin = self._losses(data, first), _join(first)
 
         def plain(point: Floats) -> tuple[float, Floats]:
-            value, gradients = loss(_split(point, first))
+            weights, value = _split(point, first), 0.0
+            gradients = [np.zeros_like(W) for W in weights]
+            for pair, loss in losses.items():
+                part, slopes = loss([weights[place] for place in pair])
+                value += part
+                for place, slope in zip(pair, slopes, strict=True):
+                    gradients[place] += slope
             return value, _join(self._steer(data, gradients))
 
         if self.solver == "subgradient":
@@ -105,9 +103,9 @@ class TripletLearner(Learner):
 
         # The loss counts once for each subject in each view: it is more subjects, and not more
         # rows of the same ones, that should outweigh the pull toward the start.
-        weight = 2 * data.n_subjects / max(loss.n_triplets, 1)
+        weight = len(data) * data.n_subjects / max(sum(s.n_triplets for s in losses.values()), 1)
         stiffness = float(self.regularization)
-        coupling = stiffness * float(self.coupling) * data.comparable
+        coupling = stiffness * float(self.coupling) * data.comparable * len(data) / (len(data) - 1)
 
         def regularized(point: Floats) -> tuple[float, Floats]:
             value, gradient = plain(point)
@@ -115,9 +113,10 @@ class TripletLearner(Learner):
             value = weight * value + stiffness * float(moved @ moved)
             gradient = weight * gradient + 2 * stiffness * moved
             if coupling:
-                apart = np.subtract(*np.split(point, 2))
+                by_view = point.reshape(len(data), -1)
+                apart = (by_view - by_view.mean(axis=0)).ravel()
                 value += coupling * float(apart @ apart)
-                gradient += 2 * coupling * np.concatenate([apart, -apart])
+                gradient += 2 * coupling * apart
             return value, gradient
 
         return lbfgs(regularized, origin, self.max_iter, self.tol)
@@ -128,6 +127,5 @@ def _join(weights: Sequence[Floats]) -> Floats:
 
 
 def _split(point: Floats, like: Sequence[Floats]) -> list[Floats]:
-    return [
-        part.reshape(W.shape) for part, W in zip(np.split(point, [like[0].size]), like, strict=True)
-    ]
+    parts = np.split(point, np.cumsum([W.size for W in like])[:-1])
+    return [part.reshape(W.shape) for part, W in zip(parts, like, strict=True)]

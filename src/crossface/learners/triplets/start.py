@@ -2,25 +2,31 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
 from crossface.arrays import Floats
-from crossface.learners.base import require_comparable
+from crossface.learners.base import cross_view_ranks, require_comparable
 from crossface.learners.csr import CSR
 from crossface.learners.eigen import principal_axes, training_span
+from crossface.learners.folds import subject_folds
 from crossface.learners.hda import HDA, between_axes
 from crossface.learners.projection import Stage
 from crossface.learners.steps import Linear, LowRank, Step
-from crossface.learners.triplets.trial import ridge_for_separate_maps
-from crossface.learners.views import TwoViews
+from crossface.learners.views import Views
+
+_RIDGES = (1.0, 0.1, 0.01, 0.001)
+_N_FOLDS = 3
+_ENOUGH_SUBJECTS = 50
+_CLEAR_LEAD = 2.5  # standard errors
 
 
 @dataclass(frozen=True, eq=False)
 class Start:
-    """`data` is the samples after `front`, then `span`. `weights` are Wa and Wb."""
+    """`data` is the samples after `front`, then `span`. `weights` has each view's W."""
 
-    data: TwoViews
+    data: Views
     front: tuple[Stage, ...]
     span: tuple[Stage, ...]
     weights: Sequence[Floats]
@@ -32,15 +38,15 @@ class Start:
         if self.keeps_every_direction and self.span and isinstance(span := self.span[0], Linear):
             # No gradient leaves the training span, so what lies outside it passes unchanged.
             steps = [LowRank(span.weights, W - np.eye(len(W), dtype=W.dtype)) for W in weights]
-            return *self.front, self.data.each(*steps)
-        return *self.front, *self.span, self.data.each(*map(Linear, weights))
+            return *self.front, self.data.each(steps)
+        return *self.front, *self.span, self.data.each(map(Linear, weights))
 
 
-def make_start(data: TwoViews, init: str, size: int | None, center: bool) -> Start:
+def make_start(data: Views, init: str, size: int | None, center: bool) -> Start:
     """The start called `init`, with `size` outputs at most."""
     regression = CSR(size)
     if init == "auto":
-        ridge = ridge_for_separate_maps(data, center)
+        ridge = _ridge_for_separate_maps(data, center)
         init = "hda" if ridge is None else "csr"
         if ridge is not None:
             data, regression = replace(data, comparable=False), CSR(size, ridge=ridge)
@@ -51,9 +57,50 @@ def make_start(data: TwoViews, init: str, size: int | None, center: bool) -> Sta
     if init == "csr":
         return Start(data, front, span, regression.weights(data), keeps_every_direction=False)
     if size is None:
-        weights = np.eye(data.a.width, dtype=data.dtype)
+        weights = np.eye(data.width, dtype=data.dtype)
     elif init == "hda":
         weights = between_axes(data, size)
     else:
         weights = principal_axes(data.pooled().X)[1][:, :size]
-    return Start(data, front, span, (weights, weights), keeps_every_direction=size is None)
+    return Start(data, front, span, [weights] * len(data), keeps_every_direction=size is None)
+
+
+def _ridge_for_separate_maps(data: Views, center: bool) -> float | None:
+    """The ridge for a CSR start with one map a view, or None where HDA's shared map will do.
+
+    Equal widths don't prove that the columns correspond: two networks may both give 128 values.
+    The candidates run from cautious to bold, and each must clearly beat the one before.
+    """
+    candidates: list[float | None] = [None, *_RIDGES] if data.comparable else [*_RIDGES]
+    paired = np.flatnonzero(data.paired)
+    if len(paired) < 2 * _N_FOLDS:
+        return candidates[0]
+    splits = subject_folds(paired, _N_FOLDS)
+    folds = [[data.of_subjects(paired[side]) for side in split] for split in splits]
+    if any(fitted.weakest_link()[0] < 2 for fitted, _ in folds):
+        return candidates[0]
+
+    @cache
+    def log_ranks(ridge: float | None, fold: int) -> Floats:
+        """Each held-out subject's mean log rank."""
+        fitted, held_out = folds[fold]
+        learner = HDA(center=center) if ridge is None else CSR(ridge=ridge, center=center)
+        projection = learner.solve(replace(fitted, comparable=ridge is None))
+        found = list(cross_view_ranks(projection, held_out))
+        ranks = np.concatenate([ranks for _, _, ranks in found])
+        subjects = np.concatenate([probes.subjects[mated] for probes, mated, _ in found])
+        return np.bincount(subjects, np.log(ranks)) / np.bincount(subjects)
+
+    def beats(challenger: float | None, holder: float | None) -> bool:
+        if not log_ranks(holder, 0).any():
+            return False
+        leads: list[float] = []
+        for fold in range(_N_FOLDS):
+            leads.extend(log_ranks(holder, fold) - log_ranks(challenger, fold))
+            if np.mean(leads) <= 0 or len(leads) >= _ENOUGH_SUBJECTS:
+                break
+        return bool(np.mean(leads) > _CLEAR_LEAD * np.std(leads) / np.sqrt(len(leads)))
+
+    while len(candidates) > 1 and beats(candidates[1], candidates[0]):
+        del candidates[0]
+    return candidates[0]
