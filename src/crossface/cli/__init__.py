@@ -5,40 +5,73 @@ Command modules import only Click at the top and the rest when they run, so that
 
 import atexit
 import gc
+import signal
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import NoReturn
 
 import click
 
-from crossface.cli.output import say
+from crossface.cli.output import say, tolerant_streams
 from crossface.errors import CrossfaceError, CrossfaceWarning
 from crossface.progress import show_progress
 
 
-def main(arguments: list[str] | None = None) -> None:
-    """Run one command and exit. Bad input exits with 2 and one line on standard error."""
-    from crossface.cli.app import app
+class _Signalled(KeyboardInterrupt):
+    """A request to stop. It unwinds as Ctrl-C does, so unfinished files are removed."""
 
-    # Sweeping the libraries' objects, as they load and again at exit, costs a short run a tenth.
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run one command and exit. No failure exits with 1, which means "no match"."""
+    # Garbage collection during imports and at exit takes 10% of a short run.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    with tolerant_streams(), _unwinding_signals():
+        sys.exit(_run(arguments))
 
+
+def _run(arguments: list[str] | None) -> int:
     try:
+        from crossface.cli.app import app
+
         with warnings.catch_warnings(), show_progress(sys.stderr.isatty()):
             warnings.simplefilter("always", CrossfaceWarning)
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
-            sys.exit(app(arguments, prog_name="crossface", standalone_mode=False))
+            status = app(arguments, prog_name="crossface", standalone_mode=False)
+        sys.stdout.flush()
+        return status or 0
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "crossface"
         say(f"error: {error.format_message()} See '{command} --help'.")
-    except click.Abort:
-        # Not Click's own status 1, which would read as "no match".
+    except (click.Abort, KeyboardInterrupt) as error:
         say("Interrupted.")
-        sys.exit(130)
+        cause = error.__cause__ or error
+        return 128 + int(cause.args[0] if isinstance(cause, _Signalled) else signal.SIGINT)
     except CrossfaceError as error:
         say(f"error: {error}")
     except OSError as error:
         say(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
-    sys.exit(2)
+    except MemoryError:
+        say("error: out of memory; free some, raise the limit, or use fewer or smaller images")
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+        say("error: this is a fault in crossface; please report it with the lines above")
+        return 3
+    return 2
+
+
+@contextmanager
+def _unwinding_signals() -> Iterator[None]:
+    def stop(number: int, _: object) -> NoReturn:
+        raise _Signalled(number)
+
+    with ExitStack() as stack:
+        for number in signal.Signals:
+            # nohup ignores SIGHUP, and that must stay so.
+            if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) == signal.SIG_DFL:
+                stack.callback(signal.signal, number, signal.signal(number, stop))
+        yield

@@ -1,8 +1,51 @@
 """Results go to standard output, and everything else to standard error."""
 
+import io
 import json
+import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from typing import Any, TextIO
+
+
+class _TolerantStream:
+    """A text stream that escapes what it can't encode, and outlives its reader.
+
+    A command that is piped into `head` still writes its files, and exits with its own status.
+    """
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        encoding = self._stream.encoding or "utf-8"
+        with self._discarding_once_closed():
+            self._stream.write(str.encode(text, encoding, "backslashreplace").decode(encoding))
+        return len(text)
+
+    def flush(self) -> None:
+        with self._discarding_once_closed():
+            self._stream.flush()
+
+    @contextmanager
+    def _discarding_once_closed(self) -> Iterator[None]:
+        try:
+            yield
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+
+
+@contextmanager
+def tolerant_streams() -> Iterator[None]:
+    """Inside this block, neither a closed pipe nor an ASCII locale stops a command."""
+    # Python has None for a stream that was closed at the start, as by `>&-`.
+    out, err = (_TolerantStream(stream or io.StringIO()) for stream in (sys.stdout, sys.stderr))
+    with redirect_stdout(out), redirect_stderr(err):
+        yield
 
 
 def say(message: str) -> None:

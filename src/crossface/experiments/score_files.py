@@ -15,9 +15,11 @@ from crossface.metrics import Comparisons, Side, Verification
 from crossface.metrics.figures import FMRS
 
 _BOB = ("probe_subject_id", "bio_ref_subject_id", "score")
-# The columns of the probe's subject and image, then those of the gallery's.
+# The columns of the probe's subject and image, then those of the gallery's. Older versions of bob
+# call a template a reference.
 _NAMED_LAYOUTS = (
     ("probe_subject_id", "probe_template_id", "bio_ref_subject_id", "bio_ref_template_id"),
+    ("probe_subject_id", "probe_reference_id", "bio_ref_subject_id", "bio_ref_reference_id"),
     ("real_id", "test_label", "claimed_id", "model_label"),
 )
 _BARE_LAYOUTS = {4: ("2", "3", "1", ""), 5: ("3", "4", "1", "2")}
@@ -100,7 +102,10 @@ def read_scores(
     probe_subject, probe_image, gallery_subject, gallery_image = layout
     of_probe = {name: _group_column(table, name) for name in by}
     of_gallery = {name: f"bio_ref_{name}" for name in by if f"bio_ref_{name}" in table.columns}
-    # With no image named, rows can't be told to be one search, so each is a probe of its own.
+    if table.has_header and probe_image not in table.columns:
+        _warn(
+            f"{path} has no column {probe_image!r} to tell its searches apart, so it gets no ranks"
+        )
     probes, probe_of = _side(table, probe_subject, probe_image, of_probe, merge_unnamed=False)
     gallery, gallery_of = _side(table, gallery_subject, gallery_image, of_gallery)
     comparisons = Comparisons(scores, probes, gallery, (probe_of, gallery_of))
@@ -152,9 +157,9 @@ def _layout(table: Table) -> tuple[str, str, str, str] | None:
     """Which columns say who was compared, or None where a label says what kind of pair it is."""
     width = len(table.columns)
     if table.has_header:
-        for layout in _NAMED_LAYOUTS:
-            if {layout[0], layout[2]} <= set(table.columns):
-                return layout
+        names = set(table.columns)
+        if layouts := [layout for layout in _NAMED_LAYOUTS if {layout[0], layout[2]} <= names]:
+            return max(layouts, key=lambda layout: (layout[1] in names, layout[3] in names))
         if "label" in table.columns:
             return None
         missing = " or ".join(repr(name) for name in _BOB if name not in table.columns)

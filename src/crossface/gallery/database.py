@@ -1,5 +1,6 @@
 """The gallery's SQLite file: its schema, its transactions and its errors."""
 
+import re
 import secrets
 import sqlite3
 from collections.abc import Iterator
@@ -175,7 +176,8 @@ def _connect(path: Path) -> Iterator[sqlite3.Connection]:
     if not path.is_file():
         found = "is not a file" if path.exists() else "doesn't exist"
         raise InputError(f"gallery {path} {found}; 'crossface enroll GALLERY IMAGES' makes one")
-    address = f"{path.absolute().as_uri()}?mode=rw"
+    # SQLite takes no host in a URI, so a Windows share's server goes at the start of the path.
+    address = re.sub("^file://(?!/)", "file:////", path.absolute().as_uri()) + "?mode=rw"
     try:
         db = sqlite3.connect(
             address,

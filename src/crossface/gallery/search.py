@@ -13,6 +13,7 @@ import numpy as np
 from crossface.arrays import Floats, Indices
 from crossface.gallery.blocks import Block, Blocks
 from crossface.gallery.ranking import Ranking
+from crossface.memory import free_memory
 from crossface.parallel import count_cores
 
 if TYPE_CHECKING:
@@ -103,11 +104,9 @@ class Searcher:
 
 
 def _fits(n_bytes: int, held: "Sequence[ResidentBlock]") -> bool:
-    import psutil
-
     already = sum(block.templates.nbytes for block in held)
     # A template's 8-bit code adds up to half as much again.
-    return bool(1.5 * n_bytes < (psutil.virtual_memory().available + 1.5 * already) / 2)
+    return bool(1.5 * n_bytes < (free_memory() + 1.5 * already) / 2)
 
 
 def _owners(blocks: Blocks, block: Block) -> Indices:

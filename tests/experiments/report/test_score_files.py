@@ -44,6 +44,7 @@ WITH_SUBJECTS = {
     "title and empty rows": "Scores, March\n\n" + CLEAN.replace("\np3", "\n,,,\n\np3"),
     "extra columns": lines([*row[::-1], "note"] for row in [HEADER, *ROWS]),
     "any order": lines([HEADER, *sorted(ROWS, key=lambda row: row[3])]),
+    "bob's older names": CLEAN.replace("probe_template_id", "probe_reference_id"),
     "four columns": FOUR,
     "four columns, named": "claimed_id\treal_id\ttest_label\tscore\n" + FOUR.replace(" ", "\t"),
     "four columns, named with spaces": "claimed_id real_id test_label score\n" + FOUR,
@@ -106,6 +107,12 @@ def test_pyeers_two_lists(line, sign, flags, saved, measured):
         for name, scores in (("genuine", GENUINE), ("impostor", IMPOSTOR))
     )
     assert_same_rates(measured("--genuine", genuine, "--impostor", impostor, *flags)[0])
+
+
+def test_a_file_that_names_no_probe_images_says_why_it_has_no_ranks(saved, cli):
+    done = cli("metrics", saved(lines(row[1:] for row in [HEADER, *ROWS])), "--json")
+    assert json.loads(done.out)["results"][0]["rank1"] is None
+    assert "no column 'probe_template_id'" in done.err
 
 
 def test_a_list_of_pairs_gets_no_ranks(saved, measured):
