@@ -26,6 +26,13 @@ def test_an_avif_image_is_found(tmp_path, name):
         assert labels(gather_images([path], "photo")) == [("photo", "s1")]
 
 
+def test_a_scanned_pdf_is_found_and_one_of_text_is_passed_over(tmp_path):
+    Image.new("RGB", (8, 8)).save(tmp_path / "s1.PDF")
+    (tmp_path / "licence.pdf").write_bytes(b"%PDF-1.4 << /ProcSet [/PDF /Text /ImageB] >>")
+    for path in (tmp_path, tmp_path / "s1.PDF"):
+        assert labels(gather_images([path], "photo")) == [("photo", "s1")]
+
+
 def test_links_are_followed_and_loops_end(tmp_path):
     root = put_images(tmp_path / "data", *NAMES[:2])
     (root / "sketch").symlink_to(put_images(tmp_path / "elsewhere", "s2.png", "s10.png"))

@@ -7,10 +7,12 @@ import sys
 import tracemalloc
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from pathlib import Path
 
 import cv2
 import numpy as np
+import pypdfium2
 import pytest
 import tifffile
 from PIL import Image, ImageOps
@@ -110,7 +112,91 @@ def test_orientations_of_deep_colour(dtype, orientation):
 def test_orientation_of_a_grey_tiff_on_disk(tmp_path, orientation):
     (tmp_path / "a.tif").write_bytes(tiff(GRAY, extratags=[(274, "H", 1, orientation)]))
     expected = read_image(encoded(GRAY, exif=exif(orientation)))
-    assert error(read_image(tmp_path / "a.tif"), expected).max() == 0
+    with Image.open(tmp_path / "a.tif") as image:
+        for source in (tmp_path / "a.tif", image, pickle.loads(pickle.dumps(as_image(image)))):
+            assert error(read_image(source), expected).max() == 0
+
+
+OPAQUE = np.full_like(GRAY, 255)
+TIFF_COLOURS = {
+    "grey": ("minisblack", [GRAY], None),
+    "inverted grey": ("miniswhite", [~GRAY], None),
+    "grey and alpha": ("minisblack", [GRAY, OPAQUE], [2]),
+    "RGB": ("rgb", [RGB], None),
+    "RGBA": ("rgb", [RGB, OPAQUE], [2]),
+    "RGB and another band": ("rgb", [RGB, GRAY], [0]),
+}
+
+
+@pytest.mark.parametrize("colours", TIFF_COLOURS)
+@pytest.mark.parametrize("dtype", ["u1", "i1", "u2", "i2", "u4", "f2", "f4", "f8"])
+def test_tiff_layouts(colours, dtype):
+    photometric, planes, extras = TIFF_COLOURS[colours]
+    low, high = (0, 1) if "f" in dtype else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    samples = (np.dstack(planes) * ((high - low) / 255) + low).astype(dtype)
+    expected = np.rot90(RGB if photometric == "rgb" else GRAY_RGB, -1)
+    for planar, compression, order in product([False, True], [None, "zlib"], "<>"):
+        data = tiff(
+            (samples.transpose(2, 0, 1) if planar else samples).squeeze(),
+            photometric=photometric,
+            planarconfig=("separate" if planar else "contig") if samples.shape[2] > 1 else None,
+            extrasamples=extras,
+            compression=compression,
+            byteorder=order,
+            extratags=[(274, "H", 1, 6)],
+        )
+        assert image_size(data) == (48, 64)
+        assert error(read_image(data), expected).max() <= 1
+
+
+def test_a_whole_file_that_cannot_be_decoded_is_not_called_damaged():
+    twelve_bit = bytearray(encoded(RGB, "JPEG"))
+    twelve_bit[twelve_bit.index(b"\xff\xc0") + 4] = 12
+    for data, layout in [
+        (tiff(RGB.astype("u2"), photometric="cielab"), "CIELAB TIFF of 16-bit"),
+        (tiff(GRAY.astype("c8")), "complex64"),
+        (twelve_bit, "12-bit"),
+    ]:
+        with pytest.raises(ImageError, match=layout) as refusal:
+            read_image(data)
+        assert "damaged" not in str(refusal.value)
+
+
+def test_a_lack_of_memory_is_not_called_damage(monkeypatch):
+    monkeypatch.setattr("crossface.memory.free_memory", lambda: 10**8)
+    with pytest.raises(ImageError, match="GB are free"):
+        read_image(b"P5 8000 8000 255\n")
+    monkeypatch.setattr(Image.core, "new", lambda *_: bytearray(1 << 60))
+    with pytest.raises(ImageError, match="free memory"):
+        read_image(FILES["PNG"])
+
+
+@pytest.mark.parametrize("dpi", [72, 150, 300, 600])
+def test_a_scanned_pdf_is_read_at_its_own_resolution(dpi):
+    later = {"save_all": True, "append_images": [Image.fromarray(~RGB)]}
+    data = encoded(RGB, "PDF", resolution=dpi, quality=95, **later)
+    assert image_size(data) == (64, 48)
+    assert error(read_image(data), read_image(encoded(RGB, "JPEG", quality=95))).mean() < 1
+
+
+def test_a_pdf_page_is_turned_and_its_scan_found_inside_a_form():
+    scan = pypdfium2.PdfDocument(encoded(RGB, "PDF", resolution=150, quality=95))
+    document, stream = pypdfium2.PdfDocument.new(), io.BytesIO()
+    page = document.new_page(*(side / 2 for side in scan[0].get_size()))
+    form = scan.page_as_xobject(0, document).as_pageobject()
+    form.transform(pypdfium2.PdfMatrix().scale(0.5, 0.5))
+    page.insert_obj(form)
+    page.gen_content()
+    page.set_rotation(90)
+    document.save(stream)
+    assert image_size(stream) == (48, 64)
+    assert error(read_image(stream), np.rot90(RGB, -1)).mean() < 9
+
+
+def test_a_pdf_without_its_extra_names_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pypdfium2", None)
+    with pytest.raises(ImageError, match="'pdf' extra"):
+        read_image(encoded(RGB, "PDF"))
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
@@ -263,6 +349,7 @@ def test_only_jpeg_files_are_reduced(reduce):
     ("source", "reason"),
     [
         (b"", "empty"),
+        (b"%PDF-1.4 and no more", "damaged"),
         (b"path,subject,view\n", "known format"),
         (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n", "known format"),
         ("no/such/file.jpg", "No such file"),

@@ -10,7 +10,7 @@ from crossface.files import IMAGE_FORMATS
 Parts = tuple[str, ...]
 
 _SUFFIXES = frozenset(
-    """avif bmp gif heic heif j2k jfif jp2 jpe jpeg jpg jpx pbm pfm pgm png pnm ppm tif tiff
+    """avif bmp gif heic heif j2k jfif jp2 jpe jpeg jpg jpx pbm pdf pfm pgm png pnm ppm tif tiff
     webp""".split()  # noqa: SIM905
 )
 _CLUTTER = ("__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini")
@@ -32,7 +32,7 @@ def _walk(folder: str, parts: Parts, above: frozenset[tuple[int, int]]) -> Itera
         # A link that leads to itself makes DirEntry raise, where os.path answers no.
         if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():  # noqa: PTH112
             yield from _walk(entry.path, (*parts, entry.name), above | {identity})
-        elif is_image(entry.path):
+        elif is_image(entry.path) and not _is_text_pdf(entry.path):
             yield *parts, entry.name
 
 
@@ -54,6 +54,13 @@ def is_image(path: str) -> bool:
     except (OSError, ValueError, Image.DecompressionBombError):
         return False
     return True
+
+
+def _is_text_pdf(path: str) -> bool:
+    """Whether a file is a PDF with no picture in it, and so a note rather than a scan."""
+    if not (path.lower().endswith(".pdf") and os.access(path, os.R_OK)):
+        return False
+    return not re.search(rb"/Subtype\s*/Image", Path(path).read_bytes())
 
 
 def natural_order(name: str) -> tuple[list[str | int], str]:

@@ -2,24 +2,30 @@
 
 import io
 import os
+import re
 import threading
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from numbers import Real
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 
 from crossface.arrays import Pixels
-from crossface.errors import CrossfaceError, ImageError, missing_extra
+from crossface.errors import ImageError, InputError, missing_extra
 from crossface.files import IMAGE_FORMATS
 from crossface.memory import require_memory
+from crossface.vision.pdf import page_sizes, render_page
 from crossface.vision.samples import to_rgb
+
+if TYPE_CHECKING:
+    from crossface.vision.tiff import TiffPage
 
 ImageSource: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
 
@@ -27,7 +33,9 @@ MAX_PIXELS = 150_000_000
 
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _ARRAY_MODES = ("L", "RGB", "I", "F", "I;16", "I;16L", "I;16B", "I;16N")
-_WIDTH, _HEIGHT, _BITS_PER_SAMPLE, _ORIENTATION = 256, 257, 258, 274
+_TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_BITS_PER_SAMPLE, _PHOTOMETRIC, _ORIENTATION = 258, 262, 274
+_PLANAR, _EXTRA_SAMPLES, _SAMPLE_FORMAT = 284, 338, 339
 _BLANK_RANGE = 2  # JPEG's rounding leaves this much on a flat colour.
 _LONGEST_NAME = 255
 _NOT_AN_IMAGE = "not an image; give a path, a file's bytes, a PIL image or an RGB array"
@@ -65,8 +73,14 @@ def as_image(source: Any) -> ImageSource:
     Raises:
         ImageError: `source` is no form of an image.
     """
-    if isinstance(source, str | bytes | Path | Image.Image):
+    if isinstance(source, str | bytes | Path):
         return source
+    if isinstance(source, Image.Image):
+        with _lock_of(source):
+            # Pillow scrambles some TIFFs as it loads them, so one that is yet to load is reread.
+            file = getattr(source, "fp", None) if getattr(source, "tile", None) else None
+            unread = file and source.format == "TIFF" and source.tell() == 0
+            return _contents(file) if unread else source
     if isinstance(source, os.PathLike):
         return Path(os.fsdecode(source))
     if isinstance(source, bytearray) or (isinstance(source, memoryview) and source.ndim == 1):
@@ -97,7 +111,8 @@ def read_image(source: ImageSource, reduce: int = 1) -> Pixels:
     source = as_image(source)
     if isinstance(source, np.ndarray):
         _array_size(source)
-        pixels = to_rgb(source)
+        with _explained():
+            pixels = to_rgb(source)
     elif isinstance(source, Image.Image):
         with _explained(), _lock_of(source):
             _check_size(source.size)
@@ -121,9 +136,12 @@ def image_size(source: ImageSource) -> tuple[int, int]:
             with _lock_of(source):
                 return _upright_size(source)
         with _stream(source) as stream:
+            if _is_pdf(stream):
+                return _pdf_size(stream)
             image = _open(stream)
             if image is None:
-                return _tiff_size(stream)
+                page = _open_tiff(stream)
+                return page.size[::-1] if 4 < page.orientation < 9 else page.size
             if image.format == "PNG" and not _mentions_exif(stream):
                 return image.size
             return _upright_size(image)
@@ -178,12 +196,19 @@ def _lock_of(image: Image.Image) -> threading.Lock:
 def _explained() -> Iterator[None]:
     try:
         yield
-    except CrossfaceError:
-        raise
+    except InputError as error:
+        raise ImageError(str(error)) from error
     except Image.DecompressionBombError as error:
         raise ImageError(_TOO_LARGE) from error
     except Exception as error:  # On damaged files, decoders raise nearly every built-in type.
-        raise ImageError("the image is truncated or damaged; copy or export it again") from error
+        said = str(error).strip().partition("\n")[0]
+        if isinstance(error, MemoryError) or re.search("(?i)memory|alloc", said):
+            reason = "the image doesn't fit in the free memory; shrink or crop it"
+        elif re.search("(?i)unsupported|not supported|cannot handle", said):
+            reason = f"the image's layout isn't supported ({said[:80]}); save it as JPEG or PNG"
+        else:
+            reason = "the image is truncated or damaged; copy or export it again"
+        raise ImageError(reason) from error
 
 
 @contextmanager
@@ -208,7 +233,8 @@ def _stream(source: str | os.PathLike[str] | bytes) -> IO[bytes]:
 
 
 def _open(stream: IO[bytes]) -> Image.Image | None:
-    """Parse a file's header. None is a TIFF that Pillow has no mode for, such as float RGB."""
+    """Parse a file's header. None is a TIFF that Pillow can't be trusted with."""
+    stream.seek(0)
     start = stream.read(12)
     if not start:
         raise ImageError("the file is empty; copy or export it again")
@@ -216,15 +242,20 @@ def _open(stream: IO[bytes]) -> Image.Image | None:
         with _hushed():
             image: Image.Image = Image.open(stream, formats=IMAGE_FORMATS)
     except UnidentifiedImageError as error:
-        if start[:4] in (b"II*\0", b"MM\0*"):
+        if start.startswith(_TIFF_MARKS):
             return None
+        if start.startswith(b"\xff\xd8\xff"):
+            stream.seek(0)
+            JpegImageFile(
+                stream
+            )  # Raises the reason that `Image.open` hid, such as 12-bit samples.
         if start[8:] not in _HEIC_BRANDS:
             raise ImageError(
                 "the file isn't an image in a known format, or is damaged; save it as JPEG or PNG"
             ) from error
         image = _open_heic(stream)
     _check_size(image.size)
-    return image
+    return None if image.format == "TIFF" and not _suits_pillow(image) else image
 
 
 def _open_heic(stream: IO[bytes]) -> Image.Image:
@@ -237,31 +268,61 @@ def _open_heic(stream: IO[bytes]) -> Image.Image:
     return image
 
 
-def _tiff_size(stream: IO[bytes]) -> tuple[int, int]:
-    from PIL.TiffImagePlugin import ImageFileDirectory_v2
-
+def _is_pdf(stream: IO[bytes]) -> bool:
     stream.seek(0)
-    tags = ImageFileDirectory_v2(stream.read(8))
-    stream.seek(tags.next)
-    with _hushed():
-        tags.load(stream)
-    width, height = _check_size((tags[_WIDTH], tags[_HEIGHT]))
-    return (height, width) if tags.get(_ORIENTATION, 1) > 4 else (width, height)
+    return stream.read(5) == b"%PDF-"
+
+
+def _pdf_size(stream: IO[bytes]) -> tuple[int, int]:
+    page, picture = map(_check_size, page_sizes(stream))
+    _require_memory(8 * (page[0] * page[1] + picture[0] * picture[1]))
+    return page
+
+
+def _open_tiff(stream: IO[bytes]) -> "TiffPage":
+    from crossface.vision.tiff import TiffPage
+
+    page = TiffPage(stream)
+    _check_size(page.size)
+    return page
 
 
 def _read_file(stream: IO[bytes], reduce: int) -> Pixels:
+    if _is_pdf(stream):
+        _pdf_size(stream)
+        return render_page(stream)
     image = _open(stream)
     if image is None:
-        return _decode_deep_colour(stream, _tiff_size(stream))
+        page = _open_tiff(stream)
+        _require_memory(4 * page.n_bytes)
+        if page.suits_opencv:
+            return _decode_deep(stream, page.size)
+        return _turn(to_rgb(page.samples()), page.orientation)
     if _has_deep_colour(image, stream):
-        return _turn(_decode_deep_colour(stream, image.size), _orientation(image))
+        return _turn(_decode_deep(stream, image.size), _orientation(image))
     if reduce > 1 and min(image.size) >= reduce:
         image.draft(None, (image.width // reduce, image.height // reduce))
     return _decode(image)
 
 
+def _require_memory(n_bytes: int) -> None:
+    require_memory(n_bytes, "the image", "shrink or crop it")
+
+
+def _suits_pillow(tiff: Image.Image) -> bool:
+    """Whether Pillow reads a TIFF rightly. It opens more layouts than it does."""
+    tags = tiff.getexif()
+    planar, bits = tags.get(_PLANAR) == 2, np.max(tags.get(_BITS_PER_SAMPLE, 1))
+    if np.max(tags.get(_SAMPLE_FORMAT, 1)) > 1 or bits > 16:
+        return False
+    if bits > 8:
+        grey = tiff.mode.startswith("I;16") and tags.get(_PHOTOMETRIC) == 1
+        return grey or (tiff.mode == "CMYK" and not planar)
+    return not (planar and _EXTRA_SAMPLES in tags and tiff.mode != "RGBA")
+
+
 def _decode(image: Image.Image) -> Pixels:
-    require_memory(12 * image.width * image.height, "the image", "shrink or crop it")
+    _require_memory(12 * image.width * image.height)
     if image.format == "PNG":
         image.load()  # Its EXIF may follow the pixels; decode them outside the lock.
     orientation = _orientation(image)
@@ -277,8 +338,6 @@ def _has_deep_colour(image: Image.Image, stream: IO[bytes]) -> bool:
     """Whether Pillow would keep only each sample's top 8 bits, which 12-bit data barely reach."""
     if image.mode not in ("RGB", "RGBA"):
         return False
-    if image.format == "TIFF":
-        return bool(np.max(image.getexif().get(_BITS_PER_SAMPLE, 8)) > 8)
     if image.format in ("PNG", "PPM"):
         layout = image.tile[0].args  # type: ignore[attr-defined]
         return ";16" in layout if isinstance(layout, str) else bool(layout[-1] > 255)
@@ -289,8 +348,8 @@ def _has_deep_colour(image: Image.Image, stream: IO[bytes]) -> bool:
     return False
 
 
-def _decode_deep_colour(stream: IO[bytes], size: tuple[int, int]) -> Pixels:
-    require_memory(32 * size[0] * size[1], "the image", "shrink or crop it")
+def _decode_deep(stream: IO[bytes], size: tuple[int, int]) -> Pixels:
+    _require_memory(32 * size[0] * size[1])
     stream.seek(0)
     with _log_settings:
         level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
@@ -316,7 +375,7 @@ def _orientation(image: Image.Image) -> int:
 
 
 def _turn(pixels: Pixels, orientation: int) -> Pixels:
-    turned = cv2.transpose(pixels) if orientation > 4 else pixels
+    turned = cv2.transpose(pixels) if 4 < orientation < 9 else pixels
     flip = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}.get(orientation)
     return np.asarray(turned if flip is None else cv2.flip(turned, flip), np.uint8)
 

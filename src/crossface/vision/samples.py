@@ -29,7 +29,9 @@ def to_rgb(samples: NDArray[Any]) -> Pixels:
 def _opacity(alpha: NDArray[Any]) -> Pixels:
     if alpha.dtype == np.uint8:
         return np.ascontiguousarray(alpha)
-    return _scale(alpha, 0, _possible_whites(float(np.nan_to_num(alpha).max()))[0])
+    highest = float(np.nan_to_num(alpha).max())
+    full = alpha.dtype.kind == "i" and highest == np.iinfo(alpha.dtype).max
+    return _scale(alpha, 0, highest if full else _possible_whites(highest)[0])
 
 
 def _to_eight_bits(samples: NDArray[Any]) -> Pixels:
