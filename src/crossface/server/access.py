@@ -1,5 +1,6 @@
 """Who may call the server, and with how much: checked before a request's body is read."""
 
+import asyncio
 import ipaddress
 import re
 import secrets
@@ -14,6 +15,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from crossface.errors import InputError
 
 MAX_BODY_BYTES = 32 * 10**6
+MAX_HELD_BYTES = 8 * MAX_BODY_BYTES
+STALL_SECONDS = 60
 _TOO_LARGE = f"a request can take {MAX_BODY_BYTES // 10**6} MB; send a smaller image"
 _TOKEN = re.compile(r"[!-~]{16,}")
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d+)?")
@@ -87,11 +90,12 @@ class Access:
 
 
 class Guard:
-    """Middleware that applies `Access`, caps a streamed body, and sets protective headers."""
+    """Middleware that applies `Access`, caps the bodies held, and sets protective headers."""
 
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app = app
         self._access = access
+        self._held_bytes = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -100,10 +104,19 @@ class Guard:
 
         async def receive_capped() -> Message:
             nonlocal n_bytes
-            message = await receive()
-            n_bytes += len(message.get("body", b""))
+            try:
+                async with asyncio.timeout(STALL_SECONDS):
+                    message = await receive()
+            except (TimeoutError, asyncio.CancelledError):  # It is cancelled at shutdown.
+                raise HTTPException(408, "the upload stalled; send it again") from None
+            n_bytes += (size := len(message.get("body", b"")))
+            self._held_bytes += size
             if n_bytes > MAX_BODY_BYTES:
                 raise HTTPException(413, _TOO_LARGE)
+            if self._held_bytes > MAX_HELD_BYTES:
+                raise HTTPException(
+                    503, "too many uploads at once; try again", {"Retry-After": "1"}
+                )
             return message
 
         async def send_protected(message: Message) -> None:
@@ -117,7 +130,10 @@ class Guard:
         except HTTPException as error:
             refusal = JSONResponse({"detail": error.detail}, error.status_code, error.headers)
             return await refusal(scope, receive, send_protected)
-        return await self._app(scope, receive_capped, send_protected)
+        try:
+            return await self._app(scope, receive_capped, send_protected)
+        finally:
+            self._held_bytes -= n_bytes
 
 
 def _address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:

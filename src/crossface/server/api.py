@@ -1,6 +1,5 @@
 """The JSON API: parse, call, reply."""
 
-import threading
 from typing import Annotated
 
 from fastapi import APIRouter, File, Form, Query, Security, UploadFile
@@ -10,7 +9,7 @@ from crossface.gallery import Gallery
 from crossface.gallery.sources import known_view
 from crossface.parallel import count_cores
 from crossface.server import schemas
-from crossface.server.uploads import make_preview, parse_eyes, parse_metadata, read_upload
+from crossface.server.uploads import PixelBudget, make_preview, parse_eyes, parse_metadata
 
 MAX_LISTED = 1000
 
@@ -31,8 +30,7 @@ def make_api(gallery: Gallery) -> APIRouter:
         responses={"4XX": {"model": schemas.Problem}, 503: {"model": schemas.Problem}},
         generate_unique_id_function=lambda route: route.name,
     )
-    # Decoded images are large, so no more are worked on than there are cores.
-    a_core = threading.Semaphore(count_cores())
+    budget = PixelBudget(count_cores())
 
     @api.get("/health")
     def health() -> schemas.Health:
@@ -48,9 +46,9 @@ def make_api(gallery: Gallery) -> APIRouter:
         eyes: Eyes = None,
     ) -> schemas.Identification:
         """Rank the subjects that an image may show."""
-        with a_core:
+        with budget.admit(image) as (data,):
             answer = gallery.identify(
-                read_upload(image), view=view, top=top, fpir=fpir, landmarks=parse_eyes(eyes)
+                data, view=view, top=top, fpir=fpir, landmarks=parse_eyes(eyes)
             )
         return schemas.Identification.model_validate(answer)
 
@@ -68,8 +66,8 @@ def make_api(gallery: Gallery) -> APIRouter:
             "probe_view": known_view(matcher, probe_view or matcher.views[0]),
             "gallery_view": known_view(matcher, gallery_view or matcher.views[1]),
         }
-        with a_core:
-            decision = matcher.verify(read_upload(probe), read_upload(gallery_image), fmr, **pair)
+        with budget.admit(probe, gallery_image) as (first, second):
+            decision = matcher.verify(first, second, fmr, **pair)
         note = decision.threshold.note
         return schemas.Verification(
             match=decision.match,
@@ -89,10 +87,8 @@ def make_api(gallery: Gallery) -> APIRouter:
     ) -> schemas.Enrolment:
         """Add an image of a subject. It is on disk when the reply comes."""
         notes, landmarks = parse_metadata(metadata), parse_eyes(eyes)
-        with a_core:
-            done = gallery.enroll(
-                read_upload(image), subject, view=view, metadata=notes, landmarks=landmarks
-            )
+        with budget.admit(image) as (data,):
+            done = gallery.enroll(data, subject, view=view, metadata=notes, landmarks=landmarks)
         return schemas.Enrolment.model_validate(done)
 
     @api.get("/subjects")
@@ -110,7 +106,7 @@ def make_api(gallery: Gallery) -> APIRouter:
     @api.post("/preview")
     def preview(image: Image) -> schemas.Preview:
         """Turn an image of any supported format into a small upright JPEG."""
-        with a_core:
-            return make_preview(read_upload(image))
+        with budget.admit(image) as (data,):
+            return make_preview(data)
 
     return api

@@ -13,6 +13,8 @@ from crossface.gallery import Gallery
 from crossface.server.access import Access
 from crossface.server.app import make_app
 
+_SHUTDOWN_SECONDS = 3
+
 
 def serve(
     path: StrPath, host: str, port: int, access: Access, announce: Callable[[str], None]
@@ -34,7 +36,12 @@ def serve(
         announce(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
         # No access log: a request's address can hold the name of someone being erased.
         settings = uvicorn.Config(
-            app, access_log=False, log_level="warning", server_header=False, ws="none"
+            app,
+            access_log=False,
+            log_level="warning",
+            server_header=False,
+            ws="none",
+            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
         )
         # Requests have a core each, and BLAS's threads would only fight them for it.
         with threadpool_limits(1, user_api="blas"):

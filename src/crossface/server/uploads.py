@@ -1,32 +1,61 @@
 """Form fields to what the gallery takes. An image is always bytes: never a path or a URL."""
 
 import json
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import cv2
 import numpy as np
 from fastapi import HTTPException, UploadFile
+from starlette.formparsers import MultiPartParser
 
 from crossface.arrays import Floats
 from crossface.errors import InputError
 from crossface.gallery.pictures import encode_jpeg
 from crossface.gallery.sheet import data_uri
+from crossface.server.access import MAX_BODY_BYTES
 from crossface.server.schemas import Preview
 from crossface.vision.images import image_size, largest_reduction, read_image
 
 MAX_PIXELS = 65_000_000
 _PREVIEW_SIDE = 900
 
+# Starlette would write an upload of over 1 MB to a temporary file, which erasure can't reach.
+MultiPartParser.spool_max_size = MAX_BODY_BYTES
 
-def read_upload(upload: UploadFile) -> bytes:
-    """An uploaded image's bytes, if its header shows that it is small enough to decode."""
-    data = upload.file.read()
-    width, height = image_size(data)
-    if width * height > MAX_PIXELS:
+
+class PixelBudget:
+    """Lets requests run one to a core, and with about `MAX_PIXELS` decoded between them all."""
+
+    def __init__(self, n_cores: int) -> None:
+        self._n_shares = n_cores
+        self._shares = threading.Semaphore(n_cores)
+        self._next_in_line = threading.Lock()
+
+    @contextmanager
+    def admit(self, *uploads: UploadFile) -> Iterator[list[bytes]]:
+        """Wait until there is room to decode these images, and give their bytes."""
+        with self._next_in_line:
+            images = [upload.file.read() for upload in uploads]
+            n_pixels = min(sum(map(_count_pixels, images)), MAX_PIXELS)
+            n_shares = math.ceil(self._n_shares * n_pixels / MAX_PIXELS)
+            for _ in range(n_shares):
+                self._shares.acquire()
+        try:
+            yield images
+        finally:
+            self._shares.release(n_shares)
+
+
+def _count_pixels(image: bytes) -> int:
+    if (n_pixels := math.prod(image_size(image))) > MAX_PIXELS:
         raise HTTPException(
             413, f"an image can have {MAX_PIXELS // 10**6} million pixels; shrink it"
         )
-    return data
+    return n_pixels
 
 
 def parse_eyes(text: str | None) -> Floats | None:
