@@ -22,6 +22,8 @@ def search_against_faiss(folder, n_templates=1_000_000):
     """`identify_vectors`, with its names, thresholds and rates, beside FAISS's bare indices."""
     import faiss
 
+    # By default FAISS scores 256 short probes without BLAS, which can take six times as long.
+    faiss.cvar.distance_compute_blas_threshold = 4096
     rng = np.random.default_rng(0)
     matcher = Matcher()
     vectors = rng.standard_normal((n_templates, 128), np.float32)

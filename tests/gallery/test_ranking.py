@@ -67,6 +67,12 @@ def test_search_equals_a_literal_one(seed, resident):
         assert len(set(found_owners[mine])) == mine.sum()
 
 
+def test_a_processor_without_the_kernel_gets_the_same_answer(monkeypatch):
+    monkeypatch.setattr(codes, "SUPPORTED", False)
+    monkeypatch.setattr(codes, "scan", None)
+    test_search_equals_a_literal_one(0, resident=True)
+
+
 def test_equal_scores_rank_in_order_of_place():
     ranking = Ranking(np.ones((1, 4), np.float32), 3)
     for first in (100, 0):

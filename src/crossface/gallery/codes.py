@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crossface.arrays import Floats, Indices
-from crossface.gallery.code_scan import CHUNK, PROBES, TEMPLATES, scan
+from crossface.gallery.code_scan import CHUNK, PROBES, SUPPORTED, TEMPLATES, scan
 
 _LENGTH = 175  # Rounding adds at most √128 / 2, under 6.
 # The instruction multiplies unsigned by signed bytes, and adds two products in 16 bits. Templates
@@ -39,7 +39,12 @@ class Coded:
 
 
 def encode_templates(templates: Floats) -> Coded | None:
-    """Templates' codes, with one scale for a chunk of them all. None if any isn't finite."""
+    """Templates' codes, with one scale for a chunk of them all.
+
+    None if the processor can't run the scan, or if a template isn't finite.
+    """
+    if not SUPPORTED:
+        return None
     least = _least_scales(templates, _LARGEST_TEMPLATE)
     if not np.isfinite(least).all():
         return None

@@ -12,7 +12,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from crossface.arrays import Floats, Indices
-from crossface.gallery import code_scan, codes
+from crossface.gallery import codes
 from crossface.gallery.ranking import Ranking, to_float32
 
 # Scoring a pair by itself costs about this many times its share of a matrix product.
@@ -36,7 +36,7 @@ class ResidentBlock:
         self.templates = templates
         self.owners = owners
         self.first_place = first_place
-        self.coded = codes.encode_templates(to_float32(templates)) if code_scan.SUPPORTED else None
+        self.coded = codes.encode_templates(to_float32(templates))
 
     def scan(self, ranking: Ranking, probes: codes.Coded) -> None:
         """Offer `ranking` every template that could matter to it."""
