@@ -91,7 +91,8 @@ def evaluate(
 
     from crossface import experiments
     from crossface.cli.output import say
-    from crossface.cli.results import print_evaluation
+    from crossface.cli.results import deliver
+    from crossface.experiments.labels import command_line
     from crossface.experiments.methods import parse_setting
     from crossface.parallel import cluster
 
@@ -125,29 +126,7 @@ def evaluate(
         )
     views = dict.fromkeys(result.views[1] for result in evaluation.results if result.views)
     say(f"Gallery view: {', '.join(views)}")
-    # In this order neither a closed pipe nor a full disk costs the other output.
-    try:
-        if output:
-            values = {"features": features, "method": methods, "sweep": sweep, "by": by, **settings}
-            flags = {"fast": fast, "tune": tune, "no-tune": tune is False, "no-images": no_images}
-            command = [
-                "crossface",
-                "evaluate",
-                str(data),
-                *_words(values, flags),
-                "-o",
-                str(output),
-            ]
-            page = report.write_report(replace(evaluation, command=command), output, not no_images)
-            say(f"Report: {page}")
-    finally:
-        print_evaluation(evaluation, as_json)
-
-
-def _words(values: dict[str, Any], flags: dict[str, bool | None]) -> list[str]:
-    """The options that repeat a run."""
-    words = []
-    for name, given in values.items():
-        for value in given if isinstance(given, tuple) else [given]:
-            words += [] if value is None else [f"--{name.replace('_', '-')}", str(value)]
-    return words + [f"--{name}" for name, raised in flags.items() if raised]
+    values = {"features": features, "method": methods, "sweep": sweep, "by": by, **settings}
+    flags = {"fast": fast, "tune": tune, "no_tune": tune is False, "no_images": no_images}
+    command = command_line("evaluate", [data], **values, **flags, output=output)
+    deliver(replace(evaluation, command=command), as_json, output, not no_images)

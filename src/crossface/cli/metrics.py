@@ -47,11 +47,17 @@ def metrics(
     as_json: bool,
 ) -> None:
     """Measure a matcher from its score files."""
-    from crossface.cli.output import say
-    from crossface.cli.results import print_evaluation
+    from dataclasses import replace
+
+    from crossface.cli.results import deliver
+    from crossface.experiments.labels import command_line
     from crossface.experiments.score_files import evaluate_score_files
     from crossface.metrics.figures import FMRS
 
+    if output:
+        from crossface.experiments import report
+
+        report.check_folder(output, scores, of_score_files=True)
     evaluation = evaluate_score_files(
         scores,
         genuine=genuine,
@@ -60,8 +66,6 @@ def metrics(
         by=by,
         distances=distances,
     )
-    print_evaluation(evaluation, as_json)
-    if output:
-        from crossface.experiments.report import write_report
-
-        say(f"Report: {write_report(evaluation, output)}")
+    values = {"genuine": genuine, "impostor": impostor, "fmr": fmr, "by": by}
+    command = command_line("metrics", scores, **values, distances=distances, output=output)
+    deliver(replace(evaluation, command=command), as_json, output)

@@ -1,9 +1,23 @@
-"""Print an evaluation, for `evaluate` and `metrics` alike."""
+"""Print and write an evaluation, for `evaluate` and `metrics` alike."""
 
-from crossface.cli.output import print_json, print_table, printable
+from pathlib import Path
+
+from crossface.cli.output import print_json, print_table, printable, say
 from crossface.experiments.json_output import as_json
 from crossface.experiments.results import Evaluation
 from crossface.experiments.tables import footnotes, is_grid, terminal_tables
+
+
+def deliver(evaluation: Evaluation, json: bool, folder: Path | None, images: bool = True) -> None:
+    """Write the report if there is a folder for it, and print the results."""
+    # In this order neither a closed pipe nor a full disk costs the other output.
+    try:
+        if folder:
+            from crossface.experiments.report import write_report
+
+            say(f"Report: {write_report(evaluation, folder, images)}")
+    finally:
+        print_evaluation(evaluation, json)
 
 
 def print_evaluation(evaluation: Evaluation, json: bool) -> None:

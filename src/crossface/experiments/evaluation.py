@@ -13,7 +13,7 @@ from crossface.experiments.methods import UNLEARNT, Method, distinct, find_metho
 from crossface.experiments.pairs import ViewPair, given_views, resized_views
 from crossface.experiments.protocols import find_protocol
 from crossface.experiments.recipes import Recipe, find_recipe
-from crossface.experiments.results import Evaluation, Result
+from crossface.experiments.results import Evaluation, Result, keeps_warnings
 from crossface.experiments.running import Options, Study, run_studies
 from crossface.files.atomic import StrPath
 from crossface.files.tables import column_name
@@ -22,6 +22,7 @@ from crossface.matcher.channels import AUTO
 from crossface.matcher.saved import is_feature_file
 
 
+@keeps_warnings
 def evaluate(
     data: StrPath | Dataset,
     features: str | Sequence[str] | None = None,

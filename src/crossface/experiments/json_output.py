@@ -1,15 +1,16 @@
 """An evaluation as JSON values, with rates between 0 and 1."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from crossface.experiments.results import Evaluation, FoldResult, Result
-from crossface.metrics import Estimate, Figures, GroupRates
+from crossface.metrics import Estimate, GroupRates
 from crossface.metrics.groups import ErrorCount
 
 Record = dict[str, Any]
+_Value = TypeVar("_Value")
 
 
 def as_json(evaluation: Evaluation) -> Record:
@@ -19,12 +20,15 @@ def as_json(evaluation: Evaluation) -> Record:
         "source": evaluation.source,
         "protocol": evaluation.protocol,
         "failures": [{"name": f.name, "reason": f.reason} for f in evaluation.failures],
+        "warnings": list(evaluation.warnings),
         "settings": _plain(evaluation.settings),
     }
 
 
 def _result(result: Result, evaluation: Evaluation) -> Record:
     probe_view, gallery_view = result.views or (None, None)
+    differences = evaluation.differences(result)
+    baselines = {name: evaluation.baseline_of(result, name) for name in differences}
     return {
         "features": result.features,
         "method": result.method,
@@ -35,26 +39,36 @@ def _result(result: Result, evaluation: Evaluation) -> Record:
         "std": _nested(result.figures, lambda estimate: estimate.deviation),
         "intervals": _nested(result.figures, _interval),
         "baseline": result.baseline,
+        "compared_with": _nested(baselines, lambda baseline: baseline.features),
         "difference_from_baseline": _nested(
-            evaluation.differences(result),
+            differences,
             lambda estimate: {"value": estimate.value, "interval": _interval(estimate)},
         ),
         "probe_view": probe_view,
         "gallery_view": gallery_view,
         "sweep": _plain(result.sweep),
         "groups": {column: list(map(_group, groups)) for column, groups in result.groups.items()},
-        "folds": list(map(_fold, result.folds)),
+        "folds": [_fold(fold, evaluation) for fold in result.folds],
+        "train_command": list(result.train_command) or None,
     }
 
 
-def _fold(fold: FoldResult) -> Record:
+def _fold(fold: FoldResult, evaluation: Evaluation) -> Record:
+    model = {
+        "threshold": fold.point.threshold,
+        "threshold_fmr": fold.point.fmr,
+        "basis": fold.point.basis,
+        "fmr": fold.n_false_matches / fold.n_impostor,
+        "fnmr": fold.n_misses / fold.n_genuine,
+    }
     return {
         **_nested(fold.figures, lambda estimate: estimate.value),
         "n_genuine": fold.n_genuine,
         "n_impostor": fold.n_impostor,
         "failure_to_acquire": fold.failure_to_acquire,
-        "threshold": fold.threshold,
+        "threshold": evaluation.as_given(fold.threshold),
         "threshold_fmr": fold.threshold_fmr,
+        "model": None if fold.point.basis == "test" else model,
         "parameters": _plain(fold.parameters),
     }
 
@@ -81,13 +95,13 @@ def _interval(estimate: Estimate) -> list[float] | None:
     return list(estimate.interval or ()) or None
 
 
-def _nested(figures: Figures, read: Callable[[Estimate], object]) -> Record:
+def _nested(figures: Mapping[str, _Value | None], read: Callable[[_Value], object]) -> Record:
     """`tar_at_fmr:0.001` goes to `record["tar_at_fmr"]["0.001"]`."""
     record: Record = {}
-    for name, estimate in figures.items():
+    for name, value in figures.items():
         kind, _, target = name.partition(":")
         holder = record.setdefault(kind, {}) if target else record
-        holder[target or kind] = read(estimate) if estimate else None
+        holder[target or kind] = read(value) if value else None
     return record
 
 

@@ -1,8 +1,11 @@
 """What figures and rows are called, and how their values are written."""
 
+import re
 from collections.abc import Sequence
+from itertools import takewhile
+from pathlib import PurePath
 
-from crossface.experiments.results import Evaluation, FoldResult, Result
+from crossface.experiments.results import Evaluation, FoldResult, Result, Views
 from crossface.metrics import Estimate
 
 UNRESOLVED = "too few"
@@ -24,30 +27,6 @@ def title_of(figure: str) -> str:
     """`TAR@0.1%` for `tar_at_fmr:0.001`."""
     kind, _, target = figure.partition(":")
     return _TITLES[kind] + (f"{float(target) * 100:g}%" if target else "")
-
-
-def is_error_rate(figure: str) -> bool:
-    """Whether lower is better."""
-    return figure.startswith(("eer", "fnir"))
-
-
-def figures_of(evaluation: Evaluation) -> list[str]:
-    """Every figure that any result has."""
-    return list(dict.fromkeys(name for result in evaluation.results for name in result.figures))
-
-
-def headline_of(evaluation: Evaluation) -> list[str]:
-    """The figures for the main table, the most important first."""
-    present = figures_of(evaluation)
-    usual = [name for name in present if name.startswith(("tar", "eer", "auc")) or name == "rank1"]
-    return [name for name in evaluation.headline if name in present] or usual
-
-
-def lead_of(evaluation: Evaluation) -> str:
-    """The first headline figure that some result resolves."""
-    headline = headline_of(evaluation)
-    resolved = (name for name in headline if any(r.figures.get(name) for r in evaluation.results))
-    return next(resolved, "eer")
 
 
 def decimals_of(figure: str) -> int:
@@ -89,32 +68,53 @@ def difference_text(difference: Estimate | None, decimals: int) -> str:
     return f"{value} ({' to '.join(ends)})" if ends else value
 
 
+def score_texts(scores: Sequence[float], digits: int) -> list[str]:
+    """Scores in `digits` digits, or as many more as keep them apart and none falsely whole."""
+    for n in range(digits, 18):
+        texts = [f"{score:.{n}g}" for score in scores]
+        pairs = zip(scores, map(float, texts), strict=True)
+        if len(set(texts)) == len(set(scores)) and all(a == b or b % 1 for a, b in pairs):
+            break
+    return [text.replace("-", "−") for text in texts]
+
+
+def target_text(fmr: float | None) -> str:
+    """What a threshold was set for."""
+    return "the EER" if fmr is None else f"FMR {fmr * 100:g}%"
+
+
+def common_threshold_text(folds: Sequence[FoldResult]) -> str:
+    """Names the threshold that is read off the test scores. Its value is not for deployment."""
+    target = " or ".join(dict.fromkeys(target_text(fold.threshold_fmr) for fold in folds))
+    scores = "each fold's own scores" if len(folds) > 1 else "these scores"
+    return f"the threshold that gives {target} on {scores}"
+
+
 def threshold_text(folds: Sequence[FoldResult]) -> str:
-    """Names the threshold at which groups and the worst errors are shown."""
-    targets = dict.fromkeys(fold.threshold_fmr for fold in folds)
-    purpose = " or ".join("the EER" if fmr is None else f"FMR {fmr * 100:g}%" for fmr in targets)
-    if len(folds) > 1:
-        return f"each fold's threshold for {purpose}"
-    return f"the threshold for {purpose} ({folds[0].threshold:#.4g})"
+    """Names the threshold at which mistakes are counted."""
+    if folds[0].point.basis == "test":
+        return common_threshold_text(folds)
+    whose = "each fold's model's" if len(folds) > 1 else "the model's"
+    return f"{whose} threshold for {target_text(folds[0].point.fmr)}"
 
 
-def first_fold_text(result: Result) -> str:
-    """Says that only the first fold is meant, where there are others."""
-    return " in the first fold" if len(result.folds) > 1 else ""
+def views_text(views: Views, evaluation: Evaluation) -> str:
+    """`sketch to photo`, or nothing where the run has just one pair of views."""
+    return " to ".join(views) if views and len(evaluation.by_views) > 1 else ""
 
 
 def labels_of(evaluation: Evaluation) -> list[dict[str, str]]:
     """What tells each result apart, as the same columns for all of them."""
     results = evaluation.results
     swept = dict.fromkeys(name for result in results for name in result.sweep)
-    several_views = len({result.views for result in results}) > 1
+    several_views = len(evaluation.by_views) > 1
 
     def labels(result: Result) -> dict[str, str]:
         probe, gallery = result.views if result.views and several_views else ("", "")
         return {
             "Gallery": gallery,
             "Probe": probe,
-            "Features" if result.method else "Scores": result.features,
+            "Features" if result.method else "Scores": _features(result, evaluation),
             "Method": result.method,
             **{name: str(result.sweep.get(name, "")) for name in swept},
         }
@@ -125,10 +125,46 @@ def labels_of(evaluation: Evaluation) -> list[dict[str, str]]:
 
 
 def name_of(result: Result, evaluation: Evaluation, without: str = "") -> str:
-    """A result in a few words, for a legend or a caption, `without` one swept parameter."""
+    """A result in a few words, apart from its views, and `without` one swept parameter."""
     endings = {"": "", result.features: "", "none": " alone"}
-    parts = [result.features + endings.get(result.method, f" + {result.method}")]
+    parts = [_features(result, evaluation) + endings.get(result.method, f" + {result.method}")]
     parts += [f"{name}={value}" for name, value in result.sweep.items() if name != without]
-    if result.views and any(other.views != result.views for other in evaluation.results):
-        parts.append(" to ".join(result.views))
     return ", ".join(parts)
+
+
+def full_name_of(result: Result, evaluation: Evaluation, without: str = "") -> str:
+    """`name_of`, and the views where there are several pairs."""
+    parts = name_of(result, evaluation, without), views_text(result.views, evaluation)
+    return ", ".join(filter(None, parts))
+
+
+def command_line(name: str, arguments: Sequence[object], **options: object) -> list[str]:
+    """The words of a command. True is a flag, a tuple repeats, and None and False are left out."""
+    words = ["crossface", name, *map(str, arguments)]
+    for option, given in options.items():
+        flag = "-o" if option == "output" else f"--{option.replace('_', '-')}"
+        for value in given if isinstance(given, tuple) else [given]:
+            if value is not None and value is not False:
+                words += [flag] if value is True else [flag, str(value)]
+    return words
+
+
+def one_line(text: str) -> str:
+    """`text` with a space for each control character."""
+    return "".join(char if char.isprintable() else " " for char in text)
+
+
+def slug(text: str) -> str:
+    """`text` as part of a file's name on any system, or of a LaTeX label."""
+    return re.sub(r"[^a-z0-9.]+", "-", text.lower())[-100:].strip("-.")
+
+
+def _features(result: Result, evaluation: Evaluation) -> str:
+    """The features, or the score file without the folders that all the files share."""
+    if not evaluation.of_score_files:
+        return result.features
+    paths = [path for other in evaluation.results for path in other.features.split(", ")]
+    folders = zip(*(PurePath(path).parent.parts for path in paths), strict=False)
+    n_shared = len(list(takewhile(lambda names: len(set(names)) == 1, folders)))
+    own = (PurePath(path).parts[n_shared:] for path in result.features.split(", "))
+    return ", ".join(map("/".join, own))

@@ -4,10 +4,13 @@ A run calls `measurement.measure_fold` for each fold, gathers each method's fold
 the results in an `Evaluation`. A fold is reduced to figures and curves so that its scores can go.
 """
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, wraps
 from pathlib import Path
+from statistics import fmean
+from typing import Any, ParamSpec
 
 import numpy as np
 
@@ -29,6 +32,25 @@ MAX_KEPT_SCORES = 20_000_000
 """Past this many scores in a run (about 1 GB of score files), keep those of first folds only."""
 
 
+Views = tuple[str, str] | None
+_Arguments = ParamSpec("_Arguments")
+
+
+@dataclass(frozen=True)
+class OperatingPoint:
+    """A threshold, and where it came from.
+
+    Attributes:
+        fmr: The rate that it was set for, or None for the EER.
+        basis: "test" if it was read off the very scores that it is applied to. Otherwise it is a
+            model's own, from training subjects, and this is its `Threshold.basis`.
+    """
+
+    threshold: float
+    fmr: float | None
+    basis: str = "test"
+
+
 @dataclass(frozen=True, eq=False)
 class FoldResult:
     """One method on one fold's test subjects.
@@ -36,8 +58,13 @@ class FoldResult:
     Attributes:
         tar: The TAR at each rate of `FMR_GRID`; NaN where the impostors are too few.
         cmc: The identification rate at each rank; empty where there was no search.
-        threshold: The threshold at which groups and the worst errors are shown.
+        threshold: The threshold at which groups are compared. It is read off the test scores.
         threshold_fmr: Its target: the strictest with a few false matches, or None for the EER's.
+        point: Where mistakes are counted: the model's own threshold if there is one, else
+            `threshold`, in the fewest digits that decide alike.
+        hardest: Every genuine pair, every false match and each probe's best impostor, where the
+            images are named. They stay when the other scores go.
+        spread: The impostor scores' standard deviation, by which folds' mistakes are compared.
         histogram: Bin edges, and the genuine and impostor counts in each bin.
         failed: The probes and gallery images that gave no template, where that is known.
         failure_to_acquire: Their share of the images; else the share of scores that are −inf.
@@ -50,6 +77,10 @@ class FoldResult:
     tar: Floats
     threshold: float
     threshold_fmr: float | None
+    point: OperatingPoint
+    n_misses: int
+    n_false_matches: int
+    spread: float
     histogram: tuple[Floats, Indices, Indices]
     n_genuine: int
     n_impostor: int
@@ -57,6 +88,7 @@ class FoldResult:
     failed: frozenset[tuple[str, str]] | None = None
     cmc: Floats = field(default_factory=lambda: np.empty(0))
     groups: Mapping[str, GroupErrors] = field(default_factory=dict)
+    hardest: Comparisons | None = None
     comparisons: Comparisons | None = None
     rows: tuple[Indices, Indices] | None = None
     scatter: Scatter | None = None
@@ -69,19 +101,21 @@ class Result:
 
     Attributes:
         views: The probe's view and the gallery's.
-        baseline: True for no learning. Other rows are compared with the baseline of their views
-            and features, or else with the first baseline of their views.
+        baseline: True for no learning. Other rows are compared with the best baseline of their
+            views.
         sweep: The values of the swept parameters, such as {"mu": 0.4}.
         thumbnail: Gives the aligned face at a row of the data set, or None.
+        train_command: The words of the command that makes this model, if one does.
     """
 
     features: str
     method: str
     folds: Sequence[FoldResult]
-    views: tuple[str, str] | None = None
+    views: Views = None
     baseline: bool = False
     sweep: Mapping[str, object] = field(default_factory=dict)
     thumbnail: Callable[[int], Pixels | None] | None = None
+    train_command: Sequence[str] = ()
 
     @cached_property
     def figures(self) -> Figures:
@@ -118,6 +152,13 @@ class Result:
         n_ranks = min(len(fold.cmc) for fold in self.folds)
         return np.asarray(np.mean([fold.cmc[:n_ranks] for fold in self.folds], axis=0))
 
+    def accuracy(self, figure: str) -> float:
+        """A figure turned so that higher is better, or −1 where it is unresolved."""
+        estimate = self.figures.get(figure)
+        if estimate is None:
+            return -1
+        return round(1 - estimate.value if is_error_rate(figure) else estimate.value, 9)
+
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
@@ -132,6 +173,8 @@ class Evaluation:
         command: The words of a command line that repeats the run.
         inputs: The files that were read, which the report must not overwrite.
         settings: Seeds, detector and whatever else is needed to repeat it, as JSON values.
+        warnings: Those that the run showed.
+        distances: The scores were given as distances, and are held negated.
     """
 
     source: str
@@ -142,20 +185,96 @@ class Evaluation:
     command: Sequence[str] = ()
     inputs: Sequence[Path] = ()
     settings: Mapping[str, object] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
+    distances: bool = False
 
-    def baseline_of(self, result: Result) -> Result | None:
-        """The row that `result` is compared with, if there is one."""
-        if result.baseline:
+    @property
+    def of_score_files(self) -> bool:
+        """Whether the scores were made elsewhere."""
+        return not self.results[0].method
+
+    @cached_property
+    def figure_names(self) -> list[str]:
+        """Every figure that any result has."""
+        return list(dict.fromkeys(name for result in self.results for name in result.figures))
+
+    @cached_property
+    def main_figures(self) -> list[str]:
+        """The figures for the main table, the most important first."""
+        present = self.figure_names
+        usual = [n for n in present if n.startswith(("tar", "eer", "auc")) or n == "rank1"]
+        return [name for name in self.headline if name in present] or usual
+
+    @cached_property
+    def lead_figure(self) -> str:
+        """The first main figure that every result resolves. Results are ranked by it."""
+        resolved = (n for n in self.main_figures if all(r.figures.get(n) for r in self.results))
+        return next(resolved, "eer")
+
+    @cached_property
+    def by_views(self) -> dict[Views, list[Result]]:
+        """The results of each pair of views."""
+        found: dict[Views, list[Result]] = {}
+        for result in self.results:
+            found.setdefault(result.views, []).append(result)
+        return found
+
+    @cached_property
+    def leaders(self) -> list[Result]:
+        """The results of the learnt method, or the score file, that did best over all views."""
+        learnt = [r for r in self.results if self.of_score_files or not r.baseline]
+        methods: dict[str, list[Result]] = {}
+        for result in learnt or self.results:
+            key = repr((result.features, result.method, result.sweep))
+            methods.setdefault(key, []).append(result)
+        return max(methods.values(), key=lambda results: _standing(results, self.lead_figure))
+
+    def baseline_of(self, result: Result, figure: str = "") -> Result | None:
+        """What `result` is compared with: the first file, or the best untrained row at a figure."""
+        baselines = [other for other in self.by_views[result.views] if other.baseline]
+        if result.baseline or not baselines:
             return None
-        baselines = [each for each in self.results if each.baseline and each.views == result.views]
-        return min(baselines, key=lambda other: other.features != result.features, default=None)
+        return max(baselines, key=lambda row: _standing([row], figure or self.lead_figure))
+
+    def as_given(self, score: float) -> float:
+        """A score or threshold on the scale that the user gave."""
+        return 0 - score if self.distances else score
 
     def differences(self, result: Result) -> Figures:
-        """Each figure of `result` less its baseline's, with a paired interval."""
-        baseline = self.baseline_of(result)
-        theirs = baseline.figures if baseline else {}
+        """Each figure of `result` less the best baseline's, with a paired interval."""
         return {
-            name: ours - other
+            name: ours - theirs
             for name, ours in result.figures.items()
-            if ours and (other := theirs.get(name))
+            if (baseline := self.baseline_of(result, name))
+            and (theirs := baseline.figures.get(name))
+            and ours
         }
+
+
+def _standing(results: Sequence[Result], figure: str) -> list[float]:
+    """A key to rank by. The EER breaks ties."""
+    return [fmean(result.accuracy(name) for result in results) for name in (figure, "eer")]
+
+
+def is_error_rate(figure: str) -> bool:
+    """Whether lower is better."""
+    return figure.startswith(("eer", "fnir"))
+
+
+def keeps_warnings(run: Callable[_Arguments, Evaluation]) -> Callable[_Arguments, Evaluation]:
+    """Make a run note in its evaluation each warning that it shows."""
+
+    @wraps(run)
+    def noted(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> Evaluation:
+        messages, show = [], warnings.showwarning
+
+        def note(message: Warning | str, *where: Any, **more: Any) -> None:
+            messages.append(str(message))
+            show(message, *where, **more)
+
+        with warnings.catch_warnings():
+            warnings.showwarning = note
+            evaluation = run(*arguments, **options)
+        return replace(evaluation, warnings=list(dict.fromkeys(messages)))
+
+    return noted

@@ -7,9 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from crossface.arrays import Floats, Indices, Labels
-from crossface.errors import CrossfaceWarning, InputError, unknown
-from crossface.experiments.measurement import measure_comparisons, measure_scores
-from crossface.experiments.results import Evaluation, FoldResult, Result
+from crossface.errors import CrossfaceWarning, Failure, InputError, unknown
+from crossface.experiments.measurement import (
+    measure_comparisons,
+    measure_scores,
+    merged_groups,
+    warn_of_merged_groups,
+)
+from crossface.experiments.results import Evaluation, FoldResult, Result, keeps_warnings
 from crossface.files.tables import Table, column_name, read_table, write_table
 from crossface.metrics import Comparisons, Side, Verification
 from crossface.metrics.figures import FMRS
@@ -25,6 +30,7 @@ _NAMED_LAYOUTS = (
 _BARE_LAYOUTS = {4: ("2", "3", "1", ""), 5: ("3", "4", "1", "2")}
 
 
+@keeps_warnings
 def evaluate_score_files(
     files: Sequence[Path] = (),
     *,
@@ -67,6 +73,10 @@ def evaluate_score_files(
         if (auc := fold.figures["auc"]) and auc.value < 0.4:
             cure = "leave out --distances" if distances else "for distances, add --distances"
             _warn(f"{name}: impostors score above genuine pairs; check which is which, or {cure}")
+    failed: dict[str, list[str]] = {}
+    for name, fold in folds.items():
+        for image in sorted({image for _, image in fold.failed or ()}):
+            failed.setdefault(image, []).append(name)
     compared = len(folds) > 1
     results = [
         Result(name, "", [fold], baseline=compared and i == 0)
@@ -75,6 +85,8 @@ def evaluate_score_files(
     return Evaluation(
         ", ".join(folds),
         results,
+        failures=[Failure(image, f"no score in {', '.join(at)}") for image, at in failed.items()],
+        distances=distances,
         inputs=[*files, *filter(None, (genuine, impostor))],
         settings={"fmr": list(fmrs), "by": by, "distances": distances},
     )
@@ -106,8 +118,15 @@ def read_scores(
         _warn(
             f"{path} has no column {probe_image!r} to tell its searches apart, so it gets no ranks"
         )
-    probes, probe_of = _side(table, probe_subject, probe_image, of_probe, merge_unnamed=False)
-    gallery, gallery_of = _side(table, gallery_subject, gallery_image, of_gallery)
+    group_of = {}
+    for name in by:
+        columns = of_probe[name], of_gallery.get(name, of_probe[name])
+        group_of[name] = merged_groups(typed for c in columns for typed in table.labels(c)[1])
+        warn_of_merged_groups(table.source, name, group_of[name])
+    probes, probe_of = _side(
+        table, probe_subject, probe_image, of_probe, group_of, merge_unnamed=False
+    )
+    gallery, gallery_of = _side(table, gallery_subject, gallery_image, of_gallery, group_of)
     comparisons = Comparisons(scores, probes, gallery, (probe_of, gallery_of))
     _warn_of_case(table, np.union1d(probes.subjects, gallery.subjects))
     _check_both_kinds(table, int(comparisons.genuine().sum()), "subject")
@@ -222,7 +241,12 @@ def _group_column(table: Table, name: str) -> str:
 
 
 def _side(
-    table: Table, subject: str, image: str, groups: dict[str, str], merge_unnamed: bool = True
+    table: Table,
+    subject: str,
+    image: str,
+    columns: dict[str, str],
+    group_of: dict[str, dict[str, str]],
+    merge_unnamed: bool = True,
 ) -> tuple[Side, Indices]:
     """The distinct images of one side, and which of them each row holds."""
     subject_of, subjects = table.labels(subject)
@@ -237,14 +261,16 @@ def _side(
         keys = subject_of.astype(np.int64) if merge_unnamed else np.arange(len(table))
     _, first_row, image_of = np.unique(keys, return_index=True, return_inverse=True)
     values = {}
-    for name, column in groups.items():
-        group_of, group_names = table.labels(column)
-        if len(clashes := np.flatnonzero(group_of[first_row][image_of] != group_of)):
+    for name, column in columns.items():
+        spelling_of, spellings = table.labels(column)
+        groups, codes = np.unique([group_of[name][s] for s in spellings], return_inverse=True)
+        codes = codes[spelling_of]
+        if len(clashes := np.flatnonzero(codes[first_row][image_of] != codes)):
             raise InputError(
                 f"{table.where(int(clashes[0]))}: {column!r} differs from an earlier row of the "
                 "same image; group by a column that describes the image"
             )
-        values[name] = np.array(group_names)[group_of[first_row]]
+        values[name] = groups[codes[first_row]]
     side = Side(
         np.array(subjects)[subject_of[first_row]], np.array(names)[name_of[first_row]], values
     )

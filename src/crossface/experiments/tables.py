@@ -1,8 +1,8 @@
 """An evaluation as tables of text, shared by the terminal, the page, Markdown and LaTeX."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
+from typing import TypeVar
 
 from crossface.experiments import labels
 from crossface.experiments.results import Evaluation, Result
@@ -10,6 +10,7 @@ from crossface.metrics.groups import ErrorCount
 from crossface.metrics.intervals import MIN_SUBJECTS
 
 _MAX_LISTED = 12
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
@@ -22,15 +23,50 @@ class TextTable:
     n_labels: int
     best: set[tuple[int, int]] = field(default_factory=set)
 
+    def marked_up(self, escape: Callable[[str], str], bold: str) -> list[list[str]]:
+        """The header and the rows, escaped, with the winners put into the format `bold`."""
+        rows = [list(map(escape, row)) for row in self.rows]
+        for row, column in self.best:
+            rows[row][column] = bold.format(rows[row][column])
+        return [list(map(escape, self.header)), *rows]
+
+    def parts(self, n_figures: int, n_rows: int | None = None) -> "list[TextTable]":
+        """The table cut evenly into some that fit a page. Each repeats the names."""
+        names = range(self.n_labels)
+        parts: list[TextTable] = []
+        for rows in evenly(range(len(self.rows)), n_rows or len(self.rows)):
+            for figures in evenly(range(self.n_labels, len(self.header)), n_figures):
+                columns = [*names, *figures]
+                parts.append(
+                    TextTable(
+                        self.caption + (", continued" if parts else ""),
+                        [self.header[column] for column in columns],
+                        [[self.rows[row][column] for column in columns] for row in rows],
+                        self.n_labels,
+                        {
+                            (rows.index(row), columns.index(column))
+                            for row, column in self.best
+                            if row in rows and column in columns
+                        },
+                    )
+                )
+        return parts
+
+
+def evenly(items: Sequence[_Item], at_most: int) -> list[Sequence[_Item]]:
+    """`items` in the fewest runs of `at_most`, as alike in length as can be."""
+    n = max(-(-len(items) // at_most), 1)
+    return [items[-(-len(items) * i // n) : -(-len(items) * (i + 1) // n)] for i in range(n)]
+
 
 def terminal_tables(evaluation: Evaluation) -> list[TextTable]:
     """The few tables that a person wants at the end of a run."""
-    lead = labels.lead_of(evaluation)
+    lead = evaluation.lead_figure
     if is_grid(evaluation):
-        shown = [name for name in labels.headline_of(evaluation) if name.startswith("verif")]
+        shown = [name for name in evaluation.main_figures if name.startswith("verif")]
         tables = [grid_table(evaluation, name) for name in dict.fromkeys([lead, *shown])]
     else:
-        headline = labels.headline_of(evaluation)
+        headline = evaluation.main_figures
         tables = [list_table(evaluation, headline)]
         if len(evaluation.results) <= _MAX_LISTED:
             tables += interval_tables(evaluation, headline) + difference_tables(evaluation, [lead])
@@ -39,7 +75,7 @@ def terminal_tables(evaluation: Evaluation) -> list[TextTable]:
 
 def main_tables(evaluation: Evaluation) -> list[TextTable]:
     """The headline figures: one list, or a grid for each."""
-    headline = labels.headline_of(evaluation)
+    headline = evaluation.main_figures
     if is_grid(evaluation):
         return [grid_table(evaluation, name) for name in headline]
     return [list_table(evaluation, headline)]
@@ -48,9 +84,8 @@ def main_tables(evaluation: Evaluation) -> list[TextTable]:
 def is_grid(evaluation: Evaluation) -> bool:
     """Whether the results are too many to list, and cross two things that a grid can show."""
     results = evaluation.results
-    several_views = len({result.views for result in results}) > 1
     crossed = len({r.features for r in results}) > 1 and len({r.method for r in results}) > 1
-    return len(results) > _MAX_LISTED and (several_views or crossed)
+    return len(results) > _MAX_LISTED and (len(evaluation.by_views) > 1 or crossed)
 
 
 def list_table(
@@ -63,10 +98,12 @@ def list_table(
         [*label.values(), *(_cell(result, name, intervals) for name in figures), _failed(result)]
         for label, result in zip(names, results, strict=True)
     ]
-    best: set[tuple[int, int]] = set()
-    if len({result.views for result in results}) == 1:
-        for column, name in enumerate(figures, n_labels):
-            best |= {(row, column) for row in _winners(results, name)}
+    best = {
+        (results.index(rivals[winner]), column)
+        for rivals in evaluation.by_views.values()
+        for column, name in enumerate(figures, n_labels)
+        for winner in _winners(rivals, name)
+    }
     header = [*names[0], *map(labels.title_of, figures), "Failed"]
     caption = f"Results, {_units(evaluation)}"
     if any("(" in cell for row in rows for cell in row[n_labels:]):
@@ -104,33 +141,54 @@ def grid_table(evaluation: Evaluation, figure: str) -> TextTable:
 
 def interval_tables(evaluation: Evaluation, figures: Sequence[str]) -> list[TextTable]:
     """The 95% intervals, if there are any."""
-    cells = [
-        [labels.interval_text(result.figures.get(n), labels.decimals_of(n)) for n in figures]
+    cells = {
+        result: [
+            labels.interval_text(result.figures.get(n), labels.decimals_of(n)) for n in figures
+        ]
         for result in evaluation.results
-    ]
+    }
     return _filled_only("95% intervals, from resampling subjects", evaluation, figures, cells)
 
 
 def difference_tables(evaluation: Evaluation, figures: Sequence[str]) -> list[TextTable]:
-    """Each result less its baseline, if there are any."""
-    cells = []
-    for result in evaluation.results:
-        gains = evaluation.differences(result)
-        cells.append(
-            [labels.difference_text(gains.get(name), labels.decimals_of(name)) for name in figures]
+    """For each pair of views, every result less the baseline, which the caption names."""
+    tables = []
+    for views, results in evaluation.by_views.items():
+        cells = {}
+        baselines: dict[str, Result | None] = {}
+        for result in results:
+            gains = evaluation.differences(result)
+            cells[result] = [
+                labels.difference_text(gains.get(n), labels.decimals_of(n)) for n in figures
+            ]
+            baselines |= {n: evaluation.baseline_of(result, n) for n in figures if n in gains}
+        titles: dict[str, list[str]] = {}
+        for figure, baseline in baselines.items():
+            assert baseline
+            titles.setdefault(labels.name_of(baseline, evaluation), []).append(
+                labels.title_of(figure)
+            )
+        named = "; ".join(
+            f"{name} for {', '.join(its)}" if len(titles) > 1 else name
+            for name, its in titles.items()
         )
-    baseline = "the baseline" if evaluation.results[0].method else "the first file"
-    caption = f"Difference from {baseline}, in points (paired 95% interval)"
-    return _filled_only(caption, evaluation, figures, cells)
+        what = "the first file" if evaluation.of_score_files else "the best untrained baseline"
+        parts = (
+            f"Difference from {what} ({named})",
+            labels.views_text(views, evaluation),
+            "in points, with paired 95% intervals",
+        )
+        tables += _filled_only(", ".join(filter(None, parts)), evaluation, figures, cells)
+    return tables
 
 
 def group_tables(evaluation: Evaluation) -> list[TextTable]:
-    """For each group column, the errors of each group under the featured results."""
+    """For each group column, the errors of each group under each result."""
     header = ["Subjects", "FNMR", "95% interval", "FMR", "FMR within group"]
     return [
         TextTable(
-            f"Errors by {column} for {labels.name_of(result, evaluation)}, in %, "
-            f"at {labels.threshold_text(result.folds)}",
+            f"Errors by {column} for {labels.full_name_of(result, evaluation)}, in %, "
+            f"at {labels.common_threshold_text(result.folds)}",
             [column, *header],
             [
                 [
@@ -145,30 +203,9 @@ def group_tables(evaluation: Evaluation) -> list[TextTable]:
             ],
             n_labels=1,
         )
-        for result in featured(evaluation, 4)
+        for result in evaluation.results
         for column, groups in result.groups.items()
     ]
-
-
-def featured(evaluation: Evaluation, at_most: int) -> list[Result]:
-    """All the results if they are few, else the best and its baseline and the runners-up."""
-    if len(evaluation.results) <= at_most:
-        return list(evaluation.results)
-    first, *others = ranking(evaluation)
-    chosen = [*dict.fromkeys([first, evaluation.baseline_of(first) or first, *others])][:at_most]
-    return [result for result in evaluation.results if result in chosen]
-
-
-def ranking(evaluation: Evaluation) -> list[Result]:
-    """The results for the hardest pair of views, best first, with baselines last."""
-    lead = labels.lead_of(evaluation)
-    by_views: dict[object, list[Result]] = {}
-    for result in evaluation.results:
-        by_views.setdefault(result.views, []).append(result)
-    return sorted(
-        min(by_views.values(), key=lambda results: fmean(_merit(r, lead) for r in results)),
-        key=lambda result: (result.baseline, -_merit(result, lead), -_merit(result, "eer")),
-    )
 
 
 def footnotes(evaluation: Evaluation, tables: Sequence[TextTable]) -> list[str]:
@@ -185,7 +222,8 @@ def footnotes(evaluation: Evaluation, tables: Sequence[TextTable]) -> list[str]:
     if any(fold.failure_to_acquire for result in evaluation.results for fold in result.folds):
         notes.append("Comparisons with an image that gave no template are counted as non-matches.")
     if evaluation.failures:
-        notes.append(f"Failed images, training ones included: {len(evaluation.failures)}.")
+        which = "" if evaluation.of_score_files else ", training ones included"
+        notes.append(f"Failed images{which}: {len(evaluation.failures)}.")
     return notes
 
 
@@ -220,28 +258,24 @@ def _counted(count: ErrorCount, decimals: int) -> str:
     return f"{labels.value_text(count.rate, decimals)} ({count.errors:,}/{count.total:,})"
 
 
-def _merit(result: Result, figure: str) -> float:
-    estimate = result.figures.get(figure)
-    if estimate is None:
-        return -1
-    return round(1 - estimate.value if labels.is_error_rate(figure) else estimate.value, 9)
-
-
 def _winners(results: Sequence[Result], figure: str) -> list[int]:
-    merits = [_merit(result, figure) for result in results]
-    return [i for i, merit in enumerate(merits) if min(merits) < merit == max(merits)]
+    rates = [result.accuracy(figure) for result in results]
+    return [i for i, rate in enumerate(rates) if min(rates) < rate == max(rates)]
 
 
 def _filled_only(
-    caption: str, evaluation: Evaluation, figures: Sequence[str], cells: Sequence[Sequence[str]]
+    caption: str,
+    evaluation: Evaluation,
+    figures: Sequence[str],
+    cells: Mapping[Result, Sequence[str]],
 ) -> list[TextTable]:
     """A table of `cells` without its empty rows and columns, or none if nothing is left."""
     names = labels.labels_of(evaluation)
-    used = [i for i in range(len(figures)) if any(row[i] for row in cells)]
+    used = [i for i in range(len(figures)) if any(row[i] for row in cells.values())]
     rows = [
-        [*label.values(), *(row[i] for i in used)]
-        for label, row in zip(names, cells, strict=True)
-        if any(row)
+        [*label.values(), *(cells[result][i] for i in used)]
+        for label, result in zip(names, evaluation.results, strict=True)
+        if any(cells.get(result, ()))
     ]
     header = [*names[0], *(labels.title_of(figures[i]) for i in used)]
     return [TextTable(caption, header, rows, len(names[0]))] if rows else []

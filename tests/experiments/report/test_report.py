@@ -9,11 +9,14 @@ from matplotlib.figure import Figure
 
 from crossface.errors import Failure, InputError
 from crossface.experiments import report
+from crossface.experiments.measurement import measure_fold
+from crossface.experiments.report import panels
 from crossface.experiments.report.mistakes import worst_pairs
 from crossface.experiments.report.page import render_page
-from crossface.experiments.results import Evaluation
+from crossface.experiments.report.table_files import mistakes_sheet
+from crossface.experiments.results import Evaluation, Result
 from crossface.metrics import Estimate, Verification
-from tests.experiments.report.simulated import numbered, result_of
+from tests.experiments.report.simulated import dataset_of, numbered, result_of
 
 AWKWARD = ["<script>alert(1)</script>", "=1+1", "a_b&c"]
 
@@ -67,15 +70,15 @@ def rows_of(path):
         return list(csv.DictReader(stream))
 
 
-def test_the_page_loads_nothing_and_links_to_every_file_beside_it(page, folder):
+def test_the_page_loads_nothing_and_names_every_file_beside_it(page, folder):
     assert all(source.startswith("data:image/") for source in page.values("src"))
     assert not any(word in page.text for word in ("url(", "@import"))
-    linked = {link for link in page.values("href") if not link.startswith(("#", "data:"))}
+    assert all(link.startswith(("#", "data:")) for link in page.values("href"))
     written = {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
-    assert linked == written - {"report.html"}
+    assert all(name in page.text for name in written - {"report.html"})
     panels = "roc det cmc scores scores-baseline views-before views-after sweep-mu"
     assert {f"figures/{name}.pdf" for name in panels.split()} < written
-    assert {link[1:] for link in page.values("href") if link[0] == "#"} == set(page.values("id"))
+    assert {link[1:] for link in page.values("href") if link[0] == "#"} < set(page.values("id"))
 
 
 def test_the_page_says_how_to_run_it_again_and_what_failed(page):
@@ -124,14 +127,74 @@ def test_files_are_for_their_owner_only(folder):
 def test_the_worst_pairs_are_the_worst_and_show_their_own_faces(evaluation):
     result = evaluation.results[0]
     scores = result.folds[0].comparisons.scores
-    misses, false_matches = worst_pairs(result, images=True)
+    misses, false_matches = worst_pairs(result, True), worst_pairs(result, False)
     assert [pair.score for pair in misses] == sorted(scores.diagonal())[1:9]
     rivals = np.where(np.eye(40), -np.inf, scores)
     assert [pair.score for pair in false_matches] == sorted(rivals.max(axis=1))[:-9:-1]
     probe, image = np.unravel_index(rivals.argmax(), rivals.shape)
     worst = false_matches[0]
-    assert (worst.probe.face[0, 0, 0], worst.gallery.face[0, 0, 0]) == (100 + probe, 140 + image)
-    assert (worst.accepted, misses[0].accepted) == (True, False)
+    assert (worst.probe.row, worst.gallery.row) == (probe, 40 + image)
+    assert (worst.wrong, misses[0].wrong) == (True, True)
+
+
+def test_the_file_of_mistakes_holds_every_mistake_of_every_fold():
+    result = result_of("f", "hda", 2, n_folds=3, options={"failed": [4]})
+    literal = [
+        (k + 1, "miss" if i == j else "false match", f"s{i:03}", f"s{j:03}", score)
+        for k, fold in enumerate(result.folds)
+        for (i, j), score in np.ndenumerate(fold.comparisons.scores)
+        if (score >= fold.threshold) != (i == j)
+    ]
+    evaluation = Evaluation("data", [result])
+    header, rows = mistakes_sheet(evaluation)
+    columns = list(
+        map(header.index, ["fold", "mistake", "probe_subject", "gallery_subject", "score"])
+    )
+    assert sorted(tuple(row[i] for i in columns) for row in rows) == sorted(literal)
+    n_misses = sum(row[1] == "miss" for row in literal)
+    page = render_page(evaluation, [], [], images=False)
+    assert f"{n_misses} of 120 pairs of the same person" in page
+    assert f"{len(literal) - n_misses} of 4,680 pairs of different people" in page
+
+
+def test_swapped_labels_come_first_in_any_fold_at_any_scale_with_no_scores_kept():
+    folds = []
+    for k, scale in enumerate((100, 1, 0.01)):
+        subjects, rows = [f"{k}-{i}" for i in range(20)], np.arange(20)
+        scores = np.random.default_rng(k).normal(5 * np.eye(20))
+        scores[k, k] = -3 if k else 1
+        data = dataset_of(subjects)
+        folds.append(measure_fold(data, rows, rows + 20, scale * scores, keep_scores=False))
+    first, second, third, *_ = worst_pairs(Result("f", "hda", folds), True)
+    assert {first.probe.subject, second.probe.subject} == {"1-1", "2-2"}
+    assert third.probe.subject == "0-0"
+
+
+def test_every_curve_is_drawn_once_on_shared_axes_and_differs_in_grey(monkeypatch):
+    drawn = {}
+    monkeypatch.setattr(panels, "_panel", lambda *plan: drawn.update({plan[2]: plan[-1]}))
+    methods = ["a", "b", "c", "d", "e", "none"]
+    few = {"subjects": numbered(12)}
+    results = [result_of(f, m, 1 + i, **few) for m in methods for i, f in enumerate("xy")]
+    panels.draw_panels(Evaluation("data", results))
+    for kind in ("roc", "det", "cmc"):
+        first, second = drawn[kind], drawn[f"{kind}-2"]
+        assert (first.get_xlim(), first.get_ylim()) == (second.get_xlim(), second.get_ylim())
+        for feature, ax in (("x", first), ("y", second)):
+            names = [text.get_text() for text in ax.figure.legends[0].get_texts()]
+            assert names == [*(f"{feature} + {m}" for m in "abcde"), f"{feature} alone"]
+            assert len({line.get_marker() for line in ax.lines}) == 6
+    curves = [line.get_ydata() for name in ("cmc", "cmc-2") for line in drawn[name].lines]
+    np.testing.assert_array_equal(curves, [r.cmc for r in results[::2] + results[1::2]])
+
+
+def test_a_legend_shows_a_name_whole_or_leaves_it_to_the_caption():
+    names = ["a" + "_long" * 15, "b" + "_long" * 15, "顔認証甲.csv", "顔認証乙.csv", "x" * 200]
+    ax = Figure().subplots()
+    key = panels._legend(ax, ax.plot(np.eye(5)), names)
+    texts = [text.get_text().replace("\n", "") for text in ax.figure.legends[0].get_texts()]
+    assert texts == [*names[:2], "C", "D", "E"]
+    assert key == f" C is {names[2]}. D is {names[3]}. E is {names[4]}."
 
 
 def test_a_tiny_faultless_or_wholly_failed_run_still_gets_a_report(tmp_path):

@@ -1,5 +1,7 @@
 import csv
 import json
+import re
+from html import unescape
 from types import SimpleNamespace
 
 import numpy as np
@@ -212,6 +214,28 @@ def test_score_files_get_a_report_too(saved, cli, tmp_path):
     assert done.status == 0
     assert "Difference from the first file" in (tmp_path / "out" / "report.html").read_text("utf-8")
     assert not (tmp_path / "out" / "scores").exists()
+
+
+def test_the_page_speaks_in_the_files_own_terms(saved, cli, tmp_path):
+    rows = [
+        [f"p{i}", f"s{i}", f"s{j}", "Ff"[i % 2], "nan" if i == 3 else "0.8186" if i == j else "1.5"]
+        for i in range(8)
+        for j in range(8)
+    ]
+    rows[1][-1] = "0.999982"
+    path = saved(lines([[*HEADER[:3], "probe_sex", "score"], *rows]))
+    done = cli("metrics", path, "--distances", "--by", "sex", "--json", "-o", tmp_path / "out")
+    page = unescape((tmp_path / "out" / "report.html").read_text("utf-8"))
+    assert all(text in page for text in (">0.8186:", ">0.999982:", "p3: no score"))
+    assert "−0.8" not in page
+    printed = [line.removeprefix("warning: ") for line in done.err.splitlines()[:-1]]
+    assert (len(printed), all(warning in page for warning in printed)) == (2, True)
+    (result,) = json.loads(done.out)["results"]
+    assert [group["group"] for group in result["groups"]["sex"]] == ["F"]
+    limit = float(re.search(r"a distance of at most ([\d.]+):", page)[1])
+    n_matched = sum(float(row[-1]) <= limit for row in rows if row[1] != row[2])
+    assert f"{n_matched} of 56 pairs of different people" in page
+    assert result["folds"][0]["threshold"] == pytest.approx(limit, rel=1e-3)
 
 
 def test_a_report_never_replaces_its_input(saved, cli, tmp_path):

@@ -6,10 +6,11 @@ import pytest
 from crossface.cli.results import print_evaluation
 from crossface.experiments import labels, tables
 from crossface.experiments.json_output import as_json
+from crossface.experiments.measurement import check_groups, measure_fold, measure_scores
 from crossface.experiments.results import Evaluation
 from crossface.experiments.scatter import Scatter
-from crossface.metrics import Verification
-from tests.experiments.report.simulated import fold_of, numbered, result_of
+from crossface.metrics import Estimate, Verification
+from tests.experiments.report.simulated import dataset_of, fold_of, numbered, result_of
 
 
 def test_folds_are_shown_as_mean_and_standard_deviation():
@@ -53,12 +54,59 @@ def test_the_training_threshold_owes_nothing_to_the_test_pairs():
     assert figures["verification_rate"].value == 0.5
 
 
-def test_a_result_is_compared_with_the_baseline_of_its_own_features():
-    results = [
-        result_of(*row, 1) for row in (("a", "none"), ("b", "none"), ("b", "hda"), ("c", "hda"))
-    ]
+def test_a_gain_is_over_the_best_untrained_row_of_its_views_which_is_named():
+    rows = ("a", "none", 3), ("b", "none", 2), ("a", "hda", 1)
+    results = [result_of(*row) for row in rows] + [result_of("c", "none", 0, views=("x", "y"))]
     evaluation = Evaluation("data", results)
-    assert list(map(evaluation.baseline_of, results)) == [None, None, results[1], results[0]]
+    assert list(map(evaluation.baseline_of, results)) == [None, None, results[1], None]
+    (table,) = tables.difference_tables(evaluation, ["rank1"])
+    assert "baseline (b alone), sketch to photo" in table.caption
+    gain = results[2].figures["rank1"].value - results[1].figures["rank1"].value
+    assert table.rows[0][-1].startswith(f"{100 * gain:+.1f} (")
+
+
+def test_each_figure_has_its_own_best_baseline():
+    results = [result_of(*row, 2) for row in (("a", "none"), ("b", "none"), ("a", "hda"))]
+    results[0].figures["rank1"] = results[1].figures["auc"] = Estimate(1)
+    evaluation = Evaluation("data", results)
+    (table,) = tables.difference_tables(evaluation, ["rank1", "auc"])
+    assert "(a alone for Rank-1; b alone for AUC)" in table.caption
+    record = as_json(evaluation)["results"][2]
+    assert (record["compared_with"]["rank1"], record["compared_with"]["auc"]) == ("a", "b")
+    assert record["difference_from_baseline"]["auc"]["value"] == record["auc"] - 1
+
+
+def test_every_result_has_its_table_of_groups():
+    few = {"subjects": numbered(6), "options": {"by": ["site"]}}
+    results = [result_of(f, method, 1, **few) for f in "xy" for method in "abcdef"]
+    assert len({table.caption for table in tables.group_tables(Evaluation("d", results))}) == 12
+
+
+def test_groups_that_differ_only_in_case_are_one_in_every_fold():
+    subjects = ["F", "f", "M", *numbered(9)]
+    with pytest.warns(UserWarning, match="'f' is counted as 'F'"):
+        check_groups(dataset_of(subjects), ["site"])
+    rows = np.array([1, 2, 4])
+    fold = measure_fold(dataset_of(subjects), rows, rows + 12, np.eye(3), by=["site"])
+    assert [(g.group, g.n_subjects) for g in fold.groups["site"].rates()] == [("F", 2), ("M", 1)]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_written_threshold_decides_as_the_exact_one_does(seed):
+    rng = np.random.default_rng(seed)
+    scale, dtype = 10.0 ** rng.integers(-7, 3), rng.choice([np.float32, np.float64])
+    scores = Verification(*(dtype(1 + scale * rng.normal(mean, 1, 600)) for mean in (2, 0)))
+    fold = measure_scores(scores)
+    assert scores.rates(fold.point.threshold) == scores.rates(fold.threshold)
+    assert len(repr(fold.point.threshold)) < 16
+
+
+@pytest.mark.parametrize(
+    ("scores", "texts"),
+    [([0.999982], ["0.99998"]), ([0.12341, 0.12342], ["0.12341", "0.12342"]), ([1.0], ["1"])],
+)
+def test_scores_get_the_digits_that_tell_them_apart(scores, texts):
+    assert labels.score_texts(scores, 4) == texts
 
 
 def test_many_methods_and_features_become_a_grid_with_the_best_of_each_column():
@@ -70,7 +118,7 @@ def test_many_methods_and_features_become_a_grid_with_the_best_of_each_column():
     assert table.best == {(2, 1), (2, 2), (2, 3)}
 
 
-def test_view_pairs_become_rows_and_the_hardest_is_drawn():
+def test_view_pairs_become_rows():
     results = [
         result_of("f", method, noise * 48 / probe, views=(str(probe), "216"))
         for probe in (16, 24, 32, 48, 72)
@@ -80,7 +128,6 @@ def test_view_pairs_become_rows_and_the_hardest_is_drawn():
     (table,) = tables.terminal_tables(evaluation)
     assert list(table.header) == ["Gallery", "Probe", "Features", "none", "lda", "hda"]
     assert [row[1] for row in table.rows] == ["16", "24", "32", "48", "72"]
-    assert tables.featured(evaluation, 2) == [results[0], results[2]]
 
 
 def test_any_setting_becomes_strict_json():

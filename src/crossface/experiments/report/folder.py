@@ -1,15 +1,19 @@
-"""Write an evaluation to a folder."""
+"""Write an evaluation to a folder, which then holds that one run, whole."""
 
 import json
-from collections.abc import Iterable
+import re
+import shutil
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from crossface.errors import InputError
 from crossface.experiments import labels, tables
 from crossface.experiments.json_output import as_json
 from crossface.experiments.report import table_files
+from crossface.experiments.report.latex import as_latex
 from crossface.experiments.report.page import render_page, versions
-from crossface.experiments.report.panels import draw_panels, slug
+from crossface.experiments.report.panels import draw_panels
 from crossface.experiments.results import Evaluation
 from crossface.experiments.score_files import write_scores
 from crossface.files.atomic import StrPath, atomic_write, check_output
@@ -17,57 +21,89 @@ from crossface.files.tables import write_table
 from crossface.metrics import Comparisons
 from crossface.progress import track
 
-_PAGE = "report.html"
+_PAGE, _RECORD = "report.html", "results.json"
 _SHEETS = {
     "table.csv": table_files.results_sheet,
     "groups.csv": table_files.groups_sheet,
+    "mistakes.csv": table_files.mistakes_sheet,
     "failures.csv": table_files.failures_sheet,
 }
+_TABLES = {"table.md": table_files.as_markdown, "table.tex": as_latex}
+_NAMES = (_RECORD, *_SHEETS, *_TABLES, _PAGE)
+_IN_SUBFOLDER = re.compile(r"figures/[\w.-]+\.pdf|scores/[\w.-]+\.csv")
 
 
-def check_folder(folder: StrPath, inputs: Iterable[StrPath] = ()) -> None:
-    """Refuse, before any work is done, a folder that can't take a report."""
+def check_folder(
+    folder: StrPath, inputs: Iterable[StrPath] = (), of_score_files: bool = False
+) -> None:
+    """Refuse, before any work is done, a folder that can't take a report.
+
+    Args:
+        folder: Where the report would go.
+        inputs: Files that it must not replace.
+        of_score_files: Whether it is a report of score files, which never replaces an evaluation.
+    """
     folder, inputs = Path(folder), list(inputs)
     for path in (folder / "figures", folder / "scores", folder, *folder.parents):
         if path.exists() and not path.is_dir():
             raise InputError(f"{path} is a file; name another folder for the report")
-    for name in (_PAGE, *_SHEETS):
+    earlier, is_evaluation = _earlier_report(folder)
+    if of_score_files and is_evaluation:
+        raise InputError(
+            f"{folder} holds the report of an evaluation, which this would replace; name another "
+            f"folder, such as {folder / 'metrics'}"
+        )
+    for name in (*_NAMES, *earlier):
         check_output(folder / name, inputs)
 
 
 def write_report(evaluation: Evaluation, folder: StrPath, images: bool = True) -> Path:
-    """Write `report.html`, and beside it the shown, figures and score files.
+    """Write `report.html`, and beside it the tables, figures and score files.
 
     Args:
         evaluation: What to report.
-        folder: Where to write. It is made if need be, and files of the same names are replaced.
+        folder: Where to write. It is made if need be. An earlier report there is removed once
+            this one is written in full, and other files are left.
         images: Whether the page shows faces.
 
     Returns:
         The page's path.
     """
     folder = Path(folder)
-    check_folder(folder, evaluation.inputs)
-    panels = draw_panels(evaluation)
+    check_folder(folder, evaluation.inputs, evaluation.of_score_files)
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with TemporaryDirectory(".part", ".", folder) as draft:
+            names = _write_files(evaluation, Path(draft), images)
+            for name in names:
+                check_output(folder / name, evaluation.inputs)
+            # The page goes first and comes last, so it never stands beside part of a run.
+            for name in reversed(_earlier_report(folder)[0]):
+                (folder / name).unlink(missing_ok=True)
+            for name in names:
+                (folder / name).parent.mkdir(exist_ok=True)
+                shutil.move(Path(draft, name), folder / name)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(folder)) from error
+    return folder / _PAGE
+
+
+def _write_files(evaluation: Evaluation, folder: Path, images: bool) -> list[str]:
+    """Write every file. Their names are returned with the record's first and the page's last."""
     shown = tables.main_tables(evaluation)
     if not tables.is_grid(evaluation):
-        shown += tables.interval_tables(evaluation, labels.headline_of(evaluation))
+        shown += tables.interval_tables(evaluation, evaluation.main_figures)
     shown += tables.group_tables(evaluation)
     notes = tables.footnotes(evaluation, shown)
-    record = as_json(evaluation) | {"command": list(evaluation.command), "versions": versions()}
-    documents = {
-        "table.md": _utf8(table_files.as_markdown(shown, notes)),
-        "table.tex": _utf8(table_files.as_latex(shown, notes)),
-        "results.json": _utf8(json.dumps(record, indent=2, allow_nan=False)),
-    }
+    panels, scores = draw_panels(evaluation), _score_files(evaluation)
     sheets = {name: sheet for name, make in _SHEETS.items() if (sheet := make(evaluation))[1]}
-    scores = _score_files(evaluation)
-    page = render_page(evaluation, panels, [*sheets, *documents, *scores], images)
+    documents = {name: _utf8(write(shown, notes)) for name, write in _TABLES.items()}
     documents |= {f"figures/{panel.name}.pdf": panel.pdf for panel in panels}
-    documents[_PAGE] = _utf8(page)
+    names = [_RECORD, *sheets, *documents, *scores, _PAGE]
+    record = as_json(evaluation) | {"command": list(evaluation.command), "versions": versions()}
+    documents[_RECORD] = _utf8(json.dumps(record | {"files": names}, indent=2, allow_nan=False))
+    documents[_PAGE] = _utf8(render_page(evaluation, panels, names[:-1], images))
 
-    for name in (*documents, *scores):
-        check_output(folder / name, evaluation.inputs)
     for name, comparisons in track(scores.items(), "Writing scores", len(scores)):
         write_scores(folder / name, comparisons)
     for name, (header, rows) in sheets.items():
@@ -75,7 +111,24 @@ def write_report(evaluation: Evaluation, folder: StrPath, images: bool = True) -
     for name, content in documents.items():
         with atomic_write(folder / name) as stream:
             stream.write(content)
-    return folder / _PAGE
+    return names
+
+
+def _earlier_report(folder: Path) -> tuple[Sequence[str], bool]:
+    """The files of the report that a folder holds, and whether that is of an evaluation."""
+    try:
+        record = json.loads((folder / _RECORD).read_bytes())
+        is_evaluation = bool(record["results"][0]["method"])
+        # Version 0.1.0 listed its files only as the page's links.
+        listed = record.get("files") or [
+            _RECORD,
+            *re.findall('href="(.*?)"', (folder / _PAGE).read_text("utf-8")),
+            _PAGE,
+        ]
+        # Whatever the list says, only what a report could have written is removed.
+        return [n for n in listed if n in _NAMES or _IN_SUBFOLDER.fullmatch(n)], is_evaluation
+    except (OSError, ValueError, LookupError, TypeError):
+        return [], False
 
 
 def _score_files(evaluation: Evaluation) -> dict[str, Comparisons]:
@@ -85,7 +138,7 @@ def _score_files(evaluation: Evaluation) -> dict[str, Comparisons]:
     for position, (names, result) in enumerate(labelled, 1):
         for number, fold in enumerate(result.folds, 1):
             if fold.comparisons and fold.rows:
-                stem = slug(" ".join(names.values()))
+                stem = labels.slug(" ".join(names.values()))
                 stem += f"-fold{number}" if len(result.folds) > 1 else ""
                 stem += f"_{position}" if f"scores/{stem}.csv" in files else ""
                 files[f"scores/{stem}.csv"] = fold.comparisons

@@ -1,72 +1,67 @@
-"""The comparisons that a matcher got most wrong."""
+"""The comparisons that a matcher got most wrong, over every fold."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from crossface.arrays import Floats, Indices, Pixels
 from crossface.experiments.results import Result
-from crossface.metrics import Comparisons
 
 _N_SHOWN = 8
 
 
 @dataclass(frozen=True)
 class Portrait:
-    """One image of a pair."""
+    """One image of a pair. `row` is its row in the data set, if there is one."""
 
     name: str
     subject: str
-    face: Pixels | None
+    row: int | None
 
 
 @dataclass(frozen=True)
 class Pair:
-    """A probe and a gallery image, with their score and the threshold's decision."""
+    """A probe and a gallery image, their score, and whether their fold's threshold errs on it."""
 
     probe: Portrait
     gallery: Portrait
     score: float
-    accepted: bool
+    fold: int
+    wrong: bool
 
 
-def worst_pairs(result: Result, images: bool) -> tuple[list[Pair], list[Pair]]:
-    """The first fold's lowest genuine pairs and highest impostor pairs, one to a probe.
+def hardest_pairs(result: Result, genuine: bool) -> Iterator[Pair]:
+    """Genuine or impostor pairs: every mistake, the worst first, and then the closest calls.
 
-    Images that failed are left out, since the report lists them anyway.
+    Folds' scores differ in scale, so they are compared by their distance from the threshold, in
+    standard deviations of the impostor scores.
     """
-    fold = result.folds[0]
-    if (comparisons := fold.comparisons) is None:
-        return [], []
-    sides = comparisons.probes, comparisons.gallery
-
-    def portrait(side: int, position: int) -> Portrait:
-        face = None
-        if images and result.thumbnail and fold.rows:
-            face = result.thumbnail(int(fold.rows[side][position]))
-        return Portrait(str(sides[side].names[position]), str(sides[side].subjects[position]), face)
-
-    def pairs(wrongness: Floats) -> list[Pair]:
-        probes, gallery, scores = _most_wrong(comparisons, wrongness)
-        return [
-            Pair(portrait(0, probe), portrait(1, image), score, score >= fold.threshold)
-            for probe, image, score in zip(probes, gallery, scores.tolist(), strict=True)
-        ]
-
-    scores, genuine = comparisons.scores, comparisons.genuine()
-    return (
-        pairs(np.where(genuine & (scores > -np.inf), -scores, -np.inf)),
-        pairs(np.where(genuine, -np.inf, scores)),
-    )
+    ranked: list[tuple[bool, float, int, int]] = []
+    for k, fold in enumerate(result.folds):
+        if fold.hardest:
+            chosen = np.flatnonzero(fold.hardest.genuine() == genuine)
+            scores, threshold = fold.hardest.scores[chosen], fold.point.threshold
+            right = ((scores >= threshold) == genuine).tolist()
+            margins = ((scores - threshold) / (fold.spread if genuine else -fold.spread)).tolist()
+            ranked += zip(right, margins, [k] * len(chosen), chosen.tolist(), strict=True)
+    for is_right, _, k, at in sorted(ranked):
+        hardest, rows = result.folds[k].hardest, result.folds[k].rows
+        assert hardest
+        assert hardest.pairs
+        portraits = []
+        for i, side in enumerate((hardest.probes, hardest.gallery)):
+            image = hardest.pairs[i][at]
+            row = int(rows[i][image]) if rows else None
+            portraits.append(Portrait(str(side.names[image]), str(side.subjects[image]), row))
+        yield Pair(portraits[0], portraits[1], float(hardest.scores[at]), k, not is_right)
 
 
-def _most_wrong(comparisons: Comparisons, wrongness: Floats) -> tuple[Indices, Indices, Floats]:
-    """The probes, gallery images and scores of the worst comparisons of the worst probes."""
-    worst = comparisons.highest(wrongness, wrongness > -np.inf)
-    probes = np.argsort(-worst, kind="stable")[:_N_SHOWN]
-    probes = probes[worst[probes] > -np.inf]
-    at_worst = wrongness == comparisons.of_probe(worst)
-    owners = comparisons.of_probe(np.arange(len(comparisons.probes)))[at_worst]
-    gallery = comparisons.of_gallery(np.arange(len(comparisons.gallery)))[at_worst]
-    first = np.array([np.argmax(owners == probe) for probe in probes], np.intp)
-    return probes, gallery[first], comparisons.scores[at_worst][first]
+def worst_pairs(result: Result, genuine: bool) -> list[Pair]:
+    """The first few, one to a probe. Failed images are left out: the report lists them anyway."""
+    shown: dict[Portrait, Pair] = {}
+    for pair in hardest_pairs(result, genuine):
+        if len(shown) == _N_SHOWN:
+            break
+        if pair.score > -np.inf:
+            shown.setdefault(pair.probe, pair)
+    return list(shown.values())

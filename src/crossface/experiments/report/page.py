@@ -12,15 +12,17 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 import crossface
-from crossface.arrays import Pixels
 from crossface.experiments import labels, tables
-from crossface.experiments.report.mistakes import worst_pairs
-from crossface.experiments.report.panels import MAX_CURVES, Panel
-from crossface.experiments.results import Evaluation
+from crossface.experiments.report.mistakes import Portrait, worst_pairs
+from crossface.experiments.report.overview import caveats, described, mistakes_text, overview
+from crossface.experiments.report.panels import Panel
+from crossface.experiments.results import Evaluation, Result
 from crossface.experiments.tables import TextTable
 from crossface.metrics.intervals import N_DRAWS
 
-_MAX_FAILURES = 200
+_MAX_LISTED = 200
+# As many columns of figures as fit a printed page beside their names.
+_MAX_FIGURES = 7
 _LIBRARIES = (
     "numpy",
     "scipy",
@@ -44,8 +46,11 @@ def render_page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"base64": lambda data: b64encode(data).decode(), "jpeg": _jpeg}
-    headline, figures = labels.headline_of(evaluation), labels.figures_of(evaluation)
+    templates.filters |= {
+        "base64": lambda data: b64encode(data).decode(),
+        "printable": lambda shown: [part for t in shown for part in t.parts(_MAX_FIGURES)],
+    }
+    headline, figures = evaluation.main_figures, evaluation.figure_names
     differences = tables.difference_tables(evaluation, headline)
     if tables.is_grid(evaluation):
         main = tables.main_tables(evaluation)
@@ -54,24 +59,23 @@ def render_page(
         main = [tables.list_table(evaluation, headline, intervals=True), *differences]
         others = [name for name in figures if name not in headline]
         more = [tables.list_table(evaluation, others, intervals=True)] if others else []
-    groups = tables.group_tables(evaluation)
-    leader = tables.ranking(evaluation)[0]
+    leaders, failed = described(evaluation), tuple(map(str, evaluation.failures))
+    source = "/".join(PurePath(evaluation.source).parts[-2:])
     return templates.get_template("report.html").render(
         evaluation=evaluation,
-        title="/".join(PurePath(evaluation.source).parts[-2:]) if leader.method else "Scores",
-        leader=leader,
-        leader_name=labels.name_of(leader, evaluation),
-        first_fold=labels.first_fold_text(leader),
-        threshold=labels.threshold_text(leader.folds[:1]),
+        title="Score files" if evaluation.of_score_files else source,
+        leaders=[_leader(result, evaluation, images) for result in leaders],
+        caveats=list(caveats(evaluation)),
+        train_command=shlex.join(leaders[0].train_command),
+        # Failed images have a section of their own.
+        warnings=[text for text in evaluation.warnings if not text.endswith(failed)],
         main=main,
         main_notes=tables.footnotes(evaluation, main),
         more=more + _chosen_settings(evaluation),
         more_notes=tables.footnotes(evaluation, more),
-        groups=groups,
+        groups=tables.group_tables(evaluation),
         panels=panels,
-        n_curves=len(tables.featured(evaluation, MAX_CURVES)),
-        mistakes=worst_pairs(leader, images),
-        failures=evaluation.failures[:_MAX_FAILURES],
+        max_listed=_MAX_LISTED,
         command=shlex.join(evaluation.command),
         settings=_settings(evaluation),
         versions=versions(),
@@ -90,6 +94,37 @@ def versions() -> dict[str, str]:
     return {"crossface": crossface.__version__, "Python": system, **found}
 
 
+def _leader(result: Result, evaluation: Evaluation, images: bool) -> dict[str, object]:
+    """What the page says and shows of one of the leading results."""
+
+    def face(portrait: Portrait) -> bytes | None:
+        if not images or not result.thumbnail or portrait.row is None:
+            return None
+        if (pixels := result.thumbnail(portrait.row)) is None:
+            return None
+        stream = io.BytesIO()
+        Image.fromarray(pixels).save(stream, "JPEG", quality=90)
+        return stream.getvalue()
+
+    genuine, impostor = worst_pairs(result, True), worst_pairs(result, False)
+    scores = [pair.score for pair in genuine + impostor]
+    scores += [fold.point.threshold for fold in result.folds]
+    digits = 6 if evaluation.of_score_files else 4
+    texts = labels.score_texts(list(map(evaluation.as_given, scores)), digits)
+    return {
+        "views": labels.views_text(result.views, evaluation),
+        "name": labels.name_of(result, evaluation),
+        "overview": overview(result, evaluation),
+        "threshold": labels.threshold_text(result.folds),
+        "totals": mistakes_text(result),
+        "n_folds": len(result.folds),
+        "genuine": genuine,
+        "impostor": impostor,
+        "score_texts": dict(zip(scores, texts, strict=True)),
+        "face": face,
+    }
+
+
 def _chosen_settings(evaluation: Evaluation) -> list[TextTable]:
     names = labels.labels_of(evaluation)
     rows = []
@@ -105,15 +140,10 @@ def _chosen_settings(evaluation: Evaluation) -> list[TextTable]:
 
 
 def _settings(evaluation: Evaluation) -> dict[str, object]:
-    given = {
-        name: ("yes" if value else "no") if isinstance(value, bool) else value
-        for name, value in evaluation.settings.items()
-        if value is not None
-    }
+    def text(value: object) -> object:
+        if isinstance(value, list):
+            return ", ".join(map(str, value))
+        return ("yes" if value else "no") if isinstance(value, bool) else value
+
+    given = {n: text(value) for n, value in evaluation.settings.items() if value not in (None, [])}
     return {"data": evaluation.source, **given, "intervals": f"{N_DRAWS:,} draws, seed 0"}
-
-
-def _jpeg(face: Pixels) -> bytes:
-    stream = io.BytesIO()
-    Image.fromarray(face).save(stream, "JPEG", quality=90)
-    return stream.getvalue()

@@ -1,23 +1,27 @@
 """Which plots a report holds, and their look in print."""
 
 import io
-import re
+import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, get_font
 
 from crossface.experiments import labels
 from crossface.experiments.report import plots
+from crossface.experiments.report.overview import described
 from crossface.experiments.results import Evaluation, Result
-from crossface.experiments.tables import featured, ranking
+from crossface.experiments.tables import evenly
 
-MAX_CURVES = len(plots.COLOURS)
 _COLUMN_WIDTH = 3.5
+_LEGEND_WIDTH, _LEGEND_LINES = 40, 3
+# Each line of a panel has a marker and a dash of its own, for print without colour.
+_MARKERS = "os^Dvx"
+_DASHES = ("solid", (0, (6, 1.2)), (0, (1.2, 1)), (0, (4, 1, 1, 1)), "solid", (0, (2.5, 1.5)))
 _STYLE = {
     "font.size": 8,
     "axes.spines.top": False,
@@ -27,7 +31,8 @@ _STYLE = {
     "axes.axisbelow": True,
     "grid.color": "0.91",
     "grid.linewidth": 0.5,
-    "lines.linewidth": 1.3,
+    "lines.linewidth": 1.1,
+    "lines.markersize": 4,
     "legend.frameon": False,
     "legend.fontsize": 7.5,
     "xtick.major.width": 0.6,
@@ -41,49 +46,39 @@ _STYLE = {
 
 @dataclass(frozen=True)
 class Panel:
-    """One plot, for the page and for print. `name` is the stem of its file."""
+    """One plot, for the page and for print.
+
+    Attributes:
+        heading: What the panels of one row share, or "".
+        name: The stem of its file.
+    """
 
     section: str
+    heading: str
     name: str
     caption: str
     svg: bytes
     pdf: bytes
 
 
-_Plan = tuple[str, str, str, Callable[[Axes], object]]
-
-
 def draw_panels(evaluation: Evaluation) -> list[Panel]:
     """Every plot that the evaluation has the data for."""
-    plans = [*_curves(evaluation), *_details(evaluation), *_sweeps(evaluation)]
     with matplotlib.style.context(["default", _STYLE]):
-        return [_render(*plan) for plan in plans]
+        return [*_curves(evaluation), *_details(evaluation), *_sweeps(evaluation)]
 
 
-def slug(text: str) -> str:
-    """`text` as part of a file's name, on any system."""
-    return re.sub(r"[^a-z0-9.]+", "-", text.lower())[-100:].strip("-.")
+def share_out(results: Sequence[Result]) -> list[list[Result]]:
+    """Every result, in sets small enough for one panel. A feature's results stay together."""
+    sets: list[list[Result]] = [[]]
+    for features in dict.fromkeys(result.features for result in results):
+        for run in evenly([r for r in results if r.features == features], len(_MARKERS)):
+            if len(sets[-1]) + len(run) > len(_MARKERS):
+                sets.append([])
+            sets[-1] += run
+    return sets
 
 
-def _render(section: str, name: str, caption: str, draw: Callable[[Axes], object]) -> Panel:
-    figure = Figure(figsize=(_COLUMN_WIDTH, 2.7), layout="constrained")
-    draw(figure.subplots())
-    svg, pdf = io.BytesIO(), io.BytesIO()
-    figure.savefig(svg, format="svg", metadata={"Date": None})
-    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-    return Panel(section, name, caption, svg.getvalue(), pdf.getvalue())
-
-
-def _curves(evaluation: Evaluation) -> Iterator[_Plan]:
-    results = featured(evaluation, MAX_CURVES)
-    n_folds = max(len(result.folds) for result in results)
-    averaged = f" Mean of {n_folds} folds." if n_folds > 1 else ""
-
-    def overlay(plot: Callable[..., object], shown: Sequence[Result], ax: Axes) -> None:
-        for result in shown:
-            plot(result, ax, **_line_style(result, results))
-        _legend(ax, ax.lines, [labels.name_of(result, evaluation) for result in shown])
-
+def _curves(evaluation: Evaluation) -> Iterator[Panel]:
     def roc(result: Result, ax: Axes, **line: Any) -> None:
         plots.plot_roc(*result.roc, ax, **line)
 
@@ -94,88 +89,147 @@ def _curves(evaluation: Evaluation) -> Iterator[_Plan]:
     def cmc(result: Result, ax: Axes, **line: Any) -> None:
         plots.plot_cmc(result.cmc, ax, **line)
 
-    searched = [result for result in results if len(result.cmc)]
-    for name, caption, plot, shown in (
-        ("roc", "ROC, down to the lowest FMR that the data resolve.", roc, results),
-        (
-            "det",
-            "DET, on normal-deviate axes. A curve leaves them where no miss is left.",
-            det,
-            results,
-        ),
-        ("cmc", "CMC. Ties count against the probe.", cmc, searched),
-    ):
-        if shown:
-            yield "curves", name, caption + averaged, partial(overlay, plot, shown)
+    kinds: dict[str, tuple[Callable[..., None], str]] = {
+        "roc": (roc, "ROC, down to the lowest FMR that the data resolve."),
+        "det": (det, "DET, on normal-deviate axes. A curve leaves them where no miss is left."),
+        "cmc": (cmc, "CMC. Ties count against the probe."),
+    }
+    number = 0
+    for views, results in evaluation.by_views.items():
+        sets, n_folds = share_out(results), len(results[0].folds)
+        # Drawing them all once gives limits that every panel of these views can share.
+        whole = {name: _axes() for name in kinds} if len(sets) > 1 else {}
+        for name, ax in whole.items():
+            for result in results:
+                kinds[name][0](result, ax)
+        for chosen in sets:
+            number += 1
+            features = ", ".join(dict.fromkeys(result.features for result in chosen))
+            named = whole and not evaluation.of_score_files
+            parts = labels.views_text(views, evaluation), features if named else ""
+            for name, (plot, caption) in kinds.items():
+                if not (shown := [r for r in chosen if name != "cmc" or len(r.cmc)]):
+                    continue
+                ax = _axes()
+                for result in shown:
+                    plot(result, ax, **_line_style(chosen.index(result), result.baseline))
+                if whole:
+                    ax.set(xlim=whole[name].get_xlim(), ylim=whole[name].get_ylim())
+                caption += f" Mean of {n_folds} folds." if n_folds > 1 else ""
+                caption += _legend(ax, ax.lines, [labels.name_of(r, evaluation) for r in shown])
+                heading = ": ".join(filter(None, parts))
+                yield _panel("curves", heading, _numbered(name, number), caption, ax)
 
 
-def _details(evaluation: Evaluation) -> Iterator[_Plan]:
-    """The score distributions and the two views, for the leading result."""
-    leader = ranking(evaluation)[0]
-    for name, result in (("scores-baseline", evaluation.baseline_of(leader)), ("scores", leader)):
-        if result is not None:
-            fold = result.folds[0]
-            whose = labels.name_of(result, evaluation) + labels.first_fold_text(result)
-            caption = f"Scores of {whose}, with {labels.threshold_text([fold])}."
-            yield (
-                "scores",
-                name,
-                caption,
-                partial(plots.plot_scores, *fold.histogram, fold.threshold),
-            )
-    if (scatter := leader.folds[0].scatter) is None:
-        return
-    views = leader.views or ("probe", "gallery")
-    for name, points, caption in (
-        ("views-before", scatter.before, "Before projection: the features as extracted."),
-        ("views-after", scatter.after, f"After projection: {labels.name_of(leader, evaluation)}."),
-    ):
-        if points is not None:
-            caption += f" A line joins the two images of each of {points.shape[1]} test subjects."
-            yield "views", name, caption, partial(plots.plot_views, points[0], points[1], views)
+def _details(evaluation: Evaluation) -> Iterator[Panel]:
+    """The score distributions and the two views, for the leading results."""
+    for number, leader in enumerate(described(evaluation), 1):
+        heading = labels.views_text(leader.views, evaluation)
+        first = " in the first fold" if len(leader.folds) > 1 else ""
+        for name, result in ("scores-baseline", evaluation.baseline_of(leader)), ("scores", leader):
+            if result is not None:
+                caption = (
+                    f"{'Distances' if evaluation.distances else 'Scores'} of "
+                    f"{labels.name_of(result, evaluation)}{first}. The dotted line is "
+                    f"{labels.threshold_text(result.folds[:1])}."
+                )
+                ax = _distributions(result, evaluation)
+                yield _panel("scores", heading, _numbered(name, number), caption, ax)
+        if (scatter := leader.folds[0].scatter) is None:
+            continue
+        views = leader.views if leader.views and all(map(_fits, leader.views)) else None
+        learnt = labels.name_of(leader, evaluation)
+        for name, points, caption in (
+            ("views-before", scatter.before, "Before projection: the features as extracted."),
+            ("views-after", scatter.after, f"After projection: {learnt}."),
+        ):
+            if points is not None:
+                caption += f" A line joins the two images of each of {points.shape[1]} subjects."
+                ax = plots.plot_views(points[0], points[1], views or ("probe", "gallery"), _axes())
+                yield _panel("views", heading, _numbered(name, number), caption, ax)
 
 
-def _sweeps(evaluation: Evaluation) -> Iterator[_Plan]:
-    lead = labels.lead_of(evaluation)
-    swept = dict.fromkeys(name for result in evaluation.results for name in result.sweep)
-    for parameter in swept:
+def _distributions(result: Result, evaluation: Evaluation) -> Axes:
+    fold = result.folds[0]
+    edges, genuine, impostor = fold.histogram
+    if evaluation.distances:
+        edges, genuine, impostor = -edges[::-1], genuine[::-1], impostor[::-1]
+    threshold = evaluation.as_given(fold.point.threshold)
+    ax = plots.plot_scores(edges, genuine, impostor, threshold, _axes())
+    ax.set_xlabel("Distance" if evaluation.distances else "Score")
+    return ax
+
+
+def _sweeps(evaluation: Evaluation) -> Iterator[Panel]:
+    figure = evaluation.lead_figure
+    bars = "standard deviations" if len(evaluation.results[0].folds) > 1 else "95% intervals"
+    for parameter in dict.fromkeys(name for result in evaluation.results for name in result.sweep):
         series: dict[str, list[Result]] = {}
         for result in evaluation.results:
-            if parameter in result.sweep and result.figures.get(lead):
-                name = labels.name_of(result, evaluation, without=parameter)
+            if parameter in result.sweep:
+                name = labels.full_name_of(result, evaluation, without=parameter)
                 series.setdefault(name, []).append(result)
-        bars = "standard deviations" if len(evaluation.results[0].folds) > 1 else "95% intervals"
-        names = list(series)
-        for start in range(0, len(names), MAX_CURVES):
-            shown = {name: series[name] for name in names[start : start + MAX_CURVES]}
-            stem = f"sweep-{slug(parameter)}" + (f"-{start // MAX_CURVES + 1}" if start else "")
-            caption = f"{labels.title_of(lead)} against {parameter}. Bars are {bars}."
-            yield "sweeps", stem, caption, partial(_draw_sweep, shown, parameter, lead)
+        for number, names in enumerate(evenly(list(series), len(_MARKERS)), 1):
+            ax = _axes()
+            for position, results in enumerate(map(series.__getitem__, names)):
+                values = [result.sweep[parameter] for result in results]
+                estimates = [found for result in results if (found := result.figures[figure])]
+                style = _line_style(position) | {"markevery": None}
+                plots.plot_sweep(values, estimates, ax, **style)
+            ax.set(xlabel=parameter, ylabel=f"{labels.title_of(figure)} (%)")
+            caption = f"{labels.title_of(figure)} against {parameter}. Bars are {bars}."
+            caption += _legend(ax, ax.containers, names)
+            stem = _numbered(f"sweep-{labels.slug(parameter)}", number)
+            yield _panel("sweeps", "", stem, caption, ax)
 
 
-def _draw_sweep(series: dict[str, list[Result]], parameter: str, figure: str, ax: Axes) -> None:
-    for results, colour in zip(series.values(), plots.COLOURS, strict=False):
-        estimates = [estimate for result in results if (estimate := result.figures[figure])]
-        plots.plot_sweep([r.sweep[parameter] for r in results], estimates, ax, color=colour)
-    ax.set(xlabel=parameter, ylabel=f"{labels.title_of(figure)} (%)")
-    _legend(ax, ax.containers, list(series))
+def _axes() -> Axes:
+    return Figure(figsize=(_COLUMN_WIDTH, 2.7), layout="constrained").subplots()
 
 
-def _line_style(result: Result, results: Sequence[Result]) -> dict[str, Any]:
-    """Baselines are grey and broken. The others differ in dash too, for print without colour."""
-    position = [other for other in results if other.baseline == result.baseline].index(result)
-    if result.baseline:
-        grey = ("0.35", "0.68")[position % 2]
-        return {"color": grey, "linestyle": (0, (4, 1.5, *(1, 1.5) * (position // 2)))}
-    dashes = ("solid", (0, (7, 1)), (0, (1.2, 0.8)))
-    return {"color": plots.COLOURS[position], "linestyle": dashes[position % len(dashes)]}
-
-
-def _legend(ax: Axes, handles: Sequence[Any], names: Sequence[str]) -> None:
-    """Below the axes, where it hides no curve. The figure grows to hold it."""
+def _panel(section: str, heading: str, name: str, caption: str, ax: Axes) -> Panel:
     figure = ax.get_figure(root=True)
     assert figure is not None
-    names = [name if len(name) <= 50 else f"…{name[-49:]}" for name in names]
-    n_columns = 2 if max(map(len, names)) <= 21 else 1
-    figure.legend(handles, names, loc="outside lower center", ncols=n_columns, handlelength=2.6)
-    figure.set_figheight(2.6 + 0.16 * -(-len(names) // n_columns))
+    svg, pdf = io.BytesIO(), io.BytesIO()
+    figure.savefig(svg, format="svg", metadata={"Date": None})
+    figure.set_layout_engine("none")
+    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    return Panel(section, heading, name, caption, svg.getvalue(), pdf.getvalue())
+
+
+def _numbered(name: str, number: int) -> str:
+    return f"{name}-{number}" if number > 1 else name
+
+
+def _line_style(position: int, baseline: bool = False) -> dict[str, Any]:
+    return {
+        "color": "0.5" if baseline else plots.COLOURS[position],
+        "linestyle": _DASHES[position],
+        "marker": _MARKERS[position],
+        "markerfacecolor": "white" if position % 2 else "auto",
+        # Staggered, so that curves which coincide don't hide each other's markers.
+        "markevery": (0.03 + 0.035 * position, 0.21),
+    }
+
+
+def _legend(ax: Axes, handles: Sequence[Any], names: Sequence[str]) -> str:
+    """Put a legend below the axes, where it hides no curve. The figure grows to hold it.
+
+    Returns:
+        Words for the caption, on each name that the legend can't show and calls by a letter.
+    """
+    letters = {name: chr(ord("A") + i) for i, name in enumerate(names) if not _fits(name)}
+    texts = [letters.get(name) or textwrap.fill(name, _LEGEND_WIDTH) for name in names]
+    n_columns = 2 if max(map(len, texts)) <= 19 else 1
+    figure = ax.get_figure(root=True)
+    assert figure is not None
+    figure.legend(handles, texts, loc="outside lower center", ncols=n_columns, handlelength=3.4)
+    n_lines = sum(text.count("\n") + 1 for text in texts)
+    figure.set_figheight(2.6 + 0.16 * -(-n_lines // n_columns))
+    return "".join(f" {letter} is {name}." for name, letter in letters.items())
+
+
+def _fits(name: str) -> bool:
+    """Whether a name is short enough for a legend, and the plots' font has its characters."""
+    glyphs = get_font(findfont(FontProperties())).get_charmap()
+    return len(name) <= _LEGEND_WIDTH * _LEGEND_LINES and all(ord(char) in glyphs for char in name)

@@ -16,7 +16,7 @@ from crossface.arrays import Floats, Indices
 from crossface.metrics import Estimate
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#000000")
 
 _PERCENT = FuncFormatter(lambda rate, _: f"{rate * 100:.6f}".rstrip("0").rstrip("."))
 _FMR_TICKS = (1e-6, 1e-4, 1e-3, 0.01, 0.05, 0.2, 0.5)
@@ -76,16 +76,19 @@ def plot_scores(
 ) -> Axes:
     """The two distributions, from `Verification.histogram`, each as shares of its own kind."""
     ax = _axes(ax)
-    kinds = ("Impostor", impostor, COLOURS[1]), ("Genuine", genuine, COLOURS[0])
-    for name, counts, colour in kinds:
+    # One is shaded and the other outlined, for print without colour.
+    kinds = ("Impostor", impostor, COLOURS[1], 0.35, 0.5), ("Genuine", genuine, COLOURS[0], 0, 1.3)
+    for name, counts, colour, shade, width in kinds:
         shares = counts / max(counts.sum(), 1)
         label = f"{name} ({counts.sum():,})"
-        ax.stairs(shares, edges, fill=True, fc=(colour, 0.3), ec=colour, lw=0.8, label=label)
-    if threshold is not None and edges[0] <= threshold <= 2 * edges[-1] - edges[-2]:
+        ax.stairs(shares, edges, fill=True, fc=(colour, shade), ec=colour, lw=width, label=label)
+    if threshold is not None and abs(threshold - edges.mean()) <= np.ptp(edges):
         ax.axvline(threshold, ymax=0.72, color="black", ls=":", lw=1, label="Threshold")
     ax.set(xlabel="Score", ylabel="Share of comparisons (%)", ymargin=0.38)
     ax.yaxis.set_major_formatter(_PERCENT)
-    ax.locator_params(nbins=6, steps=[1, 2, 5, 10])
+    ax.xaxis.set_major_formatter("{x:z.9g}")
+    # Scores that differ only in their last digits have long labels.
+    ax.locator_params(nbins=6 if np.ptp(edges) > abs(edges).max() / 100 else 3, steps=[1, 2, 5, 10])
     ax.legend(loc="upper right")
     return ax
 

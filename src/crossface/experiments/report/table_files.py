@@ -1,33 +1,20 @@
-"""The tables as CSV, Markdown and LaTeX. In each, a name stays text."""
+"""The tables as CSV and Markdown. In each, a name stays text."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from itertools import takewhile
 
 from crossface.experiments import labels
+from crossface.experiments.report.mistakes import hardest_pairs
 from crossface.experiments.results import Evaluation
 from crossface.experiments.tables import TextTable
 
 Sheet = tuple[list[str], list[list[object]]]
 
-_LATEX = str.maketrans(
-    {char: f"\\{char}" for char in "&%$#_{}"}
-    | {char: f"{{{char}}}" for char in "[]*"}
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "±": r"$\pm$",
-        "–": "--",
-    }
-)
-
 
 def results_sheet(evaluation: Evaluation) -> Sheet:
     """One row a result, with every figure as a rate between 0 and 1, unrounded."""
-    names, figures = labels.labels_of(evaluation), labels.figures_of(evaluation)
+    names, figures = labels.labels_of(evaluation), evaluation.figure_names
     header = [name.lower() for name in names[0]]
     parts = "", "_std", "_low", "_high"
     header += [name.replace(":", "_") + part for name in figures for part in parts]
@@ -59,6 +46,26 @@ def groups_sheet(evaluation: Evaluation) -> Sheet:
     return header, rows
 
 
+def mistakes_sheet(evaluation: Evaluation) -> Sheet:
+    """One row for each miss and false match of each result, the worst first."""
+    names = labels.labels_of(evaluation)
+    header = [*(name.lower() for name in names[0]), "fold", "mistake"]
+    header += ["probe_image", "probe_subject", "gallery_image", "gallery_subject"]
+    rows: list[list[object]] = [
+        [
+            *label.values(),
+            pair.fold + 1,
+            "miss" if genuine else "false match",
+            *(pair.probe.name, pair.probe.subject, pair.gallery.name, pair.gallery.subject),
+            *map(evaluation.as_given, (pair.score, result.folds[pair.fold].point.threshold)),
+        ]
+        for label, result in zip(names, evaluation.results, strict=True)
+        for genuine in (True, False)
+        for pair in takewhile(lambda pair: pair.wrong, hardest_pairs(result, genuine))
+    ]
+    return [*header, "distance" if evaluation.distances else "score", "threshold"], rows
+
+
 def failures_sheet(evaluation: Evaluation) -> Sheet:
     """One row for each image that gave no template."""
     return ["name", "reason"], [[image.name, image.reason] for image in evaluation.failures]
@@ -69,48 +76,12 @@ def as_markdown(tables: Sequence[TextTable], notes: Sequence[str]) -> str:
     blocks = []
     for table in tables:
         rule = [":--" if i < table.n_labels else "--:" for i in range(len(table.header))]
-        header, *rows = _marked_up(table, _markdown_text, "**{}**")
+        header, *rows = table.marked_up(_markdown_text, "**{}**")
         lines = (f"| {' | '.join(cells)} |" for cells in (header, rule, *rows))
         blocks += [_markdown_text(table.caption), "\n".join(lines)]
     return "\n\n".join([*blocks, *map(_markdown_text, notes)]) + "\n"
 
 
-def as_latex(tables: Sequence[TextTable], notes: Sequence[str]) -> str:
-    """`table` environments for the booktabs package, with the best figures in bold."""
-    lines = [r"% Needs \usepackage{booktabs}.", *(f"% {note}" for note in notes)]
-    for table in tables:
-        columns = "l" * table.n_labels + "r" * (len(table.header) - table.n_labels)
-        header, *rows = (
-            " & ".join(cells) + r" \\" for cells in _marked_up(table, _latex_text, r"\textbf{{{}}}")
-        )
-        lines += [
-            "",
-            r"\begin{table}",
-            r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
-            rf"\caption{{{_latex_text(table.caption)}.}}",
-            rf"\begin{{tabular}}{{{columns}}}",
-            *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
-            r"\end{tabular}",
-            r"\end{table}",
-        ]
-    return "\n".join(lines) + "\n"
-
-
-def _marked_up(table: TextTable, escape: Callable[[str], str], bold: str) -> list[list[str]]:
-    rows = [list(map(escape, row)) for row in table.rows]
-    for row, column in table.best:
-        rows[row][column] = bold.format(rows[row][column])
-    return [list(map(escape, table.header)), *rows]
-
-
 def _markdown_text(text: str) -> str:
-    text = re.sub(r"[\\`*_\[\]|$~]", r"\\\g<0>", _one_line(text))
+    text = re.sub(r"[\\`*_\[\]|$~]", r"\\\g<0>", labels.one_line(text))
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-
-
-def _latex_text(text: str) -> str:
-    return _one_line(text).translate(_LATEX)
-
-
-def _one_line(text: str) -> str:
-    return "".join(char if char.isprintable() else " " for char in text)
