@@ -78,3 +78,24 @@ def test_an_ascii_locale_spells_names_out(cli, tmp_path, drawn_model, drawn_mani
     assert rb"Zo\xeb" in subprocess.check_output(
         [*CROSSFACE, "gallery", "list", gallery], env=locale
     )
+
+
+def test_the_main_commands_need_no_home(cli, drawn_manifest, tmp_path, monkeypatch):
+    def no_account(uid):
+        raise KeyError(uid)
+
+    for name in ("HOME", "XDG_CACHE_HOME", "CROSSFACE_CACHE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", no_account)
+    monkeypatch.chdir(tmp_path)
+    photo = drawn_manifest.parent / "photo/s003/1.png"
+    offline = ["--features", "hog", "--detector", "haar"]
+    for command in (
+        ["extract", drawn_manifest, "-o", "features.npz", *offline],
+        ["train", drawn_manifest, "-o", "model.cfm", *offline],
+        ["enroll", "people.db", photo, "--subject", "a", "--model", "model.cfm"],
+        ["identify", "people.db", photo, "--view", "photo"],
+    ):
+        done = cli(*command)
+        assert done.status == 0, done.err
+    assert {path.name for path in tmp_path.iterdir()} == {"features.npz", "model.cfm", "people.db"}

@@ -8,7 +8,12 @@ from platformdirs import user_cache_path
 
 def cache_folder() -> Path:
     """The folder for what can be made again: `CROSSFACE_CACHE`, else the user's cache folder."""
-    return Path(os.environ.get("CROSSFACE_CACHE") or user_cache_path("crossface")).expanduser()
+    try:
+        return Path(os.environ.get("CROSSFACE_CACHE") or user_cache_path("crossface")).expanduser()
+    except RuntimeError:
+        # A user with no home gets a folder that can't be made, and so no cache. A shared one,
+        # such as /tmp, would let other users plant networks and features.
+        return Path(os.devnull, "set-CROSSFACE_CACHE-to-a-folder")
 
 
 def models_folder() -> Path:
