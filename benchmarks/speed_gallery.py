@@ -12,10 +12,12 @@ import numpy as np
 from benchmarks.harness import faster, race, real_data, run_apart, under, within
 from benchmarks.stress_gallery import CROSSFACE, serving
 from crossface import Gallery, Matcher
+from crossface.features.sources import gather
 from crossface.gallery import Enrolment
-from crossface.gallery.carried import load_model
 from crossface.gallery.enrolment import commit
 from crossface.gallery.entries import Entry
+from crossface.gallery.stored_model import load_model
+from crossface.model.embed import embed
 
 
 def search_against_faiss(folder, n_templates=1_000_000):
@@ -48,7 +50,8 @@ def fill(gallery, n_templates):
     """Add blends of real templates, each with a thumbnail's worth of bytes."""
     rng, matcher = np.random.default_rng(0), gallery.matcher
     photos = sorted((real_data() / "cufs").glob("photo*/*"))
-    real = matcher.embed(photos, "photo").templates.astype(np.float32)
+    records = gather(photos, matcher.model.locator)
+    real = np.array([each.row for each in embed(matcher.model, records, "photo")], np.float32)
     for start in range(0, n_templates, 5000):
         weights = rng.standard_normal((min(5000, n_templates - start), len(real)), np.float32)
         blends = weights / np.linalg.norm(weights, axis=1, keepdims=True) @ real

@@ -13,11 +13,11 @@ from benchmarks.harness import faster, race, real_data, within
 from benchmarks.peers import networks
 from crossface import Matcher
 from crossface.datasets import load_dataset
+from crossface.features.names import default_channels
+from crossface.features.network_file import NetworkFile
 from crossface.matcher import FeatureStore
-from crossface.matcher.channels import default_channels
 from crossface.parallel import cluster, run_batches
 from crossface.runtime.sessions import onnxruntime
-from crossface.vision.networks import load_network
 
 
 def run():
@@ -35,7 +35,7 @@ def run():
 
 def network():
     crops = list(np.random.default_rng(0).integers(256, size=(96, 112, 112, 3), dtype=np.uint8))
-    ours = load_network("sface", "", inner=False)
+    ours = NetworkFile.named("sface", "").load(inner=False)
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry(
         "session.disable_quant_qdq", "1"
@@ -44,7 +44,7 @@ def network():
     stock = onnxruntime.InferenceSession(networks()[1], options)
 
     def run_ours():
-        return list(run_batches(lambda batch: ours.run(batch, [0])[0], crops, ""))
+        return list(run_batches(lambda batch: ours.run(batch)[0], crops, ""))
 
     def run_stock():
         return [stock.run(None, {"data": ours.preset.blob(crop)})[0][0] for crop in crops]

@@ -49,3 +49,18 @@ def test_a_gallery(stored, tmp_path):
     scores = dict(zip(("s032", "s033"), expected(stored, "offline")["scores"][0], strict=True))
     assert {each.subject: each.score for each in found} == pytest.approx(scores, abs=TOLERANCE)
     assert all(each.thumbnail and each.metadata == {"site": "north"} for each in found)
+
+
+def test_a_gallery_takes_its_own_model_and_more_images(stored, tmp_path):
+    gallery = Gallery(shutil.copy(stored / "gallery.db", tmp_path), stored / "offline.cfm")
+    assert gallery.enroll(stored / "sketch-s033.png", "s034", view="sketch").added == 1
+    gallery.check()
+    assert gallery.identify(stored / "sketch-s033.png").candidates[0].subject == "s034"
+
+
+def test_a_model_remembers_how_it_was_trained(stored):
+    offline, kernel = (Matcher.load(stored / f"{name}.cfm") for name in ("offline", "kernel"))
+    assert sorted(offline.features) == ["gabor/256", "hog/256"]
+    assert (kernel.features, kernel.method) == (["dsift/64"], "khda")
+    assert (kernel.detector, kernel.gallery_view) == ("haar", "photo")
+    assert Matcher.from_bytes(offline.to_bytes()).fingerprint == offline.fingerprint

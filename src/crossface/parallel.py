@@ -1,11 +1,13 @@
 """Run independent jobs on this machine's cores or on a Dask cluster, from the same code."""
 
 import os
+import sys
+import threading
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from itertools import chain
 from typing import Any, TypeVar
@@ -18,9 +20,43 @@ Outcome = TypeVar("Outcome")
 
 _LARGEST_BATCH = 16
 _JOBS_AHEAD = 4
+# A cluster's workers don't wait for their results to be used, so they get this many jobs at a time.
+_WAVE = 256
 
 _inside_job = ContextVar("inside_job", default=False)
 _client: ContextVar[Any] = ContextVar("dask_client", default=None)
+
+
+class _BlasLimit:
+    """BLAS's thread count is the whole process's, so the last block to leave restores it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._n_users = 0
+        self._limit = ExitStack()
+        self._pools: Any = None
+        self._n_modules = 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            # Finding the libraries takes a millisecond, and only an import can have added one.
+            if stale := self._n_modules != len(sys.modules):
+                from threadpoolctl import ThreadpoolController
+
+                self._pools, self._n_modules = ThreadpoolController(), len(sys.modules)
+            if stale or not self._n_users:
+                self._limit.enter_context(self._pools.limit(limits=1, user_api="blas"))
+            self._n_users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._n_users -= 1
+            if not self._n_users:
+                self._limit.close()
+
+
+one_blas_thread = _BlasLimit()
+"""Inside `with one_blas_thread`, BLAS leaves the cores to crossface's own threads."""
 
 
 def count_cores() -> int:
@@ -62,11 +98,9 @@ def _on_threads(work: Callable[[Job], Outcome], jobs: Sequence[Job]) -> Iterator
     joblib's own threads aren't used: a run that stops early leaves them running inside native
     code, which aborts the process as it exits.
     """
-    from threadpoolctl import threadpool_limits
-
     n_cores = count_cores()
     started: deque[Future[Outcome]] = deque()
-    with threadpool_limits(1, user_api="blas"), ThreadPoolExecutor(n_cores) as pool:
+    with one_blas_thread, ThreadPoolExecutor(n_cores) as pool:
         try:
             for job in jobs:
                 started.append(pool.submit(_run_job, work, job))
@@ -87,13 +121,16 @@ def _on_cluster(work: Callable[[Job], Outcome], jobs: Sequence[Job]) -> Iterator
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
         shared = _client.get().submit(pickle.loads, pickle.dumps(work), pure=False)
-    if effective_n_jobs(-1) == 1:
-        # Given one core, joblib would run the jobs in this process.
-        futures = _client.get().map(_run_job, [shared] * len(jobs), list(jobs), pure=False)
-        yield from (future.result() for future in futures)
-    else:
-        pool = Parallel(-1, return_as="generator", batch_size=1, pre_dispatch="all")
-        yield from pool(delayed(_run_job)(shared, job) for job in jobs)
+    n_cores = effective_n_jobs(-1)
+    step = max(_WAVE, 8 * n_cores)
+    for wave in (jobs[start : start + step] for start in range(0, len(jobs), step)):
+        if n_cores == 1:
+            # Given one core, joblib would run the jobs in this process.
+            futures = _client.get().map(_run_job, [shared] * len(wave), list(wave), pure=False)
+            yield from (future.result() for future in futures)
+        else:
+            pool = Parallel(-1, return_as="generator", batch_size=1, pre_dispatch="all")
+            yield from pool(delayed(_run_job)(shared, job) for job in wave)
 
 
 def _run_job(work: Callable[[Job], Outcome], job: Job) -> Outcome:

@@ -3,7 +3,7 @@ import unicodedata
 
 import pytest
 
-from crossface.datasets import choose_views, load_dataset, manifest, resolve_view
+from crossface.datasets import check_dataset, choose_views, load_dataset, manifest, resolve_view
 from crossface.errors import InputError
 from tests.datasets.files import labels, put_images
 
@@ -60,7 +60,6 @@ def test_each_row_takes_its_fullest_landmarks(load):
     [
         (["path,subject", "a,s1"], "no column 'view'"),
         ([HEADER, "a,s1,photo"], "one view"),
-        ([HEADER, "a,s1,photo", "b,s1,sketch", "c,s2,skech"], "3 views.*'skech' at c"),
         ([HEADER, "a,s1,photo", "b,,sketch"], "row 3: the subject is empty"),
         ([f"{HEADER},split", "a,s1,photo,train", "b,s1,sketch,"], "row 3: the split is empty"),
         ([f"{HEADER},split", "a,s1,photo,val"], "row 2: unknown split 'val'"),
@@ -103,3 +102,10 @@ def test_the_gallery_is_the_photo_else_the_first(load):
     assert choose_views(data, " Camera") == ("chip", "camera")
     with pytest.raises(InputError, match="choose from chip, camera"):
         resolve_view("photo", data.views)
+
+
+def test_a_misspelt_view_is_named(tmp_path):
+    rows = [HEADER, "a,s1,photo", "b,s1,sketch", "c,s2,photo", "d,s2,sketch", "e,s2,skech"]
+    (tmp_path / "m.csv").write_text("\n".join(rows))
+    with pytest.raises(InputError, match="spelling of 'skech' at e"):
+        check_dataset(load_dataset(tmp_path / "m.csv"))

@@ -1,4 +1,3 @@
-import threading
 from dataclasses import replace
 from typing import ClassVar
 
@@ -11,11 +10,11 @@ from crossface import HDA, Matcher
 from crossface.datasets import Dataset, make_faces
 from crossface.errors import CrossfaceWarning, InputError
 from crossface.experiments import evaluate
-from crossface.experiments.methods import TUNING_BUDGET
 from crossface.experiments.recipes import RECIPES
 from crossface.learners import LEARNERS, search_space
 from crossface.learners.pca import PCA as SharedPCA
 from crossface.matcher import FeatureStore
+from crossface.training.methods import TUNING_BUDGET
 
 
 @pytest.fixture(scope="module")
@@ -102,7 +101,6 @@ def test_a_recipes_pca_is_fitted_once_a_fold(faces, monkeypatch):
     monkeypatch.setattr(SharedPCA, "solve", lambda *given: calls.append(1) or solve(*given))
     evaluation = run(faces, ["lda", "hda", "cca"], recipe="dhamecha2021", tune=False)
     assert len(calls) == 5
-    assert RECIPES["huo2017"].cropped("hog+sface+lbp@face") == "hog@huo2017+sface+lbp@face"
     assert evaluation.results[1].folds[0].parameters["n_components"] == "c-1"
 
 
@@ -225,13 +223,19 @@ def test_bad_options_are_explained(split, options, message):
         run(split, **options)
 
 
-def test_the_folds_of_auto_run_in_turn(faces, monkeypatch):
-    threads, fit_rows = [], Matcher.fit_rows
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("LBP", "lbp@huo2017"),
+        ("gabor/64", "gabor/64@huo2017"),
+        ("hog~equalize+lbp@face", "hog~equalize@huo2017+lbp@face"),
+    ],
+)
+def test_a_recipes_crop_applies_however_a_descriptor_is_spelt(split, typed, meant):
+    def scores(feature):
+        (result,) = run(split, "none", feature, recipe="huo2017").results
+        assert result.features == feature
+        return result.folds[0].comparisons.scores
 
-    def spy(matcher, store):
-        threads.append(threading.current_thread())
-        return fit_rows(matcher, store)
-
-    monkeypatch.setattr(Matcher, "fit_rows", spy)
-    run(faces, "auto", "hog/64")
-    assert threads == [threading.current_thread()] * 5
+    np.testing.assert_array_equal(scores(typed), scores(meant))
+    assert not np.allclose(scores(typed), scores(meant.replace("huo2017", "face")))

@@ -24,7 +24,7 @@ def test_no_fold_shares_a_subject_whatever_the_data(name):
             train, test = set(data.subjects[fold.train]), set(data.subjects[fold.test])
             assert not train & test
             assert train | test == set(data.subjects)
-            check_fold(data, fold, "a fold")
+            check_fold(data, ("nir", "vis"), fold, "a fold")
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from crossface import Matcher
 from crossface.gallery import database
 from crossface.gallery.blocks import Blocks
 from crossface.gallery.catalog import Catalog
@@ -17,14 +18,7 @@ SIZE = 512
 
 @pytest.fixture
 def path(tmp_path):
-    model = SimpleNamespace(
-        to_bytes=lambda: b"model",
-        fingerprint="f",
-        template_dtype=np.float16,
-        template_size=SIZE,
-        views=("sketch", "photo"),
-        trained=True,
-    )
+    model = Matcher(f"hog/{SIZE}")
     database.create(tmp_path / "g.db", model, thumbnails=True)
     return tmp_path / "g.db"
 
@@ -118,8 +112,8 @@ def test_a_copy_in_memory_follows_the_file(path, monkeypatch):
         with transaction(path) as db:
             blocks = Blocks(db, read_settings(db))
             kept, streamed = (
-                searcher.search(blocks, probes, 7),
-                Searcher().search(blocks, probes, 7),
+                searcher.search(blocks, lambda _, rows=probes: rows, 7),
+                Searcher().search(blocks, lambda _, rows=probes: rows, 7),
             )
         assert bool(searcher._resident) == (turn > 0)
         for ours, plain in zip(kept, streamed, strict=True):
@@ -140,7 +134,9 @@ def test_a_gallery_too_large_for_memory_is_streamed(path, monkeypatch):
     tracemalloc.start()
     for _ in range(2):
         with transaction(path) as db:
-            (hits,) = searcher.search(Blocks(db, read_settings(db)), templates[-1:], 1)
+            (hits,) = searcher.search(
+                Blocks(db, read_settings(db)), lambda _, rows=templates[-1:]: rows, 1
+            )
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert hits.owners.tolist() == [12_000]

@@ -12,7 +12,8 @@ from PIL import Image
 from crossface import Gallery, Matcher
 from crossface.datasets import Dataset
 from crossface.errors import CrossfaceError, Failure, ImageError, InputError
-from crossface.gallery import pictures
+from crossface.gallery import enrolment
+from crossface.vision.descriptors import DESCRIPTORS
 
 
 @pytest.fixture
@@ -95,7 +96,7 @@ def test_an_empty_gallery_matches_nobody(world, empty):
 
 def test_enrolling_again_adds_and_embeds_nothing(world, gallery, monkeypatch):
     before = gallery.path.read_bytes()
-    monkeypatch.setattr(Matcher, "embed_face", None)
+    monkeypatch.setitem(DESCRIPTORS, "hog", None)
     done = gallery.enroll(world.manifest, view="Photo ")
     assert (done.added, done.already_enrolled) == (0, 8)
     assert gallery.path.read_bytes() == before
@@ -119,7 +120,7 @@ def test_corrected_landmarks_replace_the_template(world, empty):
     assert empty.enroll(photo.image, "s").added == 0
     answer = search(empty, photo, view="photo")
     same = Dataset((photo,))
-    expected = scores(world.matcher, same, same)
+    expected = world.matcher.compare(same, same, "photo", "photo")
     assert answer.n_templates == 1
     assert answer.candidates[0].score == pytest.approx(expected[0, 0], abs=1e-4)
     assert answer.candidates[0].metadata == {"n": 1}
@@ -132,8 +133,8 @@ def test_a_gallery_made_without_thumbnails_never_stores_one(world, tmp_path):
     assert b"JFIF" not in (tmp_path / "g.db").read_bytes()
 
 
-def test_waves_give_the_same_gallery(world, gallery, empty, monkeypatch):
-    monkeypatch.setattr(pictures, "WAVE", 3)
+def test_small_batches_give_the_same_gallery(world, gallery, empty, monkeypatch):
+    monkeypatch.setattr(enrolment, "ENTRIES_AT_ONCE", 3)
     assert empty.enroll(world.manifest, view="photo").added == 8
     sketch = world.sample("s021", "sketch")
     assert search(empty, sketch).candidates == search(gallery, sketch).candidates

@@ -4,40 +4,30 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 
-from crossface import HDA, Matcher
+from crossface import Matcher
 from crossface.datasets import make_faces
-from crossface.matcher import FeatureStore, extraction
-from crossface.matcher.auto import preparing, whitening
-from crossface.matcher.auto.separation import separate
-from crossface.matcher.crowding import Crowding
-from crossface.matcher.heldout import Cohort, count_repeats
+from crossface.matcher import FeatureStore
+from crossface.model.calibration import count_repeats
+from crossface.model.normaliser import Normaliser
+from crossface.training import preparation
+from crossface.training.folds import Cohort
+from crossface.training.separation import separate
+from crossface.vision.descriptors import DESCRIPTORS
 from tests.matcher.vectors import rank1, saved, scores, two_views
 
 
-@pytest.mark.parametrize(("width", "n_images"), [(12, 1), (300, 1), (300, 3)])
-def test_scores_from_the_gram_matrix_are_hdas(width, n_images):
-    data = two_views(25, width=width, n_images=n_images)
-    kept = np.random.default_rng(0).random(len(data["X"])) > 0.15
-    X, subject, view = (array[kept] for array in data.values())
-    cohort = Cohort.of(subject, view == "photo")
-    train, held = next(cohort.splits())
-    fast = whitening.held_out_scores(X @ X.T, cohort, train, held)
-    for ridge, matrix in zip(whitening.RIDGES, fast, strict=True):
-        shrinkage = whitening.shrinkage(X[train] @ X[train].T, cohort.take(train), ridge, width)
-        model = HDA(shrinkage=shrinkage).fit(X[train], subject[train], view=view[train])
-        mapped = model.transform(X[held], view=view[held])
-        np.testing.assert_allclose(matrix, model.projection_.compare(mapped, mapped), atol=1e-4)
-
-
-@pytest.mark.parametrize("seed", range(8))
-def test_held_out_subjects_are_never_trained_on(seed):
+@pytest.mark.parametrize("n_views", [2, 4])
+@pytest.mark.parametrize("seed", range(4))
+def test_held_out_subjects_are_never_trained_on(seed, n_views):
     random = np.random.default_rng(seed)
-    cohort = Cohort.of(random.integers(30, size=90), random.integers(2, size=90))
+    subjects, codes = random.integers([30, n_views], size=(45 * n_views, 2)).T
+    cohort = Cohort(subjects, codes, tuple("abcd")[:n_views])
     tested = []
-    for train, held in cohort.splits():
-        assert not set(cohort.subjects[train]) & set(cohort.subjects[held])
-        tested += set(cohort.subjects[held])
-    assert sorted(tested) == cohort.paired.repeat(count_repeats(len(cohort.paired))).tolist()
+    for fold in cohort.repeated_folds():
+        assert not set(subjects[fold.train]) & set(subjects[fold.test])
+        assert cohort.take(fold.train).fewest_paired >= 2
+        tested += set(subjects[fold.test])
+    assert sorted(tested) == cohort.paired.repeat(count_repeats(cohort.fewest_paired)).tolist()
 
 
 def test_the_fusion_is_the_optimum_of_its_literal_criterion():
@@ -95,15 +85,11 @@ def test_each_view_gets_its_own_preparation_and_nothing_else_is_computed(monkeyp
     assert sum(line.endswith(": invert") for line in matcher.account.choices) == 1
     assert matcher.account.after.rank1 > matcher.account.before.rank1 + 0.5
 
-    asked, describe = [], extraction.describe
-
-    def spy(face, features, mirror):
-        asked.append(features)
-        return describe(face, features, mirror)
-
-    monkeypatch.setattr(extraction, "describe", spy)
+    calls, pixels = [], DESCRIPTORS["pixels"]
+    counted = replace(pixels, describe=lambda crop: calls.append(1) or pixels.describe(crop))
+    monkeypatch.setitem(DESCRIPTORS, "pixels", counted)
     matcher.embed(FeatureStore.open(faces))
-    assert [len(features) for features in asked] == [1] * len(faces)
+    assert len(calls) == len(faces)
 
 
 def test_tiny_faces_are_restored_alike_from_a_file_and_from_a_store(
@@ -115,7 +101,7 @@ def test_tiny_faces_are_restored_alike_from_a_file_and_from_a_store(
         for s in faces.samples[1::2]
     ]
     faces = replace(faces, samples=(*faces.samples[::2], *tiny))
-    monkeypatch.setattr(preparing, "PREPARATIONS", [])
+    monkeypatch.setattr(preparation, "PREPARATIONS", [])
     matcher = Matcher("sface").fit(faces)
     assert "Preparation of lowres: restore" in matcher.account.choices
     matcher.save(tmp_path / "tiny.cfm")
@@ -125,10 +111,10 @@ def test_tiny_faces_are_restored_alike_from_a_file_and_from_a_store(
     )
 
 
-def test_crowding_evens_out_the_spread_of_impostor_scores():
+def test_the_normaliser_evens_out_the_spread_of_impostor_scores():
     own, other, new = np.random.default_rng(0).normal(size=(3, 500, 30)) * np.geomspace(5, 0.5, 30)
     own, other, new = (X / np.linalg.norm(X, axis=1, keepdims=True) for X in (own, other, new))
-    factors = np.linalg.norm(Crowding.fit(own, other, 10**9)(new), axis=1)
+    factors = np.linalg.norm(Normaliser.fit(own, other, 10**9)(new), axis=1)
     typical = np.sqrt(np.mean((own @ other.T) ** 2))
     spreads = np.sqrt(np.mean((new @ other.T) ** 2, axis=1))
     np.testing.assert_allclose(factors, (spreads / typical) ** -0.5, rtol=1e-4)

@@ -10,7 +10,7 @@ import safetensors.numpy
 
 from crossface import Matcher
 from crossface.errors import InputError
-from crossface.matcher import modelfile
+from crossface.model import model_file
 from tests.matcher.vectors import saved, scores, two_views
 
 
@@ -19,10 +19,10 @@ def model_bytes(tmp_path_factory):
     return Matcher().fit(saved(tmp_path_factory.mktemp("model"), two_views(60, width=8))).to_bytes()
 
 
-def resealed(arrays, header, version=modelfile.FORMAT_VERSION):
+def resealed(arrays, header, version=model_file.FORMAT_VERSION):
     arrays = {**arrays, "header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
     del arrays["crossface"]
-    arrays["crossface"] = np.array([version, modelfile._checksum(arrays)], np.uint32)
+    arrays["crossface"] = np.array([version, model_file._checksum(arrays)], np.uint32)
     return safetensors.numpy.save(arrays)
 
 
@@ -71,7 +71,7 @@ def test_a_header_that_makes_no_sense_gives_only_clear_errors(model_bytes):
 
 def test_a_newer_format_a_pickle_and_a_huge_header_are_named(model_bytes, tmp_path):
     with pytest.raises(InputError, match="newer crossface"):
-        Matcher.from_bytes(resealed(*opened(model_bytes), version=modelfile.FORMAT_VERSION + 1))
+        Matcher.from_bytes(resealed(*opened(model_bytes), version=model_file.FORMAT_VERSION + 1))
     for content in (pickle.dumps({"a": 1}), (2**40).to_bytes(8, "little") + b"{", b""):
         (tmp_path / "other.cfm").write_bytes(content)
         with pytest.raises(InputError, match=r"other\.cfm isn't a crossface model"):

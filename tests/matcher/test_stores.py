@@ -6,7 +6,7 @@ from crossface import Matcher
 from crossface.datasets import make_faces
 from crossface.errors import CrossfaceWarning, InputError
 from crossface.matcher import FeatureStore
-from tests.vision.test_networks import write_network
+from tests.features.test_networks import write_network
 
 
 @pytest.fixture(scope="module")
@@ -32,14 +32,14 @@ def test_features_of_faces_that_were_found_another_way_are_refused(faces, tmp_pa
 def test_features_of_another_network_are_refused(faces, tmp_path):
     network = tmp_path / "net.onnx"
     write_network(network)
-    matcher = Matcher(str(network), "hda").fit(faces)
-    same = extracted(faces, [str(network)], tmp_path / "same.npz")
+    matcher = Matcher(str(network), "hda", detector="haar").fit(faces)
+    same = extracted(faces, [str(network)], tmp_path / "same.npz", detector="haar")
     write_network(network, seed=1)
     assert matcher.embed(same).usable.all()
     with pytest.raises(InputError, match="from another network"):
-        matcher.embed(extracted(faces, [str(network)], tmp_path / "other.npz"))
+        matcher.embed(extracted(faces, [str(network)], tmp_path / "other.npz", detector="haar"))
     with pytest.raises(InputError, match="isn't the network"):
-        matcher.embed(FeatureStore.open(faces))
+        matcher.embed(FeatureStore.open(faces, "haar"))
 
 
 def test_a_model_needs_only_the_networks_that_it_uses(faces, tmp_path):

@@ -3,14 +3,13 @@ import pytest
 
 from crossface import Matcher
 from crossface.errors import InputError
-from crossface.matcher.calibration import Calibration
-from crossface.matcher.heldout import Pairs
+from crossface.model.calibration import Calibration
 from tests.matcher.vectors import saved, scores, two_views
 
 
 def calibrate(matrix):
     first, second = np.indices(matrix.shape).reshape(2, -1)
-    return Calibration.fit(Pairs(matrix.ravel(), first, second))
+    return Calibration.fit(matrix.ravel(), first, second)
 
 
 def false_match_rate(matrix, threshold):

@@ -12,7 +12,7 @@ cache = click.Group("cache", help="Show or clear the cache of features.")
 @options.as_json
 def show(as_json: bool) -> None:
     """Say where the cache is and how large."""
-    from crossface.matcher.cache import MAX_BYTES, cache_contents, cache_path
+    from crossface.features.cache import MAX_BYTES, cache_contents, cache_path
 
     n_entries, n_bytes = cache_contents()
     if as_json:
@@ -29,7 +29,7 @@ def show(as_json: bool) -> None:
 @cache.command()
 def clear() -> None:
     """Delete every cached feature."""
-    from crossface.matcher.cache import cache_path, clear_cache
+    from crossface.features.cache import cache_path, clear_cache
 
     clear_cache()
     print(f"Cleared {cache_path()}")

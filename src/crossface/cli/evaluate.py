@@ -1,6 +1,5 @@
 """`crossface evaluate`."""
 
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -93,16 +92,14 @@ def evaluate(
     from crossface.cli.output import say
     from crossface.cli.results import deliver
     from crossface.experiments.labels import command_line
-    from crossface.experiments.methods import parse_setting
     from crossface.parallel import cluster
+    from crossface.training.methods import parse_setting
 
     if output:
         from crossface.experiments import report
 
         report.check_folder(output, [data])
-    if any(":" in method for method in methods):
-        # Last, so that a file here can't stand in for a library.
-        sys.path.append(str(Path.cwd()))
+    options.allow_own_methods(methods)
     settings: dict[str, Any] = {
         "protocol": protocol,
         "recipe": recipe,

@@ -38,18 +38,20 @@ def extract(
     as_json: bool,
 ) -> None:
     """Save every image's features, for train and evaluate to use without the images."""
+    from crossface.features.feature_file import is_feature_file
+    from crossface.features.names import default_channels
+    from crossface.features.store import FeatureStore
     from crossface.files.atomic import check_output
-    from crossface.matcher import FeatureStore
-    from crossface.matcher.channels import default_channels
-    from crossface.matcher.saved import is_feature_file
     from crossface.parallel import cluster
 
     if not is_feature_file(output):
         raise InputError(f"{output} must end in .npz, which is how saved features are recognised")
     store = FeatureStore.open(data, detector, fast, not no_cache, subject_pattern)
     check_output(output, [data, *store.files(features)])
+    wanted = list(map(store.feature, features)) or default_channels()
+    store = store.for_features(wanted)
     with cluster(scheduler):
-        widths = store.save(output, features or default_channels())
+        widths = store.save(output, wanted)
     failures = list(store.failures.values())
     for failure in failures:
         say(f"warning: {failure}")

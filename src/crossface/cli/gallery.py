@@ -79,7 +79,7 @@ def info(path: Path, check: bool, as_json: bool) -> None:
     rows = [
         ("Subjects", f"{held.n_subjects:,}"),
         ("Templates", by_view(held.templates) or "0"),
-        ("Probe view", held.probe_view),
+        ("Probe view", ", ".join(opened.matcher.views[:-1])),
         ("Gallery view", held.gallery_view),
         ("Model", f"{held.model[:12]} ({kind})"),
         ("Template", f"{held.template_size:,} × {held.template_dtype}"),

@@ -61,7 +61,7 @@ def identify(
     failures = [answer for answer in answers if isinstance(answer, Failure)]
     for failure in failures:
         say(f"warning: left out {failure}")
-    for note in searched[0].notes:
+    for note in dict.fromkeys(note for answer in searched for note in answer.notes):
         say(f"note: {note}")
     if as_json:
         results = [_as_json(answer) for answer in searched]
@@ -81,10 +81,9 @@ def _as_json(answer: "Identification") -> dict[str, Any]:
 
 
 def _print_tables(answers: "list[Identification]") -> None:
-    search = answers[0]
-    if not search.n_templates:
+    if not answers[0].n_templates:
         print("The gallery is empty.")
-    else:
+    for search in {answer.view: answer for answer in answers if answer.n_templates}.values():
         needed = ", ".join(
             f"{score:.3f} against {view}" for view, score in search.thresholds.items()
         )

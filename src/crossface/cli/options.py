@@ -1,5 +1,7 @@
 """Arguments and options that several commands share."""
 
+import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 import click
@@ -42,3 +44,10 @@ scheduler = click.option(
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 gallery_file = click.argument("path", type=PATH, metavar="GALLERY", help="The gallery's file.")
+
+
+def allow_own_methods(methods: Iterable[str]) -> None:
+    """Let `module:Class` name a module in the current folder."""
+    if any(":" in method for method in methods):
+        # Last, so that a file here can't stand in for a library.
+        sys.path.append(str(Path.cwd()))

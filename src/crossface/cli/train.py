@@ -16,7 +16,10 @@ from crossface.cli.output import print_json, printable, say
 )
 @options.features
 @click.option(
-    "--method", default="auto", metavar="M", help="auto, or one learner, such as hda or mcm2l."
+    "--method",
+    default="auto",
+    metavar="M",
+    help="auto, a learner such as hda or hda,shrinkage=0.5, or module:Class.",
 )
 @options.detector
 @options.fast
@@ -36,32 +39,39 @@ def train(
     scheduler: str | None,
     as_json: bool,
 ) -> None:
-    """Learn a matcher from people seen in both views."""
+    """Learn a matcher from people seen in two views or more."""
     from crossface.datasets import check_dataset
     from crossface.files.atomic import check_output
     from crossface.matcher import FeatureStore, Matcher
-    from crossface.matcher.modelfile import check_replaceable
+    from crossface.model.model_file import check_replaceable
     from crossface.parallel import cluster
 
+    options.allow_own_methods([method])
     store = FeatureStore.open(data, detector, fast, subject_pattern=subject_pattern)
     check_output(output, [data, *store.files(features)])
     check_replaceable(output)
-    check_dataset(store.dataset)
+    check_dataset(store.dataset, gallery_view)
+    store = store.for_features(list(map(store.feature, features)))
     with cluster(scheduler):
         matcher = Matcher(features, method, gallery_view=gallery_view).fit_rows(store.training())
     matcher.save(output)
-    probe_view, gallery_view = matcher.views
-    threshold = matcher.threshold(1e-3)
+    *probe_views, gallery_view = matcher.views
+    account = matcher.account
+    thresholds = {view: matcher.threshold(1e-3, view) for view in probe_views}
     if as_json:
-        views = {"probe_view": probe_view, "gallery_view": gallery_view}
-        print_json({"model": str(output), **views, **asdict(matcher.account)})
+        views = {"views": matcher.views, "probe_view": probe_views[0], "gallery_view": gallery_view}
+        figures = {"before": asdict(account.before), "after": asdict(account.after)}
+        print_json({"model": str(output), **views, **asdict(account), **figures})
     else:
         lines = [
-            f"Probe view: {probe_view}. Gallery view: {gallery_view}.",
-            *matcher.account.lines(),
-            f"Threshold at FMR 0.1%: {threshold:.4g} ({threshold.basis})",
+            f"Probe view: {', '.join(probe_views)}. Gallery view: {gallery_view}.",
+            *account.lines(),
+            *(
+                f"Threshold at FMR 0.1% for {view}: {threshold:.4g} ({threshold.basis})"
+                for view, threshold in thresholds.items()
+            ),
             f"Saved {output}",
         ]
         print("\n".join(map(printable, lines)))
-    if threshold.note:
-        say(f"note: {threshold.note}")
+    for note in dict.fromkeys(each.note for each in thresholds.values() if each.note):
+        say(f"note: {note}")

@@ -39,22 +39,15 @@ def verify(
 
     matcher = Matcher() if model is None else Matcher.load(model)
     decision = matcher.verify(probe, gallery_image, fmr, probe_view, gallery_view)
-    views = probe_view or matcher.views[0], gallery_view or matcher.views[1]
     threshold = decision.threshold
     if as_json:
-        print_json(
-            {
-                **vars(decision),
-                "fmr": fmr,
-                "basis": threshold.basis,
-                "probe_view": views[0],
-                "gallery_view": views[1],
-            }
-        )
+        print_json({**vars(decision), "fmr": fmr, "basis": threshold.basis})
     else:
         print("match" if decision else "no match")
         if matcher.trained:
-            print(printable(f"views          {views[0]} against {views[1]}"))
+            print(
+                printable(f"views          {decision.probe_view} against {decision.gallery_view}")
+            )
         print(f"score          {decision.score:.4g} (estimated FMR {decision.estimated_fmr:.2g})")
         print(f"threshold      {threshold:.4g} (FMR {fmr:g}, {threshold.basis})")
     if threshold.note:

@@ -10,33 +10,35 @@ from pathlib import Path
 import numpy as np
 
 from crossface.datasets.dataset import Dataset, Sample
-from crossface.datasets.views import some, two_views
+from crossface.datasets.views import choose_views, some
 from crossface.errors import CrossfaceWarning, InputError
 from crossface.files import IMAGE_FORMATS
 
 
-def check_dataset(dataset: Dataset) -> None:
+def check_dataset(dataset: Dataset, gallery_view: str | None = None) -> None:
     """Refuse data that can't be learnt from, or whose figures would flatter.
 
-    Warns of subjects that one view lacks.
+    Warns of subjects that are seen in one view only.
 
     Raises:
-        InputError: There aren't two views and two subjects seen in both, or `check_leaks` fails.
+        InputError: A view shares under two subjects with the gallery's, or `check_leaks` fails.
     """
-    views = two_views(dataset)
+    *probe_views, gallery = views = choose_views(dataset, gallery_view)
     check_leaks(dataset)
-    seen = [dict.fromkeys(s.subject for s in dataset.samples if s.view == view) for view in views]
-    n_paired = len(seen[0].keys() & seen[1].keys())
-    if n_paired < 2:
-        examples = "; ".join(
-            f"{view} has {some(map(repr, subjects), 2)}"
-            for view, subjects in zip(views, seen, strict=True)
-        )
-        raise InputError(
-            f"{dataset.source} has {('no', 'only one')[n_paired]} subject in both views "
-            f"({examples}); give at least two subjects, each with the same name in both"
-        )
-    for view, present, others in zip(views, seen, seen[::-1], strict=True):
+    seen = {v: dict.fromkeys(s.subject for s in dataset.samples if s.view == v) for v in views}
+    for view in probe_views:
+        if (n_paired := len(seen[view].keys() & seen[gallery].keys())) < 2:
+            first = next(sample.name for sample in dataset.samples if sample.view == view)
+            examples = "; ".join(f"{v} has {some(map(repr, seen[v]), 2)}" for v in (gallery, view))
+            spelling = f", and check the spelling of {view!r} at {first}" if len(views) > 2 else ""
+            raise InputError(
+                f"{dataset.source} has {('no', 'only one')[n_paired]} subject in both views "
+                f"({examples}); give at least two subjects, each with the same name in "
+                f"both{spelling}"
+            )
+    probes = dict.fromkeys(subject for view in probe_views for subject in seen[view])
+    sides = (gallery, seen[gallery], probes), (" or ".join(probe_views), probes, seen[gallery])
+    for view, present, others in sides:
         if missing := [repr(subject) for subject in others if subject not in present]:
             _warn(f"{dataset.source} has no {view} image of {some(missing)}")
 
@@ -93,7 +95,7 @@ def _identical_images(samples: Sequence[Sample]) -> Iterator[list[Sample]]:
 
 def _size(sample: Sample) -> int:
     if not isinstance(sample.image, Path):
-        return 0 if sample.image is None else sample.image.nbytes
+        return sample.image.nbytes if isinstance(sample.image, np.ndarray) else 0
     try:
         return sample.image.stat().st_size
     except (OSError, ValueError):
@@ -122,7 +124,7 @@ def _shows_something(sample: Sample) -> bool:
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
             # Only the image reader can open HEIC.
             return sample.name.lower().endswith((".heic", ".heif"))
-    return pixels is not None and bool((pixels != pixels[0, 0]).any())
+    return isinstance(pixels, np.ndarray) and bool((pixels != pixels[0, 0]).any())
 
 
 def _warn(message: str) -> None:

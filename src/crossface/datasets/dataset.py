@@ -4,11 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from crossface.arrays import Floats, Indices, Labels, Mask, Pixels
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,7 +20,7 @@ class Sample:
 
     Attributes:
         name: What messages and reports call the image.
-        image: A file, RGB pixels, or None where only features were saved.
+        image: A file, an image in memory, or None where only features were saved.
         split: "train", "test", or "" where the data have no split.
         landmarks: (x, y) rows in pixels: the two eyes; the eyes and the mouth; or the eyes, the
             nose tip and the mouth's corners. Of a pair, the one on the image's left comes first.
@@ -25,7 +28,7 @@ class Sample:
     """
 
     name: str
-    image: Path | Pixels | None
+    image: "Path | Pixels | bytes | Image | None"
     subject: str
     view: str
     split: str = ""

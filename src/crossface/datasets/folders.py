@@ -44,9 +44,8 @@ def read_folder(
         label = parts[depth] if len(parts) > depth + 1 else Path(parts[depth]).stem
         subject = subject_from(label, subject_pattern, f"{root}/{name}")
         split = SPLITS[view_name(parts[0])] if has_split else ""
-        samples.append(
-            Sample(name, base / name, subject, view or view_name(parts[depth - 1]), split)
-        )
+        its_view = view_name(parts[depth - 1]) if view is None else view
+        samples.append(Sample(name, base / name, subject, its_view, split))
     return Dataset(tuple(samples), str(root))
 
 

@@ -26,12 +26,12 @@ _BYTES_A_SAMPLE = 1000
 
 def read_manifest(path: Path, default_view: str | None = None, labelled: bool = True) -> Dataset:
     """Read a manifest. It needs `view` without a `default_view`, and `subject` if `labelled`."""
-    required = ("path", *["subject"] * labelled, *["view"] * (not default_view))
+    required = ("path", *["subject"] * labelled, *["view"] * (default_view is None))
     table = read_table(path, required, max_rows=MAX_IMAGES)
     require_memory(len(table) * _BYTES_A_SAMPLE, f"reading {path}", "split the manifest")
     names = [name.replace("\\", "/") for name in _filled(table, "path", table.text("path"))]
     subjects = _filled(table, "subject", _labels(table, "subject")) if labelled else names
-    if default_view and "view" not in table.columns:
+    if default_view is not None and "view" not in table.columns:
         views = [default_view] * len(table)
     else:
         codes, typed = table.labels("view")

@@ -7,6 +7,7 @@ from crossface.datasets.dataset import Dataset
 from crossface.errors import InputError, unknown
 
 GALLERY_VIEWS = ("photo", "vis", "visible", "photos")
+MAX_VIEWS = 16
 
 
 def view_name(typed: str) -> str:
@@ -23,35 +24,36 @@ def resolve_view(name: str, known: Iterable[str]) -> str:
     raise unknown("view", name, views)
 
 
-def two_views(dataset: Dataset) -> tuple[str, str]:
-    """The data's views, in the order listed. Any count but two is an error."""
-    first = {sample.view: sample for sample in reversed(dataset.samples)}
+def views_of(dataset: Dataset) -> list[str]:
+    """The data's views, in the order listed. Fewer than two is an error."""
     views = list(dict.fromkeys(sample.view for sample in dataset.samples))
-    if len(views) == 2:
-        return views[0], views[1]
     if len(views) < 2:
         raise InputError(
             f"{dataset.source} has {f'one view, {views[0]!r}' if views else 'no images'}, and two "
             "views are needed; add a second, or evaluate with --protocol cross-resolution"
         )
-    listed = some(f"{view!r} at {first[view].name}" for view in views)
-    cure = "keep two, and check their spelling"
-    if len(views) > 4:
-        cure = (
-            "lay a folder out as <view>/<subject>/*, or, if these are subjects seen in one view, "
-            "evaluate with --protocol cross-resolution"
-        )
-    raise InputError(f"{dataset.source} has {len(views)} views ({listed}), not two; {cure}")
+    if len(views) > MAX_VIEWS:
+        raise too_many_views(dataset.source, views)
+    return views
 
 
-def choose_views(dataset: Dataset, gallery_view: str | None = None) -> tuple[str, str]:
-    """`(probe_view, gallery_view)`.
+def too_many_views(source: str, views: Sequence[str]) -> InputError:
+    """The error for views that are probably subjects."""
+    return InputError(
+        f"{source} has {len(views)} views ({some(map(repr, views))}); if these are subjects, lay "
+        "the folder out as <view>/<subject>/*, or evaluate with --protocol cross-resolution; if "
+        f"they are views, keep {MAX_VIEWS} at most, and call the gallery's photo"
+    )
+
+
+def choose_views(dataset: Dataset, gallery_view: str | None = None) -> tuple[str, ...]:
+    """The probes' views, then the gallery's: `(probe_view, gallery_view)` where there are two.
 
     The gallery's is `gallery_view`, else the one called photo, vis or visible, else the first.
     """
-    first, second = two_views(dataset)
-    gallery = choose_gallery_view((first, second), gallery_view)
-    return second if gallery == first else first, gallery
+    views = views_of(dataset)
+    gallery = choose_gallery_view(views, gallery_view)
+    return *(view for view in views if view != gallery), gallery
 
 
 def choose_gallery_view(views: Sequence[str], named: str | None) -> str:

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
-from threadpoolctl import threadpool_limits
 
 from crossface.arrays import Floats
 from crossface.datasets import Dataset, make_faces
 from crossface.files.atomic import atomic_write
 from crossface.matcher import Matcher
 from crossface.metrics import eer, rank_rate, split_scores, tar_at_fmr
+from crossface.parallel import one_blas_thread
 
 N_TRAIN, N_TEST = 70, 60
 
@@ -40,7 +40,7 @@ def run_demo(picture: Path) -> list[Stage]:
     # The faces come with landmarks. Naming Haar only rules out a download.
     plain, learnt = (Matcher(features="dsift", detector="haar") for _ in range(2))
     # A job this small gains nothing from BLAS threads, and on a busy machine it loses much.
-    with threadpool_limits(1, user_api="blas"):
+    with one_blas_thread:
         learnt.fit(faces.take(training))
         stages = [
             _measure("Before learning", plain, sketches, photos),

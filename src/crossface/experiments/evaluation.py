@@ -9,17 +9,18 @@ from typing import Any
 from crossface.datasets import Dataset, load_dataset
 from crossface.errors import CrossfaceWarning, InputError
 from crossface.experiments.measurement import check_groups
-from crossface.experiments.methods import UNLEARNT, Method, distinct, find_method, swept
-from crossface.experiments.pairs import ViewPair, given_views, resized_views
 from crossface.experiments.protocols import find_protocol
 from crossface.experiments.recipes import Recipe, find_recipe
 from crossface.experiments.results import Evaluation, Result, keeps_warnings
-from crossface.experiments.running import Options, Study, run_studies
+from crossface.experiments.setups import Setup, given_views, resized_views
+from crossface.experiments.studies import Options, Study, run_studies
+from crossface.features.extractors import Feature
+from crossface.features.feature_file import is_feature_file
+from crossface.features.names import first_feature
+from crossface.features.store import FeatureStore
 from crossface.files.atomic import StrPath
 from crossface.files.tables import column_name
-from crossface.matcher import FeatureStore
-from crossface.matcher.channels import AUTO
-from crossface.matcher.saved import is_feature_file
+from crossface.training.methods import AUTO, UNLEARNT, Method, distinct, find_method, swept
 
 
 @keeps_warnings
@@ -63,13 +64,12 @@ def evaluate(
         keep_scores: Keep what `report.write_report` needs for score files and pictures.
 
     Returns:
-        A result for each feature and method asked for, then the unlearnt baselines.
+        A result for each feature, method and probe view, then the unlearnt baselines.
     """
     if seed < 0:
         raise InputError(f"the seed is {seed}; use a whole number from 0")
     rules, paper = find_protocol(protocol), find_recipe(recipe) if recipe else None
     typed = _listed(features) or list(paper.features if paper else ())
-    names = {paper.cropped(name) if paper else name: name for name in typed}
     specs = _listed(methods) or list(paper.methods if paper else [AUTO])
     asked, baselines, tune = _methods(specs, paper, sweep or {}, tune)
     columns = [column_name(column) for column in _listed(by)]
@@ -79,30 +79,30 @@ def evaluate(
             dataset = FeatureStore.open(data).dataset
         else:
             dataset = load_dataset(data, subject_pattern=subject_pattern, one_view=True)
-        pairs = resized_views(
+        setups = resized_views(
             dataset, rules, gallery_view, seed, detector=detector, fast=fast, cache=cache
         )
     else:
         store = FeatureStore.open(
             data, detector=detector, fast=fast, cache=cache, subject_pattern=subject_pattern
         )
-        pairs = [given_views(store, rules, gallery_view, seed)]
-    check_groups(pairs[0].store.dataset, columns)
+        store = store.for_features(list(map(store.feature, typed)), exact=paper is not None)
+        setups = [given_views(store, rules, gallery_view, seed)]
+    store = setups[0].store
+    check_groups(store.dataset, columns)
+    named = {store.feature(name).on_crop(paper.crop if paper else ""): name for name in typed}
 
     pca = paper.pca if paper else None
     options = Options(seed, columns, pca, rules.balanced_pairs, keep_scores)
-    results = [
-        replace(result, features=names.get(result.features, result.features))
-        for result in _compare(pairs, list(names), asked, baselines, options)
-    ]
-    failures = list(dict.fromkeys(f for pair in pairs for f in pair.store.failures.values()))
+    results = _compare(setups, named, asked + baselines, options)
+    failures = list(dict.fromkeys(f for each in setups for f in each.store.failures.values()))
     for failure in failures:
         warnings.warn(f"couldn't use {failure}", CrossfaceWarning, stacklevel=2)
     settings = {"protocol": protocol, "recipe": recipe, "tuned": tune, "seed": seed}
     return Evaluation(
-        pairs[0].store.dataset.source,
+        store.source,
         results,
-        protocol=pairs[0].plan.phrase,
+        protocol=setups[0].plan.phrase,
         failures=failures,
         headline=rules.headline,
         inputs=[] if isinstance(data, Dataset) else [Path(data)],
@@ -131,23 +131,31 @@ def _methods(
 
 
 def _compare(
-    pairs: Sequence[ViewPair],
-    features: Sequence[str],
-    asked: Sequence[Method],
-    baselines: Sequence[Method],
+    setups: Sequence[Setup],
+    features: Mapping[Feature, str],
+    methods: Sequence[Method],
     options: Options,
 ) -> list[Result]:
-    auto = [method for method in asked if method.name == AUTO]
-    others = [method for method in (*asked, *baselines) if method.name != AUTO]
-    found = run_studies([Study(pair, tuple(features), auto) for pair in pairs if auto], options)
-    if not features and all(method.name == UNLEARNT for method in others):
-        features = list(dict.fromkeys(row.plain_features for row in found))
-    features = features or pairs[0].store.default_features
-    for pair in pairs:
+    """Run the methods on the features, each of which comes with the name that the user typed."""
+    first = next(iter(features), None) or first_feature(setups[0].store.saved)
+    auto = [method for method in methods if method.name == AUTO]
+    label = ", ".join(features.values()) or AUTO
+    studies = [Study(setup, tuple(features), label, first, auto) for setup in setups if auto]
+    found = run_studies(studies, options)
+
+    features, studies = features or {first: str(first)}, []
+    learners = [method for method in methods if method.name != AUTO]
+    for setup in setups:
         # Here extraction has every core. In a fold's job it would have one.
-        pair.store.extract_in_every_view(features)
-    studies = [Study(pair, (feature,), others) for pair in pairs for feature in features]
+        setup.store.extract(list(features))
+        together = [m for m in learners if len(setup.views) == 2 or m.takes_many_views]
+        apart = [method for method in learners if method not in together]
+        pairs = [replace(setup, views=(view, setup.views[-1])) for view in setup.views[:-1]]
+        studies += [
+            Study(part, (feature,), name, feature, chosen)
+            for part, chosen in [(setup, together), *((pair, apart) for pair in pairs)]
+            for feature, name in features.items()
+            if chosen
+        ]
     found += run_studies(studies, options)
-    order = [*asked, *baselines]
-    found.sort(key=lambda row: order.index(row.method))
-    return [row.result for row in found]
+    return [result for _, result in sorted(found, key=lambda pair: methods.index(pair[0]))]

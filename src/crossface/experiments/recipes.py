@@ -1,13 +1,11 @@
 """Each paper's crop, features, PCA, solver and settings."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from crossface.errors import unknown
-from crossface.experiments.methods import Method, PerTriplet, Settings
 from crossface.learners import LEARNERS
-from crossface.vision.descriptors import DESCRIPTORS
+from crossface.training.methods import Method, PerTriplet, Settings
 
 
 @dataclass(frozen=True)
@@ -29,11 +27,6 @@ class Recipe:
     common: Settings
     settings: Mapping[str, Settings] = field(default_factory=dict)
     spaces: Mapping[str, Sequence[Settings]] = field(default_factory=dict)
-
-    def cropped(self, feature: str) -> str:
-        """`feature` with its descriptors on this paper's crop. A network keeps its own."""
-        parts = re.split(r"(\+)", feature)
-        return "".join(f"{p}@{self.crop}" if p in (*DESCRIPTORS, "lcsse") else p for p in parts)
 
     def apply(self, method: Method) -> Method:
         """`method` as this paper sets it."""

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from crossface.errors import InputError
-from crossface.experiments.fitting import FoldData, Scored
-from crossface.experiments.methods import Method, Settings
+from crossface.experiments.fold_data import FoldData, Scored
 from crossface.metrics import Comparisons, Searches, Verification
+from crossface.training.methods import Method, Settings
 
 HeldOut = Sequence[tuple[FoldData, Scored]]
 
@@ -26,7 +26,8 @@ def tune(
     tried, refusals = [], []
     for settings in candidates:
         try:
-            tried.append((settings, [(fold, fold.score(method, settings)) for fold in folds]))
+            held_out = [(fold, each) for fold in folds for each in fold.score(method, settings)]
+            tried.append((settings, held_out))
         except InputError as error:
             refusals.append(error)
     if not tried:
@@ -52,4 +53,4 @@ def _precision(held_out: HeldOut) -> float:
 
 def _comparisons(fold: FoldData, scored: Scored) -> Comparisons:
     subjects = fold.store.dataset.subjects
-    return Comparisons.from_matrix(scored.scores, subjects[fold.probes], subjects[fold.gallery])
+    return Comparisons.from_matrix(scored.scores, subjects[scored.probes], subjects[fold.gallery])

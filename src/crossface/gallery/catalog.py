@@ -57,7 +57,7 @@ class Catalog:
             self._insert(view, {key: new for key, new in fresh.items() if new.view == view})
         return len(fresh)
 
-    def enrolled_images(self, subject: str) -> dict[bytes, tuple[str, str | None]]:
+    def enrolled_images(self, subject: str) -> dict[bytes | None, tuple[str, str | None]]:
         """The view and the given landmarks of each of a subject's images, by digest."""
         rows = self._db.execute(
             "SELECT digest, view, landmarks FROM images JOIN subjects ON subjects.id = subject "

@@ -17,7 +17,7 @@ from crossface.errors import CrossfaceError, InputError
 if TYPE_CHECKING:
     from crossface.matcher import Matcher
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # SQLite's largest page. Templates are read a page at a time, so it makes for the fewest reads.
 PAGE_SIZE = 65536
 LOCK_WAIT_SECONDS = 120
@@ -101,7 +101,6 @@ def create(path: Path, matcher: "Matcher", thumbnails: bool) -> None:
             for statement in _SCHEMA.split(";"):
                 db.execute(statement)
             db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-            db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
             store_model(db, matcher, model, thumbnails)
         db.execute("COMMIT")
 
@@ -109,12 +108,14 @@ def create(path: Path, matcher: "Matcher", thumbnails: bool) -> None:
 def store_model(db: sqlite3.Connection, matcher: "Matcher", model: bytes, thumbnails: bool) -> None:
     """Make `matcher`, whose file is `model`, the gallery's own."""
     dtype = np.dtype(matcher.template_dtype).newbyteorder("<").str
-    templates = matcher.fingerprint, dtype, matcher.template_size
+    templates = matcher.fingerprint, dtype, matcher.model.gallery.stored_size
+    views = matcher.views[0], matcher.views[-1]
+    db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
     db.execute("DELETE FROM settings")
     db.execute("DELETE FROM model")
     db.execute(
         "INSERT INTO settings VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-        (*templates, *matcher.views, matcher.trained, new_stamp(), thumbnails),
+        (*templates, *views, matcher.trained, new_stamp(), thumbnails),
     )
     db.execute("INSERT INTO model (rowid, data) VALUES (1, ?)", (model,))
 

@@ -1,8 +1,10 @@
 """The gallery as users hold it."""
 
 import threading
+import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,23 +13,26 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from crossface.arrays import Floats
-from crossface.errors import Failure, ImageError, InputError
+from crossface.datasets.views import choose_gallery_view
+from crossface.errors import CrossfaceWarning, Failure, InputError
+from crossface.features.records import Record, batch_error
+from crossface.features.sources import Images, gather, record_of
 from crossface.files.atomic import StrPath
 from crossface.gallery import database
 from crossface.gallery.blocks import Blocks
-from crossface.gallery.carried import CarriedModel, insist_on, load_model
 from crossface.gallery.catalog import Catalog, Subject
 from crossface.gallery.database import read_settings, transaction
-from crossface.gallery.enrolment import Enrolment, commit, enrol_pictures, prepare
+from crossface.gallery.enrolment import Enrolment, commit, enrol
 from crossface.gallery.entries import Entry, subject_name
-from crossface.gallery.identification import Identification, check_search, decide
-from crossface.gallery.pictures import Picture, Probe, make_probe, make_probes
+from crossface.gallery.identification import Identification, Search
 from crossface.gallery.reenrolment import reenrol
 from crossface.gallery.search import Searcher
-from crossface.gallery.sources import Images, check_assumed_view, collect_pictures, known_view
+from crossface.gallery.stored_model import StoredModel, insist_on, load_model
 from crossface.matcher import Matcher
 from crossface.memory import require_memory
-from crossface.vision.images import ImageSource, image_name
+from crossface.model.embed import embed, embed_vectors
+from crossface.model.template import Template
+from crossface.vision.images import ImageSource
 
 
 @dataclass(frozen=True)
@@ -72,7 +77,7 @@ class Gallery:
     ) -> None:
         self.path = Path(path).absolute()
         self._searcher = Searcher()
-        self._loaded: CarriedModel | None = None
+        self._loaded: StoredModel | None = None
         self._loading = threading.Lock()
         if matcher is not None:
             given = _as_matcher(matcher)
@@ -116,25 +121,22 @@ class Gallery:
         Raises:
             ImageError: Most of the images, or the only one, can't be used.
         """
-        model = self._model()
-        matcher = model.matcher
-        assumed = matcher.views[1] if view is None else known_view(matcher, view)
-        pictures = collect_pictures(
-            matcher,
+        stored = self._model()
+        model = stored.matcher.model
+        view = None if view is None else model.resolve(view)
+        records = gather(
             images,
-            assumed,
-            other_views=view is None,
+            model.locator,
+            model.views,
+            view,
             labelled=subject is None,
             subject_pattern=subject_pattern,
         )
-        if view is None:
-            check_assumed_view(matcher, pictures, assumed)
         if landmarks is not None:
-            if len(pictures) != 1:
+            if len(records) != 1:
                 raise InputError("landmarks= is for one image; give several images' in a manifest")
-            pictures = [replace(pictures[0], landmarks=landmarks)]
-        pictures = [prepare(picture, matcher, subject, metadata or {}) for picture in pictures]
-        return enrol_pictures(model, pictures, self._thumbnails)
+            records = [Record(replace(records[0].sample, landmarks=landmarks))]
+        return enrol(stored, list(map(copy, records)), subject, metadata or {}, self._thumbnails)
 
     def enroll_vectors(
         self,
@@ -145,20 +147,19 @@ class Gallery:
         metadata: Sequence[Mapping[str, Any]] | None = None,
     ) -> Enrolment:
         """Add plain vectors (N, d) of the model's feature, each with a subject: all, or none."""
-        model = self._model()
-        matcher = model.matcher
-        view = matcher.views[1] if view is None else known_view(matcher, view)
-        templates = matcher.embed_vectors(vectors, view)
+        stored = self._model()
+        model = stored.matcher.model
+        templates = embed_vectors(model, vectors, model.views[-1] if view is None else view)
         notes = [{}] * len(templates) if metadata is None else metadata
         if isinstance(subjects, str) or not len(templates) == len(subjects) == len(notes):
             raise InputError(
                 f"give a subject, and metadata if any, for each of {len(templates)} rows"
             )
         entries = (
-            Entry(subject_name(subject), view, template, note)
+            Entry(subject_name(subject), template.view, template.row, note)
             for subject, template, note in zip(subjects, templates, notes, strict=True)
         )
-        return commit(model, entries, Enrolment())
+        return commit(stored, entries, Enrolment())
 
     def identify(
         self,
@@ -183,12 +184,10 @@ class Gallery:
         Raises:
             ImageError: The image can't be used.
         """
-        model, view = self._prepare(view, top, fpir)
-        picture = Picture(image_name(probe, 0), probe, "", view, landmarks)
-        made = make_probe(model.matcher, thumbnails, picture)
-        if isinstance(made, Failure):
-            raise ImageError(str(made))
-        return self._search(model, [made], view, top, fpir, thumbnails)[0]
+        search = Search(self._model(), self._searcher, top, fpir, thumbnails)
+        (answer,) = _identify(search, [record_of(probe, view, landmarks)])
+        assert isinstance(answer, Identification)
+        return answer
 
     def identify_all(
         self,
@@ -201,29 +200,29 @@ class Gallery:
     ) -> list[Identification | Failure]:
         """`identify` for many images, in one pass. An image that can't be used gives a `Failure`.
 
-        Folders, manifests and a `Dataset` stand for their images of `view`.
+        Data that name their own views stand for their images of `view`; by default, of every
+        view but the gallery's.
 
         Raises:
             ImageError: Most of the images can't be used.
         """
-        model, view = self._prepare(view, top, fpir)
-        pictures = collect_pictures(model.matcher, probes, view, other_views=False, labelled=False)
-        require_memory(
-            8 * len(pictures) * model.matcher.template_size, "the search", "split the probes"
-        )
-        made = make_probes(model.matcher, pictures, thumbnails)
-        usable = [each for each in made if isinstance(each, Probe)]
-        answers = iter(self._search(model, usable, view, top, fpir, thumbnails))
-        return [each if isinstance(each, Failure) else next(answers) for each in made]
+        search = Search(self._model(), self._searcher, top, fpir, thumbnails)
+        model = search.model
+        view = None if view is None else model.resolve(view)
+        records = gather(probes, model.locator, model.views, view)
+        if view is None:
+            records = _without_gallery_view(records, model.views[-1] if model.trained else None)
+        require_memory(8 * len(records) * model.gallery.size, "the search", "split the probes")
+        return _identify(search, records)
 
     def identify_vectors(
         self, vectors: ArrayLike, *, view: str | None = None, top: int = 10, fpir: float = 0.01
     ) -> list[Identification]:
         """`identify` for plain vectors (N, d) of the model's feature."""
-        model, view = self._prepare(view, top, fpir)
-        templates = model.matcher.embed_vectors(vectors, view)
-        probes = [Probe(f"row {i}", template) for i, template in enumerate(templates)]
-        return self._search(model, probes, view, top, fpir, thumbnails=False)
+        search = Search(self._model(), self._searcher, top, fpir, thumbnails=False)
+        model = search.model
+        templates = embed_vectors(model, vectors, model.views[0] if view is None else view)
+        return search.run([replace(each, name=f"row {i}") for i, each in enumerate(templates)])
 
     def subjects(self, containing: str = "", limit: int | None = None) -> list[Subject]:
         """The subjects in order of name, or the first `limit` whose names contain some text."""
@@ -277,31 +276,35 @@ class Gallery:
         with self._model().transaction() as db:
             self._searcher.preload(Blocks(db, read_settings(db)))
 
-    def _model(self) -> CarriedModel:
+    def _model(self) -> StoredModel:
         with self._loading:
             self._loaded = load_model(self.path, self._loaded)
             return self._loaded
 
-    def _prepare(self, view: str | None, top: int, fpir: float) -> tuple[CarriedModel, str]:
-        check_search(top, fpir)
-        model = self._model()
-        return model, model.matcher.views[0] if view is None else known_view(model.matcher, view)
 
-    def _search(
-        self,
-        model: CarriedModel,
-        probes: Sequence[Probe],
-        view: str,
-        top: int,
-        fpir: float,
-        thumbnails: bool,
-    ) -> list[Identification]:
-        if not probes:
-            return []
-        vectors = model.matcher.as_probes(np.array([probe.template for probe in probes]))
-        with model.transaction() as db:
-            found = self._searcher.search(Blocks(db, read_settings(db)), vectors, top)
-            return decide(db, model.matcher, found, probes, view, top, fpir, thumbnails)
+def _identify(search: Search, records: Sequence[Record]) -> list[Identification | Failure]:
+    model, thumbnails = search.model, search.thumbnails
+    outcomes = list(embed(model, records, model.views[0], thumbnails=thumbnails))
+    probes = [each for each in outcomes if isinstance(each, Template)]
+    if records and not probes:
+        raise batch_error([each for each in outcomes if isinstance(each, Failure)], len(records))
+    answers = iter(search.run(probes))
+    return [each if isinstance(each, Failure) else next(answers) for each in outcomes]
+
+
+def _without_gallery_view(records: list[Record], gallery_view: str | None) -> list[Record]:
+    """A manifest of several views usually lists the enrolled images beside the probes."""
+    views = list(dict.fromkeys(record.sample.view for record in records if record.sample.view))
+    if len(views) < 2:
+        return records
+    left_out = gallery_view or choose_gallery_view(views, None)
+    probes = [record for record in records if record.sample.view != left_out]
+    if n_left_out := len(records) - len(probes):
+        message = (
+            f"passed over {n_left_out:,} {left_out} images; --view {left_out} searches with them"
+        )
+        warnings.warn(message, CrossfaceWarning, stacklevel=3)
+    return probes
 
 
 def _as_matcher(matcher: Matcher | StrPath) -> Matcher:

@@ -2,7 +2,7 @@
 
 import math
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -10,16 +10,21 @@ import numpy as np
 
 from crossface.arrays import Floats
 from crossface.errors import InputError
-from crossface.gallery.database import expect
+from crossface.gallery.blocks import Blocks
+from crossface.gallery.database import expect, read_settings
 from crossface.gallery.entries import decode_metadata
-from crossface.gallery.pictures import Probe
-from crossface.gallery.search import Hits
-from crossface.matcher import Matcher
+from crossface.gallery.search import Hits, Searcher
+from crossface.gallery.stored_model import StoredModel
+from crossface.model.model import Model
+from crossface.model.scores import Comparator, by_view
+from crossface.model.template import Template
 
 # A block, a slot and its owner.
 _Place: TypeAlias = tuple[int, int, int]
 # A hit that sorts best first: under the threshold, estimated FMR, negated score, and its place.
 _Row: TypeAlias = tuple[bool, float, float, int, int, int]
+# A template's subject, view, metadata and thumbnail.
+_Details: TypeAlias = tuple[str, str, str, bytes | None]
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,7 @@ class Candidate:
 
 @dataclass(frozen=True, eq=False)
 class Identification:
-    """The answer for one probe.
+    """The answer for one probe. It is true if there is a match.
 
     Attributes:
         match: The first candidate's name if it reaches its threshold, and None for "no match".
@@ -69,13 +74,80 @@ class Identification:
     landmarks: Floats | None = field(repr=False)
     thumbnail: bytes | None = field(repr=False)
 
+    def __bool__(self) -> bool:
+        return self.match is not None
 
-def check_search(top: int, fpir: float) -> None:
-    """Refuse settings that make no search."""
-    if top < 1:
-        raise InputError(f"top is {top}; ask for 1 candidate or more")
-    if not 0 < fpir < 1:
-        raise InputError(f"fpir is {fpir}; give a rate between 0 and 1, such as 0.01 for 1%")
+
+@dataclass(frozen=True)
+class Search:
+    """The settings of a search, checked before any probe is embedded."""
+
+    stored: StoredModel
+    searcher: Searcher
+    top: int
+    fpir: float
+    thumbnails: bool
+
+    def __post_init__(self) -> None:
+        if self.top < 1:
+            raise InputError(f"top is {self.top}; ask for 1 candidate or more")
+        if not 0 < self.fpir < 1:
+            raise InputError(
+                f"fpir is {self.fpir}; give a rate between 0 and 1, such as 0.01 for 1%"
+            )
+
+    @property
+    def model(self) -> Model:
+        return self.stored.matcher.model
+
+    def run(self, probes: Sequence[Template]) -> list[Identification]:
+        """Each probe's candidates and decision."""
+        answers: dict[int, Identification] = {}
+        with self.stored.transaction() as db:
+            for group in by_view(probes).values():
+                answers.update(zip(group, self._run(db, [*group.values()]), strict=True))
+        return [answers[position] for position in range(len(probes))]
+
+    def _run(self, db: sqlite3.Connection, probes: Sequence[Template]) -> list[Identification]:
+        """For probes of one view. Pairs of views don't share a scale, so hits rank by FMR."""
+        view = probes[0].view
+
+        def queries(gallery_view: str) -> Floats:
+            return Comparator.between(self.model, view, gallery_view).queries(probes)
+
+        found = self.searcher.search(Blocks(db, read_settings(db)), queries, self.top)
+        n_templates = sum(hits.n_templates for hits in found)
+        thresholds, notes = {}, []
+        ranked: list[list[_Row]] = [[] for _ in probes]
+        for hits in found:
+            comparator = Comparator.between(self.model, view, hits.view)
+            scale = self.model.calibration(view, hits.view)
+            threshold = comparator.threshold(comparison_fmr(self.fpir, n_templates), scale)
+            thresholds[hits.view] = float(threshold)
+            notes.append(threshold.note)
+            scores = comparator.rescale(hits.scores, scale).astype(np.float64)
+            for position, row in _rows(hits, scores, scale.fmr(scores), threshold):
+                ranked[position].append(row)
+
+        shortlists = [_best_of_each_subject(rows)[: self.top] for rows in ranked]
+        details = _describe(db, {row[3:] for rows in shortlists for row in rows}, self.thumbnails)
+        answers = []
+        for probe, rows in zip(probes, shortlists, strict=True):
+            candidates = [_candidate(rank, row, details) for rank, row in enumerate(rows, 1)]
+            answer = Identification(
+                probe=probe.name,
+                view=view,
+                match=candidates[0].subject if candidates and candidates[0].match else None,
+                candidates=candidates,
+                fpir=self.fpir,
+                n_templates=n_templates,
+                thresholds=dict(thresholds),
+                notes=list(dict.fromkeys(filter(None, notes))),
+                landmarks=probe.landmarks,
+                thumbnail=probe.thumbnail,
+            )
+            answers.append(answer)
+        return answers
 
 
 def comparison_fmr(fpir: float, n_templates: int) -> float:
@@ -83,61 +155,16 @@ def comparison_fmr(fpir: float, n_templates: int) -> float:
     return -math.expm1(math.log1p(-fpir) / n_templates)
 
 
-def decide(
-    db: sqlite3.Connection,
-    matcher: Matcher,
-    found: Sequence[Hits],
-    probes: Sequence[Probe],
-    view: str,
-    top: int,
-    fpir: float,
-    thumbnails: bool,
-) -> list[Identification]:
-    """Each probe's candidates, over all views.
+def _rows(hits: Hits, scores: Floats, fmrs: Floats, threshold: float) -> Iterator[tuple[int, _Row]]:
+    columns = scores < threshold, fmrs, -scores, hits.blocks, hits.slots, hits.owners
+    rows = zip(*(column.tolist() for column in columns), strict=True)
+    return zip(hits.probes.tolist(), rows, strict=True)
 
-    Scores of different pairs of views don't share a scale, so candidates rank by estimated FMR.
-    """
-    n_templates = sum(hits.n_templates for hits in found)
-    thresholds, notes = {}, []
-    ranked: list[list[_Row]] = [[] for _ in probes]
-    for hits in found:
-        pair = {"probe_view": view, "gallery_view": hits.view}
-        threshold = matcher.threshold(comparison_fmr(fpir, n_templates), **pair)
-        thresholds[hits.view] = float(threshold)
-        if threshold.note and threshold.note not in notes:
-            notes.append(threshold.note)
-        scores = hits.scores.astype(np.float64)
-        fmrs = matcher.estimated_fmr(scores, **pair)
-        columns = scores < float(threshold), fmrs, -scores, hits.blocks, hits.slots, hits.owners
-        hit_rows = zip(*(column.tolist() for column in columns), strict=True)
-        for i, row in zip(hits.probes.tolist(), hit_rows, strict=True):
-            ranked[i].append(row)
 
-    shortlists = [_best_of_each_subject(rows)[:top] for rows in ranked]
-    details = _describe(db, {row[3:] for rows in shortlists for row in rows}, thumbnails)
-    answers = []
-    for probe, rows in zip(probes, shortlists, strict=True):
-        candidates = []
-        for rank, (under, fmr, negated, block, slot, owner) in enumerate(rows, 1):
-            subject, its_view, metadata, jpeg = details[block, slot, owner]
-            candidate = Candidate(
-                rank, subject, -negated, fmr, not under, its_view, decode_metadata(metadata), jpeg
-            )
-            candidates.append(candidate)
-        answer = Identification(
-            probe=probe.name,
-            view=view,
-            match=candidates[0].subject if candidates and candidates[0].match else None,
-            candidates=candidates,
-            fpir=fpir,
-            n_templates=n_templates,
-            thresholds=dict(thresholds),
-            notes=list(notes),
-            landmarks=probe.landmarks,
-            thumbnail=probe.thumbnail,
-        )
-        answers.append(answer)
-    return answers
+def _candidate(rank: int, row: _Row, details: Mapping[_Place, _Details]) -> Candidate:
+    under, fmr, negated = row[:3]
+    subject, view, metadata, jpeg = details[row[3:]]
+    return Candidate(rank, subject, -negated, fmr, not under, view, decode_metadata(metadata), jpeg)
 
 
 def _best_of_each_subject(rows: list[_Row]) -> list[_Row]:
@@ -149,8 +176,7 @@ def _best_of_each_subject(rows: list[_Row]) -> list[_Row]:
 
 def _describe(
     db: sqlite3.Connection, places: set[_Place], thumbnails: bool
-) -> dict[_Place, tuple[str, str, str, bytes | None]]:
-    """The subject, view, metadata and thumbnail at each place."""
+) -> dict[_Place, _Details]:
     jpeg = "(SELECT jpeg FROM thumbnails WHERE id = thumbnail)" if thumbnails else "NULL"
     query = (
         f"SELECT name, view, metadata, {jpeg} FROM images JOIN subjects ON subjects.id = subject "

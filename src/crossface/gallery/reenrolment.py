@@ -12,13 +12,16 @@ from typing import IO
 
 import numpy as np
 
-from crossface.errors import Failure, InputError
+from crossface.datasets import Sample
+from crossface.errors import Failure, ImageError, InputError
+from crossface.features.records import Record
 from crossface.gallery.catalog import Catalog
 from crossface.gallery.database import Settings, read_settings, store_model, transaction
+from crossface.gallery.enrolment import ENTRIES_AT_ONCE, describe, with_template
 from crossface.gallery.entries import Entry, decode_metadata
-from crossface.gallery.pictures import Picture, make_entries, waves
-from crossface.gallery.sources import known_view
 from crossface.matcher import Matcher
+from crossface.model.embed import embed
+from crossface.model.model import Model
 
 _Row = tuple[str, str, bytes | None, bytes | None, str | None, str, bool]
 
@@ -27,23 +30,31 @@ def reenrol(path: Path, matcher: Matcher) -> int:
     """Replace every template and the model. Returns the number of templates."""
     with transaction(path) as db:
         settings, rows = read_settings(db), _read_rows(db)
-    pictures = [_picture(row, settings, matcher) for row in rows]
-    _refuse([Failure(p.name, _why_missing(p)) for p in pictures if not os.path.isfile(p.name)])  # noqa: PTH113
+    model = matcher.model
+    records = [Record(_sample(row, settings, model)) for row in rows]
+    entries = list(describe(model, records, None, {}).values())
+    _refuse(
+        [
+            Failure(record.sample.name, problem)
+            for record, entry, (_, _, _, digest, *_) in zip(records, entries, rows, strict=True)
+            if (problem := _problem(entry, digest))
+        ]
+    )
     # New templates wait in a file without a name, so that the gallery stays open to searches
     # meanwhile, memory doesn't grow, and a crash leaves nothing behind.
     with tempfile.TemporaryFile(dir=path.resolve().parent) as waiting:
-        staged = list(_stage(matcher, pictures, rows, waiting))
+        staged = list(_stage(model, records, entries, [row[-1] for row in rows], waiting))
         waiting.seek(0)
-        model = matcher.to_bytes()
+        data = matcher.to_bytes()
         with transaction(path, write=True) as db:
             if _read_rows(db) != rows:
                 raise InputError(f"{path} was changed meanwhile, and is left so; run this again")
             Catalog(db).clear()
-            store_model(db, matcher, model, settings.thumbnails)
+            store_model(db, matcher, data, settings.thumbnails)
             catalog = Catalog(db)
             return sum(
-                catalog.add(_unstage(matcher, staged[wave], waiting))
-                for wave, _ in waves(len(staged), "")
+                catalog.add(_unstage(model, staged[start : start + ENTRIES_AT_ONCE], waiting))
+                for start in range(0, len(staged), ENTRIES_AT_ONCE)
             )
 
 
@@ -54,59 +65,63 @@ def _read_rows(db: sqlite3.Connection) -> list[_Row]:
     ).fetchall()
 
 
-def _picture(row: _Row, old: Settings, matcher: Matcher) -> Picture:
+def _sample(row: _Row, old: Settings, model: Model) -> Sample:
     subject, view, path, _, landmarks, metadata, _ = row
-    file = os.fsdecode(path) if path else ""
+    file = Path(os.fsdecode(path)) if path else None
     points = None if landmarks is None else np.array(json.loads(landmarks))
-    new_view = _new_view(view, old, matcher)
-    return Picture(
-        file or f"subject {subject}", file, subject, new_view, points, decode_metadata(metadata)
-    )
+    name, view = str(file or f"subject {subject}"), _new_view(view, old, model)
+    return Sample(name, file, subject, view, landmarks=points, groups=decode_metadata(metadata))
 
 
-def _new_view(view: str, old: Settings, matcher: Matcher) -> str:
+def _new_view(view: str, old: Settings, model: Model) -> str:
     """The same name if the new model has it, else the view that plays the same part."""
     with suppress(InputError):
-        return known_view(matcher, view)
+        return model.resolve(view)
     if view == old.gallery_view:
-        return matcher.views[1]
+        return model.views[-1]
     if view == old.probe_view and not old.trained:
-        return matcher.views[0]
+        return model.views[0]
     raise InputError(
         f"the gallery has images of view {view!r}, and the new model knows only "
-        f"{' and '.join(matcher.views)}; train it on that view, or start a new gallery"
+        f"{' and '.join(model.views)}; train it on that view, or start a new gallery"
     )
 
 
-def _why_missing(picture: Picture) -> str:
-    return "the file is missing" if picture.image else "an upload or a vector has no file"
+def _problem(entry: Entry, enrolled_digest: bytes | None) -> str:
+    if entry.path is None:
+        return "an upload or a vector has no file"
+    if entry.digest is None:
+        return "the file is missing"
+    return "" if entry.digest == enrolled_digest else "the file is not the one enrolled"
 
 
 def _stage(
-    matcher: Matcher, pictures: Sequence[Picture], rows: Sequence[_Row], waiting: IO[bytes]
+    model: Model,
+    records: Sequence[Record],
+    entries: Sequence[Entry],
+    has_thumbnails: Sequence[bool],
+    waiting: IO[bytes],
 ) -> Iterator[tuple[Entry, int]]:
     """Write templates and thumbnails to `waiting`. Yields the rest, and each thumbnail's size."""
-    for wave, description in waves(len(pictures), "Re-enrolling"):
-        failures = []
-        outcomes = make_entries(matcher, pictures[wave], True, description)
-        for outcome, (*_, digest, _, _, has_thumbnail) in zip(outcomes, rows[wave], strict=True):
+    failures = []
+    outcomes = embed(model, records, model.views[-1], thumbnails=True, description="Re-enrolling")
+    with suppress(ImageError):  # Most have failed, and are named below.
+        for outcome, entry, has_thumbnail in zip(outcomes, entries, has_thumbnails, strict=True):
             if isinstance(outcome, Failure):
                 failures.append(outcome)
-            elif outcome.digest != digest:
-                failures.append(Failure(str(outcome.path), "the file is not the one enrolled"))
-            else:
-                waiting.write(np.asarray(outcome.template, matcher.template_dtype).tobytes())
-                n_bytes = waiting.write(outcome.thumbnail or b"") if has_thumbnail else 0
-                yield replace(outcome, template=None, thumbnail=None), n_bytes
-        _refuse(failures)
+                continue
+            waiting.write(outcome.row.tobytes())
+            n_bytes = waiting.write(outcome.thumbnail or b"") if has_thumbnail else 0
+            yield replace(with_template(entry, outcome), template=None, thumbnail=None), n_bytes
+    _refuse(failures)
 
 
 def _unstage(
-    matcher: Matcher, staged: Sequence[tuple[Entry, int]], waiting: IO[bytes]
+    model: Model, staged: Sequence[tuple[Entry, int]], waiting: IO[bytes]
 ) -> Iterator[Entry]:
-    dtype = np.dtype(matcher.template_dtype)
+    dtype, size = model.gallery.dtype, model.gallery.stored_size
     for entry, n_bytes in staged:
-        template = np.frombuffer(waiting.read(dtype.itemsize * matcher.template_size), dtype)
+        template = np.frombuffer(waiting.read(dtype.itemsize * size), dtype)
         yield replace(entry, template=template, thumbnail=waiting.read(n_bytes))
 
 

@@ -9,23 +9,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from crossface.arrays import Floats, Indices
 from crossface.gallery import codes
 from crossface.gallery.ranking import Ranking, to_float32
+from crossface.parallel import one_blas_thread
 
 # Scoring a pair by itself costs about this many times its share of a matrix product.
 _PAIR_COST = 64
 
-_thread_pools = ThreadpoolController()
 _searching = threading.Lock()
 
 
 @contextmanager
 def every_core() -> Iterator[None]:
     """Give the cores to one search's threads. BLAS's own would spin between its small products."""
-    with _searching, _thread_pools.limit(limits=1, user_api="blas"):
+    with _searching, one_blas_thread:
         yield
 
 

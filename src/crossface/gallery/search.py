@@ -54,15 +54,15 @@ class Searcher:
         self._resident: dict[int, ResidentBlock] = {}
         self._lock = threading.Lock()
 
-    def search(self, blocks: Blocks, probes: Floats, top: int) -> list[Hits]:
-        """The `top` subjects of each view for each probe."""
+    def search(self, blocks: Blocks, queries: Callable[[str], Floats], top: int) -> list[Hits]:
+        """The `top` subjects of each view for each probe. `queries` gives a view's probe rows."""
         resident = self._keep(blocks) if self._searched else {}
         self._searched = True
         filled = [block for block in blocks if block.n_templates]
         found = []
         for view in dict.fromkeys(block.view for block in filled):
             chosen = [block for block in filled if block.view == view]
-            n_templates = sum(block.n_templates for block in chosen)
+            n_templates, probes = sum(block.n_templates for block in chosen), queries(view)
             rankings = [
                 Ranking(probes[start : start + _PROBES_AT_ONCE], min(top, n_templates))
                 for start in range(0, len(probes), _PROBES_AT_ONCE)

@@ -1,8 +1,9 @@
-"""The trained pipeline: choice of settings, fusion, calibration and the model file."""
+"""The matcher as users hold it, and what it returns."""
 
-from crossface.matcher.calibration import Threshold
-from crossface.matcher.embedding import Embedded
-from crossface.matcher.matcher import Decision, Matcher
-from crossface.matcher.store import FeatureStore
+from crossface.features.store import FeatureStore
+from crossface.matcher.matcher import Matcher
+from crossface.matcher.results import Decision, Embedded
+from crossface.model.calibration import Threshold
+from crossface.model.template import Template
 
-__all__ = ["Decision", "Embedded", "FeatureStore", "Matcher", "Threshold"]
+__all__ = ["Decision", "Embedded", "FeatureStore", "Matcher", "Template", "Threshold"]

@@ -1,68 +1,50 @@
 """Images in, decisions out."""
 
-import hashlib
-import json
 import warnings
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from crossface.arrays import Floats
-from crossface.datasets import Dataset, check_dataset
-from crossface.errors import CrossfaceWarning, ImageError, InputError
+from crossface.datasets import Dataset, Sample, check_dataset
+from crossface.errors import CrossfaceWarning, Failure, ImageError, InputError
+from crossface.features.extractors import Feature
+from crossface.features.names import parse_feature
+from crossface.features.records import Record
+from crossface.features.sources import Images, gather, names_one_image, record_of
+from crossface.features.store import FeatureStore, takes_landmarks_exactly
 from crossface.files.atomic import StrPath, atomic_write
-from crossface.learners.rows import as_rows
-from crossface.matcher import modelfile
-from crossface.matcher.account import Account
-from crossface.matcher.calibration import Calibration, Threshold
-from crossface.matcher.embedding import Embedded, Job, embed_images, embed_store
-from crossface.matcher.model import UNTRAINED_VIEWS
-from crossface.matcher.modelfile import Contents
-from crossface.matcher.store import FeatureStore
-from crossface.matcher.untrained import no_threshold, untrained
+from crossface.matcher.results import Decision, Embedded
 from crossface.memory import require_memory
-from crossface.parallel import run_jobs
+from crossface.model import model_file
+from crossface.model.account import Account
+from crossface.model.calibration import Threshold
+from crossface.model.embed import embed, embed_store, embed_vectors
+from crossface.model.header import fingerprint
+from crossface.model.model import Model, Parameters
+from crossface.model.scores import Comparator, score_matrix
+from crossface.model.template import Template
+from crossface.model.untrained import untrained
+from crossface.training.methods import find_method, method_text
 from crossface.vision.faces import Face, Locator
-from crossface.vision.features import parse_feature
-from crossface.vision.images import ImageSource, image_name
-
-Images: TypeAlias = ImageSource | Iterable[ImageSource] | Dataset
-
-# The two sides of a model.
-_PROBE, _GALLERY = 0, 1
-
-
-@dataclass(frozen=True)
-class Decision:
-    """The outcome of comparing two images. It is true if they match.
-
-    Attributes:
-        estimated_fmr: How often two different people are expected to score this high.
-    """
-
-    match: bool
-    score: float
-    threshold: Threshold
-    estimated_fmr: float
-
-    def __bool__(self) -> bool:
-        return self.match
+from crossface.vision.images import ImageSource, is_one_image
 
 
 class Matcher:
-    """Compares faces across two views, after learning from people seen in both.
+    """Compares faces across views, after learning from people seen in several.
 
     Unfitted, it compares plain embeddings, with a threshold that isn't calibrated. An image is a
     path, a PIL image or an RGB array. Where views are left out, the probe is in the first of
-    `views` and the gallery in the second.
+    `views` and the gallery in the last. The arguments are kept as attributes, and saved.
 
     Args:
         features: One feature or several. `auto` fuses them, and any other method joins them.
-        method: `"auto"`, a learner such as `HDA(shrinkage=0.9)`, or a learner's name.
+        method: `"auto"`, a learner such as `HDA(shrinkage=0.9)`, or the same as text:
+            `"hda,shrinkage=0.9"`.
         detector: `"yunet"`, `"haar"`, or `"none"` for images that are already aligned.
         fast: One detector pass and no mirror image: about three times as quick, and less accurate.
         gallery_view: By default the view called photo, vis or visible, else the first listed.
@@ -76,45 +58,71 @@ class Matcher:
         fast: bool = False,
         gallery_view: str | None = None,
     ) -> None:
-        self._features = [features] if isinstance(features, str) else list(features or ())
-        self._method = method
-        self._locator = Locator(detector, fast, exact=True)
-        self._gallery_view = gallery_view
-        self._held: Contents | None = None
+        Locator(detector, fast)  # Refuses an unknown detector now, and not at the first image.
+        self.features = features
+        self.method = method
+        self.detector = detector
+        self.fast = fast
+        self.gallery_view = gallery_view
+        self._model: Model | None = None
+        self._loaded: Parameters | None = None
 
     def fit(self, data: StrPath | Dataset | FeatureStore) -> Self:
         """Learn from a manifest, a folder or saved features; from the training split, if any."""
         if not isinstance(data, FeatureStore):
-            data = FeatureStore.open(data, self._locator.detector, self._locator.fast)
-        check_dataset(data.dataset)
+            data = FeatureStore.open(data, self.detector, self.fast)
+            data = data.for_features(self._parse_features(data))
+        check_dataset(data.dataset, self._gallery_view_in(data.dataset))
         self.fit_rows(data.training())
         for failure in self.account.failures:
             warnings.warn(str(failure), CrossfaceWarning, stacklevel=2)
         return self
 
     def fit_rows(self, store: FeatureStore) -> Self:
-        """Learn from every sample of a store, whatever its split."""
-        from crossface.matcher.fitting import fit
+        """Learn from every sample of a store, whatever its split.
 
-        self._held = fit(store, self._features, self._method, self._gallery_view)
+        Faces are found the store's way, unless this matcher names another detector or `fast`.
+        """
+        from crossface.training.trainer import train
+
+        store = store.located_by(self.detector, self.fast)
+        if self._loaded and self.method is self._loaded.method and ":" in self.method:
+            raise InputError(
+                f"a model file can't make crossface import {self.method}; to train with it again, "
+                "set matcher.method yourself"
+            )
+        features = self._parse_features(store)
+        model = train(
+            store, features, find_method(self.method), self._gallery_view_in(store.dataset)
+        )
+        self._adopt(replace(model, parameters=Parameters(features, method_text(self.method))))
         return self
+
+    @property
+    def model(self) -> Model:
+        """All that has been learnt."""
+        if self._model is None:
+            features = self._parse_features()
+            locator = Locator(self.detector, self.fast, takes_landmarks_exactly(features))
+            self._model = untrained(features, method_text(self.method), locator)
+        return self._model
 
     @property
     def trained(self) -> bool:
         """Whether anything has been learnt."""
-        return self._held is not None and self._held.account is not None
+        return self._model is not None and self._model.trained
 
     @property
-    def views(self) -> tuple[str, str]:
-        """The probe's view and the gallery's."""
-        return self._contents.model.views
+    def views(self) -> tuple[str, ...]:
+        """The probes' views, then the gallery's."""
+        return self.model.views
 
     @property
     def account(self) -> Account:
         """What training chose, and its cross-validated figures."""
-        if self._held is None or self._held.account is None:
+        if self._model is None or self._model.account is None:
             raise InputError("this matcher isn't trained; call fit first")
-        return self._held.account
+        return self._model.account
 
     def compare(
         self,
@@ -125,18 +133,20 @@ class Matcher:
     ) -> Floats:
         """The (n_probes, n_gallery) scores. Higher is more alike.
 
+        Each side is an image, a folder, a manifest, saved features, a `Dataset`, or a list of them.
+        Of data that name their own views, a view given here picks the rows. Every score is on the
+        scale of `threshold` called with the same views, whatever view each image is in.
+
         An image of a list that can't be used scores −inf, and is named in a warning. One that is
         given alone raises `ImageError`.
         """
-        rows = self._embed(probes, probe_view, _PROBE)
-        columns = self._embed(gallery, gallery_view, _GALLERY)
-        for failure in (*rows.failures.values(), *columns.failures.values()):
-            warnings.warn(str(failure), CrossfaceWarning, stacklevel=2)
-        n_scores = len(rows.templates) * len(columns.templates)
-        require_memory(4 * n_scores, f"a table of {n_scores:,} scores", "pass fewer probes at once")
-        scores = self.as_probes(rows.templates) @ columns.templates.astype(np.float32).T
-        scores[~rows.usable] = scores[:, ~columns.usable] = -np.inf
-        return scores
+        views = self._views(probe_view, gallery_view)
+        rows = self._embed(probes, probe_view, views[0], "probe image")
+        columns = self._embed(gallery, gallery_view, views[1], "gallery image")
+        for outcome in (*rows, *columns):
+            if isinstance(outcome, Failure):
+                warnings.warn(str(outcome), CrossfaceWarning, stacklevel=2)
+        return score_matrix(self.model, rows, columns, views)
 
     def verify(
         self,
@@ -147,179 +157,150 @@ class Matcher:
         gallery_view: str | None = None,
     ) -> Decision:
         """Decide whether two images show one person, at a false match rate."""
-        threshold = self.threshold(fmr, probe_view, gallery_view)
-        if not (_is_one_image(probe) and _is_one_image(gallery_image)):
+        views = self._views(probe_view, gallery_view)
+        scale = self.model.calibration(*views)
+        scale.threshold(fmr)  # Refuses a bad rate before any image is read.
+        if not (is_one_image(probe) and is_one_image(gallery_image)):
             raise InputError("verify takes two single images; use compare for lists of them")
-        self._ready_locator()
-        pair = (probe, probe_view, _PROBE), (gallery_image, gallery_view, _GALLERY)
-        first, second = run_jobs(lambda job: self._embed(*job).templates[0], pair, "")
-        score = float(self.as_probes(first) @ second.astype(np.float32))
-        estimated = float(self.estimated_fmr(score, probe_view, gallery_view))
-        return Decision(score >= threshold, score, threshold, estimated)
+        records = [
+            record_of(probe, probe_view, kind="probe image"),
+            record_of(gallery_image, gallery_view, kind="gallery image"),
+        ]
+        first, second = map(_or_raise, list(embed(self.model, records, views)))
+        score = score_matrix(self.model, [first], [second], views).item()
+        threshold = Comparator.between(self.model, first.view, second.view).threshold(fmr, scale)
+        estimated = float(scale.fmr(score))
+        return Decision(score >= threshold, score, threshold, estimated, first.view, second.view)
 
     def threshold(
         self, fmr: float = 1e-3, probe_view: str | None = None, gallery_view: str | None = None
     ) -> Threshold:
         """The score that different people reach at the rate `fmr`, in a pair of views."""
-        return self._calibration(probe_view, gallery_view).threshold(fmr)
+        return self.model.calibration(*self._views(probe_view, gallery_view)).threshold(fmr)
 
     def estimated_fmr(
         self, scores: ArrayLike, probe_view: str | None = None, gallery_view: str | None = None
     ) -> Floats:
         """How often different people reach each score: the inverse of `threshold`."""
-        return self._calibration(probe_view, gallery_view).fmr(scores)
+        return self.model.calibration(*self._views(probe_view, gallery_view)).fmr(scores)
 
-    def embed(self, images: Images | FeatureStore, view: str | None = None) -> Embedded:
-        """The templates of images in `view`: by default the gallery's, or a sample's own."""
-        if isinstance(images, FeatureStore):
-            self._check_store(images)
-            sides = [self._side(view or own, _GALLERY) for own in images.dataset.views.tolist()]
-            return embed_store(self._contents.model, images, sides)
-        return self._embed(images, view, _GALLERY)
+    def embed(self, images: Images, view: str | None = None) -> Embedded:
+        """The templates of images in `view`: by default a sample's own, else the gallery's."""
+        outcomes = self._embed(images, view, self.views[-1], "image")
+        vectors = np.zeros((len(outcomes), self.template_size), self.template_dtype)
+        failures, views = {}, [""] * len(outcomes)
+        for row, outcome in enumerate(outcomes):
+            if isinstance(outcome, Failure):
+                failures[row] = outcome
+            else:
+                vectors[row], views[row] = outcome.vector, outcome.view
+        return Embedded(vectors, failures, views)
 
     def locate(self, image: ImageSource, landmarks: ArrayLike | None = None) -> Face:
-        """The subject's face in an image. Landmarks, if given, take the detector's place."""
-        return (self._ready_locator() if self._held else self._locator).locate(image, landmarks)
+        """The subject's face in an image, found near the landmarks if any are given."""
+        return self.model.image_locator().locate(image, landmarks)
 
     def embed_face(self, face: Face, view: str | None = None) -> Floats:
         """The template of a face that `locate` found."""
-        model, side = self._contents.model, self._side(view, _GALLERY)
-        vectors = model.describe(face, side, mirror=not self._ready_locator().fast)
-        template: Floats = model.templates({k: v[None] for k, v in vectors.items()}, side)[0]
-        return template
+        record = Record(Sample("the face", face.decoded, "", view or ""), face.place, face=face)
+        return _or_raise(next(embed(self.model, [record], self.views[-1]))).vector
 
     def embed_vectors(self, vectors: ArrayLike, view: str | None = None) -> Floats:
         """The templates of plain feature vectors, one a row, for a model of one feature."""
-        model, side = self._contents.model, self._side(view, _GALLERY)
-        name, *others = model.features(side)
-        if others:
-            raise InputError(
-                f"this model fuses {len(others) + 1} features, so one vector can't feed it; "
-                "give it images, or train on saved vectors"
-            )
-        return model.templates({name: as_rows(vectors, "vectors")}, side)
+        templates = embed_vectors(self.model, vectors, self.views[-1] if view is None else view)
+        return np.array([each.vector for each in templates]).reshape(-1, self.template_size)
 
     def as_probes(self, templates: Floats) -> Floats:
-        """Rows whose dot products with gallery templates are the scores."""
-        return self._contents.model.as_probes(templates)
+        """Rows whose dot products with gallery templates are the scores in the learnt space."""
+        return self.model.as_probes(templates)
 
     @property
     def template_size(self) -> int:
         """The number of values in a template."""
-        return self._contents.model.size
+        return self.model.gallery.size
 
     @property
     def template_dtype(self) -> np.dtype[np.floating]:
         """The type of those values."""
-        return self._contents.model.dtype
+        return self.model.gallery.dtype
 
     @property
     def fingerprint(self) -> str:
         """A digest that two matchers share if their templates can be compared."""
-        header, arrays = modelfile.describe_model(self._contents)
-        digest = hashlib.sha256(json.dumps(header, sort_keys=True).encode())
-        for array in arrays.values():
-            digest.update(array)
-        return digest.hexdigest()
+        return fingerprint(self.model)
 
     def save(self, path: StrPath) -> None:
         """Write the model, readable by its owner only. The networks' weights aren't part of it."""
-        modelfile.check_replaceable(Path(path))
+        model_file.check_replaceable(Path(path))
         with atomic_write(path) as stream:
             stream.write(self.to_bytes())
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
         """Read a saved model."""
-        with Path(path).open("rb") as stream:
-            modelfile.check_start(stream.read(9), str(path))
-        require_memory(2 * Path(path).stat().st_size, f"loading {path}", "free some memory")
-        return cls.from_bytes(Path(path).read_bytes(), str(path))
+        return cls._of(model_file.load(Path(path)))
 
     def to_bytes(self) -> bytes:
         """The bytes that `save` writes."""
-        return modelfile.encode(self._contents)
+        return model_file.encode(self.model)
 
     @classmethod
-    def from_bytes(cls, data: bytes, name: str = "the model") -> Self:
-        """The matcher in the bytes of a model file, which messages call `name`."""
-        matcher = cls()
-        matcher._held = modelfile.decode(data, name)
+    def from_bytes(cls, data: bytes, name: str = "the model", folder: StrPath = ".") -> Self:
+        """The matcher in the bytes of a model file.
+
+        Args:
+            name: What messages call the file.
+            folder: Where to look first for networks of your own.
+        """
+        return cls._of(model_file.decode(data, name, Path(folder).absolute()))
+
+    @classmethod
+    def _of(cls, model: Model) -> Self:
+        matcher = cls(list(map(str, model.parameters.features)) or None, model.parameters.method)
+        matcher._loaded = model.parameters
+        matcher.gallery_view = model.views[-1] if model.trained else None
+        matcher._adopt(model)
         return matcher
 
-    @property
-    def _contents(self) -> Contents:
-        if self._held is None:
-            self._held = untrained("+".join(self._features) or "sface", self._locator)
-        return self._held
+    def _adopt(self, model: Model) -> None:
+        """Hold a model, and the settings that the next `fit` must share with it."""
+        self._model = model
+        if model.locator:
+            self.detector, self.fast = model.locator.detector, model.locator.fast
 
-    def _ready_locator(self) -> Locator:
-        """The locator, once the networks are known to be those that the model was trained with."""
-        if self._contents.locator is None:
-            raise InputError(
-                "this model was trained on vectors from elsewhere, so it can't read images; "
-                "give it vectors, or train on images"
-            )
-        for name, digest in self._contents.model.networks.items():
-            if (feature := parse_feature(name)).digest() != digest:
-                raise InputError(
-                    f"{feature.weights or feature.name} isn't the network that this model was "
-                    f"trained with (SHA-256 {digest[:12]}…); restore that file or train again"
-                )
-        return self._contents.locator
+    def _gallery_view_in(self, dataset: Dataset) -> str | None:
+        """Training again keeps the gallery's view, if the new data have it."""
+        earlier = self.views[-1] if self.trained else None
+        if self.gallery_view not in (None, earlier):
+            return self.gallery_view
+        return earlier if earlier in dataset.views.tolist() else None
 
-    def _check_store(self, store: FeatureStore) -> None:
-        """Refuse features that aren't made as the model's were. Those from elsewhere can't say."""
-        own, source = self._contents.locator, store.dataset.source
-        if not store.saved:
-            self._ready_locator()
-        if own and store.locator and store.locator != own:
-            raise InputError(
-                f"the features of {source} are made with {store.locator.options}, and the model's "
-                f"with {own.options}; extract them the model's way, or give the images"
-            )
-        saved = store.saved.networks if store.saved else {}
-        for name, digest in self._contents.model.networks.items():
-            if saved.get(name, digest) != digest:
-                raise InputError(
-                    f"{source} has {name} from another network than the model's (SHA-256 "
-                    f"{digest[:12]}…); extract it with that one, or give the images"
-                )
+    def _parse_features(self, store: FeatureStore | None = None) -> tuple[Feature, ...]:
+        names = [self.features] if isinstance(self.features, str) else self.features or ()
+        # A loaded model knows where its networks are, which their bare names don't say.
+        loaded = self._loaded.features if self._loaded else ()
+        known = {str(each): each for each in loaded if each.networks}
+        parse = parse_feature if store is None else store.feature
+        return tuple(known.get(name) or parse(name) for name in names)
 
-    def _embed(self, images: Images, view: str | None, default: int) -> Embedded:
-        alone = False
-        if isinstance(images, Dataset):
-            jobs = [
-                Job(
-                    s.name,
-                    b"" if s.image is None else s.image,
-                    self._side(view or s.view, default),
-                    s.landmarks,
-                )
-                for s in images.samples
-            ]
-        else:
-            side, alone = self._side(view, default), _is_one_image(images)
-            sources: Any = [images] if alone else images
-            kind = f"{UNTRAINED_VIEWS[default]} image"
-            jobs = [Job(image_name(image, i, kind), image, side) for i, image in enumerate(sources)]
-        embedded = embed_images(self._contents.model, self._ready_locator(), jobs)
-        if alone and embedded.failures:
-            raise ImageError(str(embedded.failures[0]))
-        return embedded
+    def _views(self, probe_view: str | None, gallery_view: str | None) -> tuple[str, str]:
+        """The views that are stated or, failing that, assumed."""
+        gallery = self.views[-1] if gallery_view is None else self.model.resolve(gallery_view)
+        return self.views[0] if probe_view is None else self.model.resolve(probe_view), gallery
 
-    def _side(self, view: str | None, default: int) -> int:
-        return self._contents.model.side(view) if view is not None and self.trained else default
-
-    def _calibration(self, probe_view: str | None, gallery_view: str | None) -> Calibration:
-        if not self._contents.calibrations:
-            raise no_threshold(self._contents.model.features(_PROBE)[0])
-        # The sides' sum is 1 across the views, whichever comes first.
-        pair = self._side(probe_view, _PROBE) + self._side(gallery_view, _GALLERY)
-        return self._contents.calibrations[pair]
+    def _embed(
+        self, images: Images, view: str | None, assumed: str, kind: str
+    ) -> list[Template | Failure]:
+        records = gather(images, self.model.locator, self.views, view, kind=kind)
+        size = 2 * len(records) * self.template_size * self.template_dtype.itemsize
+        require_memory(size, f"holding {len(records):,} templates", "enrol them into a gallery")
+        if isinstance(images, FeatureStore) and view is None:
+            return embed_store(self.model, images)
+        outcomes = list(embed(self.model, records, assumed))
+        return [_or_raise(outcomes[0])] if names_one_image(images) else outcomes
 
 
-def _is_one_image(images: Images) -> bool:
-    if isinstance(images, np.ndarray) and images.dtype.kind not in "OU":
-        return not (images.ndim == 4 or (images.ndim == 3 and images.shape[2] > 4))
-    return isinstance(images, str | bytes) or not isinstance(images, Iterable)
+def _or_raise(outcome: Template | Failure) -> Template:
+    if isinstance(outcome, Failure):
+        raise ImageError(str(outcome))
+    return outcome

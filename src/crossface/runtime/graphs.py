@@ -25,10 +25,7 @@ def rewrite(path: Path, free_axes: Sequence[int], depths: Sequence[int]) -> byte
         depths: For each, an output `inner<depth>` is added: the activation that many percent of
             the way through the network, pooled to about 7 × 7.
     """
-    try:
-        model = onnx.load(path)
-    except DecodeError as error:
-        raise InputError(f"{path} isn't an ONNX network, or is damaged") from error
+    model = _load(path, weights=True)
     graph = model.graph
     constants = {tensor.name for tensor in graph.initializer}
     fed = {name for node in graph.node for name in node.input} - constants
@@ -55,6 +52,21 @@ def rewrite(path: Path, free_axes: Sequence[int], depths: Sequence[int]) -> byte
     for output in graph.output:
         output.type.tensor_type.ClearField("shape")
     return bytes(model.SerializeToString())
+
+
+def external_files(path: Path) -> list[Path]:
+    """The files beside the network at `path` that hold its weights."""
+    graph = _load(path, weights=False).graph
+    tensors = [*graph.initializer, *(each.t for node in graph.node for each in node.attribute)]
+    names = {entry.value for t in tensors for entry in t.external_data if entry.key == "location"}
+    return [path.parent / name for name in sorted(names)]
+
+
+def _load(path: Path, weights: bool) -> onnx.ModelProto:
+    try:
+        return onnx.load(path, load_external_data=weights)
+    except (DecodeError, onnx.checker.ValidationError) as error:
+        raise InputError(f"{path} isn't an ONNX network, or is damaged") from error
 
 
 def _activation_maps(model: onnx.ModelProto) -> list[tuple[str, int]]:

@@ -6,7 +6,6 @@ from fastapi import APIRouter, File, Form, Query, Security, UploadFile
 from fastapi.security import HTTPBearer
 
 from crossface.gallery import Gallery
-from crossface.gallery.sources import known_view
 from crossface.parallel import count_cores
 from crossface.server import schemas
 from crossface.server.uploads import PixelBudget, make_preview, parse_eyes, parse_metadata
@@ -35,7 +34,7 @@ def make_api(gallery: Gallery) -> APIRouter:
     @api.get("/health")
     def health() -> schemas.Health:
         """Check that the gallery can be read, and count what it holds."""
-        return schemas.Health.model_validate(gallery.info())
+        return schemas.Health(**vars(gallery.info()), views=list(gallery.matcher.views))
 
     @api.post("/identify")
     def identify(
@@ -62,20 +61,10 @@ def make_api(gallery: Gallery) -> APIRouter:
     ) -> schemas.Verification:
         """Say whether two images show one subject, by the gallery's model."""
         matcher = gallery.matcher
-        pair = {
-            "probe_view": known_view(matcher, probe_view or matcher.views[0]),
-            "gallery_view": known_view(matcher, gallery_view or matcher.views[1]),
-        }
         with budget.admit(probe, gallery_image) as (first, second):
-            decision = matcher.verify(first, second, fmr, **pair)
+            decision = matcher.verify(first, second, fmr, probe_view or None, gallery_view or None)
         note = decision.threshold.note
-        return schemas.Verification(
-            match=decision.match,
-            score=decision.score,
-            threshold=decision.threshold,
-            estimated_fmr=decision.estimated_fmr,
-            notes=[note] if note else [],
-        )
+        return schemas.Verification(**vars(decision), notes=[note] if note else [])
 
     @api.post("/enroll")
     def enroll(

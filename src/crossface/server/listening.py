@@ -5,11 +5,11 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import uvicorn
-from threadpoolctl import threadpool_limits
 
 from crossface.errors import InputError
 from crossface.files.atomic import StrPath
 from crossface.gallery import Gallery
+from crossface.parallel import one_blas_thread
 from crossface.server.access import Access
 from crossface.server.app import make_app
 
@@ -44,5 +44,5 @@ def serve(
             timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
         )
         # Requests have a core each, and BLAS's threads would only fight them for it.
-        with threadpool_limits(1, user_api="blas"):
+        with one_blas_thread:
             uvicorn.Server(settings).run([listener])

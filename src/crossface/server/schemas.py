@@ -30,6 +30,7 @@ class Health(_Reply):
     n_subjects: int
     n_templates: int
     templates: dict[str, int] = Field(description="The number in each view.")
+    views: list[str] = Field(description="The model's: the probes' views, then the gallery's.")
     probe_view: str
     gallery_view: str
     trained: bool
@@ -71,6 +72,8 @@ class Verification(_Reply):
     score: float
     threshold: float
     estimated_fmr: float
+    probe_view: str
+    gallery_view: str
     notes: list[str]
 
 

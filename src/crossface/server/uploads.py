@@ -14,11 +14,10 @@ from starlette.formparsers import MultiPartParser
 
 from crossface.arrays import Floats
 from crossface.errors import InputError
-from crossface.gallery.pictures import encode_jpeg
 from crossface.gallery.sheet import data_uri
 from crossface.server.access import MAX_BODY_BYTES
 from crossface.server.schemas import Preview
-from crossface.vision.images import image_size, largest_reduction, read_image
+from crossface.vision.images import encode_jpeg, image_size, largest_reduction, read_image
 
 MAX_PIXELS = 65_000_000
 _PREVIEW_SIDE = 900

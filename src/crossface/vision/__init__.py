@@ -1,1 +1,1 @@
-"""Pixels to feature vectors: read, find the face, align, describe."""
+"""Pixels to aligned faces: read, detect, align, describe."""

@@ -52,6 +52,11 @@ class Place:
     n_others: int = 0
     turn: int = 0
 
+    @property
+    def landmarks(self) -> Floats:
+        """The points in the full-size image."""
+        return move_points(self.points, scaling(self.reduction, self.reduction))
+
     def to_array(self) -> Floats:
         """Every field, in one row of float64."""
         scalars = self.reduction, self.aligned, self.confidence, self.n_others, self.turn
@@ -92,7 +97,7 @@ class Face:
     @property
     def landmarks(self) -> Floats:
         """The eyes, nose tip and mouth corners as (x, y) in the full-size upright image."""
-        return move_points(self.place.points, scaling(self.place.reduction, self.place.reduction))
+        return self.place.landmarks
 
     def crop(self, crop: Crop) -> Pixels:
         """The face, aligned to `crop`."""
@@ -129,10 +134,6 @@ class Locator:
     def options(self) -> str:
         """These settings as they are typed."""
         return f"--detector {self.detector}{' --fast' if self.fast else ''}"
-
-    def to_header(self) -> dict[str, str | bool]:
-        """The settings that model and feature files hold."""
-        return {"detector": self.detector, "fast": self.fast}
 
     def locate(self, source: ImageSource, landmarks: ArrayLike | None = None) -> Face:
         """The subject's face. Landmarks that are given are used in place of the detector.

@@ -1,5 +1,6 @@
 """The one image reader: a file, its bytes, a PIL image or an array, to upright 8-bit RGB."""
 
+import hashlib
 import io
 import os
 import re
@@ -145,6 +146,20 @@ def image_size(source: ImageSource) -> tuple[int, int]:
             if image.format == "PNG" and not _mentions_exif(stream):
                 return image.size
             return _upright_size(image)
+
+
+def image_digest(source: ImageSource) -> bytes:
+    """A digest of a file's bytes, or of an image's pixels."""
+    if not isinstance(source, str | os.PathLike | bytes):
+        return hashlib.sha256(read_image(source).tobytes()).digest()[:16]
+    with _explained(), _stream(source) as stream:
+        return hashlib.sha256(stream.read()).digest()[:16]
+
+
+def encode_jpeg(pixels: Pixels) -> bytes:
+    """RGB pixels as a JPEG file."""
+    bgr = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
+    return cv2.imencode(".jpg", bgr, (cv2.IMWRITE_JPEG_QUALITY, 85))[1].tobytes()
 
 
 def largest_reduction(spare: float) -> int:

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from threadpoolctl import threadpool_limits
 
 from crossface.datasets.dataset import Dataset, Sample
 from crossface.datasets.drawn.canvas import HEIGHT, WIDTH
@@ -15,6 +14,7 @@ from crossface.errors import InputError, unknown
 from crossface.files.atomic import StrPath, atomic_write
 from crossface.files.tables import write_table
 from crossface.memory import require_memory
+from crossface.parallel import one_blas_thread
 from crossface.progress import track
 
 _LANDMARKS = ("left_eye", "right_eye", "nose", "left_mouth", "right_mouth")
@@ -48,7 +48,7 @@ def make_faces(
 
     samples: list[Sample] = []
     # The matrix products are tiny, and on a busy machine their threads wait for each other.
-    with threadpool_limits(1, user_api="blas"):
+    with one_blas_thread:
         for number in track(range(1, n_subjects + 1), "Drawing faces", n_subjects):
             samples += _draw_subject(number, views, n_images, seed)
     return Dataset(tuple(samples), "the drawn faces")

@@ -11,10 +11,10 @@ from PIL import Image
 from crossface.arrays import Floats, Mask, Pixels
 from crossface.datasets import Dataset, Sample
 from crossface.errors import ImageError, InputError
-from crossface.matcher import Matcher
 from crossface.memory import require_memory
 from crossface.parallel import run_jobs
 from crossface.vision.alignment import MEAN_FACE, Crop, align, move_points
+from crossface.vision.faces import Locator
 from crossface.vision.images import read_image
 
 _MEAN_FACE_SIDE = 112
@@ -46,7 +46,7 @@ def at_sizes(
         raise InputError(f"{dataset.source} holds no images to resize; name the images themselves")
     require_memory(3 * len(dataset) * sum(s * s for s in sizes), "resizing", "use fewer images")
     enrolled = gallery_half(dataset)
-    finder = None if detector == "none" else Matcher(detector=detector, fast=fast)
+    finder = None if detector == "none" else Locator(detector, fast, exact=True)
     # The largest size is never a probe's, and the smallest never the gallery's.
     jobs = [
         (sample, sizes[:-1] if in_gallery else sizes[1:])
@@ -57,7 +57,7 @@ def at_sizes(
     return replace(dataset, samples=samples), enrolled.repeat(len(sizes) - 1)
 
 
-def _resize(finder: Matcher | None, side: int, job: tuple[Sample, Sequence[int]]) -> list[Sample]:
+def _resize(finder: Locator | None, side: int, job: tuple[Sample, Sequence[int]]) -> list[Sample]:
     sample, sizes = job
     try:
         face, landmarks = _face(finder, sample, side)
@@ -75,7 +75,7 @@ def _resize(finder: Matcher | None, side: int, job: tuple[Sample, Sequence[int]]
     ]
 
 
-def _face(finder: Matcher | None, sample: Sample, side: int) -> tuple[Pixels, Floats | None]:
+def _face(finder: Locator | None, sample: Sample, side: int) -> tuple[Pixels, Floats | None]:
     """The aligned face, and where its landmarks lie. With no finder, the image is the face."""
     assert sample.image is not None
     pixels = read_image(sample.image)

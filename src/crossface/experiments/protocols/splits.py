@@ -2,31 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
-from crossface.arrays import Indices, Labels, Mask
-from crossface.datasets import Dataset
+from crossface.datasets import Dataset, choose_views
 from crossface.datasets.manifest import FOLD_COLUMN
 from crossface.datasets.walk import natural_order
 from crossface.errors import InputError
-from crossface.learners.folds import subject_folds
+from crossface.training.folds import Cohort, Fold
 
 MIN_SUBJECTS = 2
 """The fewest subjects seen in both views that can be learnt from, or measured on."""
-
-
-@dataclass(frozen=True, eq=False)
-class Fold:
-    """The rows to learn from and the rows to measure on."""
-
-    train: Indices
-    test: Indices
-
-    @classmethod
-    def where(cls, train: Mask, test: Mask) -> Self:
-        return cls(np.flatnonzero(train), np.flatnonzero(test))
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,13 +24,7 @@ class Plan:
     dev: Fold | None = None
 
 
-def paired_subjects(dataset: Dataset) -> Labels:
-    """The subjects seen in both views."""
-    first = dataset.views == dataset.views[:1]
-    return np.intersect1d(dataset.subjects[first], dataset.subjects[~first])
-
-
-def check_fold(dataset: Dataset, fold: Fold, name: str) -> None:
+def check_fold(dataset: Dataset, views: Sequence[str], fold: Fold, name: str) -> None:
     """Refuse a fold that shares a subject, or has too few."""
     shared = np.intersect1d(dataset.subjects[fold.train], dataset.subjects[fold.test])
     if len(shared):
@@ -53,7 +33,7 @@ def check_fold(dataset: Dataset, fold: Fold, name: str) -> None:
             "keep each subject in one"
         )
     for part, rows in (("training", fold.train), ("test", fold.test)):
-        if len(paired_subjects(dataset.take(rows))) < MIN_SUBJECTS:
+        if Cohort.of(dataset.take(rows), views).fewest_paired < MIN_SUBJECTS:
             raise InputError(
                 f"{dataset.source}: {name} has fewer than {MIN_SUBJECTS} {part} subjects seen in "
                 "both views; add some, or split them anew with --protocol folds"
@@ -84,26 +64,23 @@ def casia(dataset: Dataset, gallery_view: str, seed: int) -> Plan:
 
 def disjoint_folds(dataset: Dataset, gallery_view: str, seed: int, *, n_folds: int) -> Plan:
     """Folds that test each subject once; fewer than `n_folds` if the subjects are few."""
-    paired, single = _enough_subjects(dataset)
-    n_folds = min(n_folds, len(paired) // MIN_SUBJECTS)
-    folds = []
-    for k, (_, chosen) in enumerate(subject_folds(paired, n_folds, seed)):
-        tested = np.isin(dataset.subjects, [*paired[chosen], *single[k::n_folds]])
-        folds.append(Fold.where(~tested, tested))
-    return Plan(folds, f"{n_folds} subject-disjoint folds of {len(paired):,} subjects")
+    cohort = _enough_subjects(dataset, gallery_view)
+    folds = cohort.folds(n_folds, seed)
+    return Plan(folds, f"{len(folds)} subject-disjoint folds of {len(cohort.paired):,} subjects")
 
 
 def random_splits(
     dataset: Dataset, gallery_view: str, seed: int, *, n_splits: int, share: float
 ) -> Plan:
     """Splits that each train on a random `share` of the subjects."""
-    paired, single = _enough_subjects(dataset)
+    cohort = _enough_subjects(dataset, gallery_view)
+    paired, single = cohort.paired, np.setdiff1d(cohort.subjects, cohort.paired)
     n_train = min(max(round(share * len(paired)), MIN_SUBJECTS), len(paired) - MIN_SUBJECTS)
     rng, folds = np.random.default_rng(seed), []
     for _ in range(n_splits):
         chosen = rng.permutation(paired)[:n_train]
         extra = rng.permutation(single)[: round(share * len(single))]
-        trained = np.isin(dataset.subjects, [*chosen, *extra])
+        trained = np.isin(cohort.subjects, [*chosen, *extra])
         folds.append(Fold.where(trained, ~trained))
     splits = "one random split" if n_splits == 1 else f"{n_splits} random splits"
     return Plan(folds, f"{splits}: {_sizes(dataset, folds[0])}")
@@ -119,15 +96,14 @@ def _given_folds(dataset: Dataset) -> Plan | None:
     return Plan(list(folds.values()), f"the data's {len(folds)} folds", dev) if folds else None
 
 
-def _enough_subjects(dataset: Dataset) -> tuple[Labels, Labels]:
-    """The subjects seen in both views, and those seen in one."""
-    paired = paired_subjects(dataset)
-    if len(paired) < 2 * MIN_SUBJECTS:
+def _enough_subjects(dataset: Dataset, gallery_view: str) -> Cohort:
+    cohort = Cohort.of(dataset, choose_views(dataset, gallery_view))
+    if cohort.fewest_paired < 2 * MIN_SUBJECTS:
         raise InputError(
-            f"{dataset.source} has {len(paired)} subjects in both views, too few to split into "
-            f"training and test; give at least {2 * MIN_SUBJECTS}"
+            f"{dataset.source} has {cohort.fewest_paired} subjects in both views, too few to split "
+            f"into training and test; give at least {2 * MIN_SUBJECTS}"
         )
-    return paired, np.setdiff1d(dataset.subjects, paired)
+    return cohort
 
 
 def _sizes(dataset: Dataset, fold: Fold) -> str:

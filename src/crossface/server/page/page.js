@@ -74,8 +74,8 @@ async function refresh() {
   const others = Object.keys(held.templates);
   $("summary").textContent =
     `${counted(held.n_subjects, "subject")}, ${counted(held.n_templates, "template")}`;
-  offerViews($("view"), [held.probe_view, held.gallery_view, ...others]);
-  offerViews($("enrol-view"), ["", held.gallery_view, held.probe_view, ...others]);
+  offerViews($("view"), [...held.views, ...others]);
+  offerViews($("enrol-view"), ["", held.gallery_view, ...held.views, ...others]);
   $("sign-in").hidden = true;
   $("main").hidden = false;
   await listSubjects();

@@ -1,0 +1,236 @@
+"""The kinds of feature. Each is a value, so equal features share their vectors."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from crossface.arrays import Floats, Labels
+from crossface.errors import InputError
+from crossface.features.compression import compress
+from crossface.features.network_file import NetworkFile
+from crossface.features.preparations import PLAIN, Preparation
+from crossface.learners.projection import Projection
+from crossface.learners.steps import LowRank, squared_lengths, unit_rows
+from crossface.vision.cleaning import denoise, expose
+from crossface.vision.descriptors import CROPS, DESCRIPTORS, N_PATCHES
+from crossface.vision.faces import Face
+
+Vectors: TypeAlias = Callable[["Feature"], Floats]
+"""Gives any feature's rows, for one set of images."""
+
+
+class FaceBatch:
+    """Faces that are described together. Features of one network share its pass over them."""
+
+    def __init__(self, faces: Sequence[Face], wanted: Sequence["Extractor"], mirror: bool) -> None:
+        self.faces = faces
+        self._mirror = mirror
+        self._inner = {each.network for each in wanted if isinstance(each, Layer) and each.depth}
+        self._passes: dict[tuple[NetworkFile, Preparation], dict[int, Floats]] = {}
+
+    def activations(self, file: NetworkFile, preparation: Preparation, depth: int) -> Floats:
+        """A layer's values, of shape (faces, crops of each face, values)."""
+        if (file, preparation) not in self._passes:
+            network = file.load(inner=file in self._inner)
+            crops = [
+                denoise(expose(crop))
+                for face in self.faces
+                for crop in preparation.crops(face, network.preset.crop, self._mirror)
+            ]
+            self._passes[file, preparation] = network.run(crops)
+        return self._passes[file, preparation][depth].reshape(len(self.faces), 1 + self._mirror, -1)
+
+
+class Feature(ABC):
+    """A way to turn a face into a vector. `str` gives its name, as a user would type it."""
+
+    @abstractmethod
+    def __str__(self) -> str: ...
+
+    @property
+    def parts(self) -> tuple["Feature", ...]:
+        """The features that this one is computed from; none if it comes straight from faces."""
+        return ()
+
+    def walk(self) -> Iterator["Feature"]:
+        """This feature and all that it is computed from."""
+        yield self
+        for part in self.parts:
+            yield from part.walk()
+
+    @property
+    def networks(self) -> dict[str, NetworkFile]:
+        """The network behind each layer that it reads, by the layer's name."""
+        return {str(each): each.network for each in self.walk() if isinstance(each, Layer)}
+
+    @property
+    def is_trainable(self) -> bool:
+        return any(isinstance(each, Lcsse) for each in self.walk())
+
+    def combine(self, vectors: Vectors) -> Floats:
+        """Its rows, from those of its parts."""
+        raise NotImplementedError
+
+    def fit(self, vectors: Vectors, subjects: Labels) -> "Feature":
+        """The feature, fitted on some images if it is trainable."""
+        return self
+
+    def prepared(self, preparation: Preparation) -> "Feature":
+        """The feature on prepared images. A preparation that the user named stands."""
+        return self
+
+    def on_crop(self, crop: str) -> "Feature":
+        """The feature with its descriptors on one of `CROPS`, unless they name their own."""
+        return self
+
+
+@dataclass(frozen=True, kw_only=True)
+class Extractor(Feature):
+    """A feature that comes straight from faces.
+
+    Attributes:
+        width: Compress to this many values by a fixed random projection. 0 keeps them all.
+    """
+
+    width: int = 0
+    preparation: Preparation = PLAIN
+
+    @abstractmethod
+    def describe(self, batch: FaceBatch) -> Floats:
+        """One row a face, uncompressed and of any length."""
+
+    def transform(self, batch: FaceBatch) -> Floats:
+        """One unit-length row a face. A blank face gives zeros."""
+        return unit_rows(compress(self.describe(batch), self.width)).astype(np.float32, copy=False)
+
+    def prepared(self, preparation: Preparation) -> "Feature":
+        return replace(self, preparation=preparation) if self.preparation == PLAIN else self
+
+    def _spell(self, name: str, depth: int = 0, weights: str = "", crop: str = "") -> str:
+        preparation = "" if self.preparation == PLAIN else self.preparation.name
+        parts = zip("./~:@", (depth, self.width, preparation, weights, crop), strict=True)
+        return name + "".join(f"{mark}{value}" for mark, value in parts if value)
+
+
+@dataclass(frozen=True)
+class Descriptor(Extractor):
+    """One of `DESCRIPTORS`, on its own crop or on one of `CROPS`."""
+
+    name: str
+    crop: str = ""
+
+    def __str__(self) -> str:
+        return self._spell(self.name, crop=self.crop)
+
+    def describe(self, batch: FaceBatch) -> Floats:
+        descriptor = DESCRIPTORS[self.name]
+        descriptor = descriptor.on(CROPS[self.crop]) if self.crop else descriptor
+        crops = (self.preparation.crops(face, descriptor.crop)[0] for face in batch.faces)
+        return np.array([descriptor.describe(crop) for crop in crops])
+
+    def on_crop(self, crop: str) -> "Descriptor":
+        return replace(self, crop=self.crop or crop)
+
+
+@dataclass(frozen=True)
+class Layer(Extractor):
+    """A network's output, or its activations `depth` percent of the way through it."""
+
+    network: NetworkFile
+    depth: int = 0
+
+    def __str__(self) -> str:
+        hint = self.network.hint
+        return self._spell(self.network.preset, self.depth, hint.name if hint else "")
+
+    def describe(self, batch: FaceBatch) -> Floats:
+        values = batch.activations(self.network, self.preparation, self.depth)
+        summed: Floats = np.sum([unit_rows(crop) for crop in values.swapaxes(0, 1)], axis=0)
+        return summed
+
+
+@dataclass(frozen=True)
+class Stored(Feature):
+    """Vectors that were made elsewhere, under their name in a feature file."""
+
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Lcsse(Feature):
+    """The `patches` descriptor, through an encoder that is fitted on the training subjects."""
+
+    patches: Descriptor
+    encoder: Projection | None = None
+
+    def __str__(self) -> str:
+        return "lcsse" + str(self.patches).removeprefix("patches")
+
+    @property
+    def parts(self) -> tuple[Feature, ...]:
+        return (self.patches,)
+
+    def combine(self, vectors: Vectors) -> Floats:
+        if self.encoder is None:
+            raise InputError(
+                f"{self} is trained on subjects; train it, or use patches in its place"
+            )
+        return self.encoder.transform(vectors(self.patches))
+
+    def fit(self, vectors: Vectors, subjects: Labels) -> Feature:
+        from crossface.learners.lcsse import fit_encoder
+
+        patches = vectors(self.patches)
+        encoder = fit_encoder(patches.reshape(len(patches), N_PATCHES, -1), subjects)
+        # Codes get about unit length, so that they weigh as other features do when joined.
+        codes = encoder.transform(patches)
+        no_axes = np.zeros((codes.shape[1], 0), codes.dtype)
+        scale = LowRank(no_axes, no_axes[0], float(squared_lengths(codes).mean()) ** -0.5)
+        return replace(self, encoder=Projection((*encoder.stages, scale)))
+
+    def on_crop(self, crop: str) -> Feature:
+        return replace(self, patches=self.patches.on_crop(crop))
+
+
+@dataclass(frozen=True)
+class Concatenation(Feature):
+    """Features side by side."""
+
+    joined: tuple[Feature, ...]
+
+    def __str__(self) -> str:
+        return "+".join(map(str, self.joined))
+
+    @property
+    def parts(self) -> tuple[Feature, ...]:
+        return self.joined
+
+    def combine(self, vectors: Vectors) -> Floats:
+        return np.hstack([vectors(part) for part in self.joined])
+
+    def fit(self, vectors: Vectors, subjects: Labels) -> Feature:
+        return join([part.fit(vectors, subjects) for part in self.joined])
+
+    def prepared(self, preparation: Preparation) -> Feature:
+        return join([part.prepared(preparation) for part in self.joined])
+
+    def on_crop(self, crop: str) -> Feature:
+        return join([part.on_crop(crop) for part in self.joined])
+
+
+def join(features: Sequence[Feature]) -> Feature:
+    """The concatenation of some features, or the only one."""
+    parts = [p for f in features for p in (f.joined if isinstance(f, Concatenation) else [f])]
+    return Concatenation(tuple(parts)) if len(parts) > 1 else parts[0]
+
+
+def extractors_of(features: Sequence[Feature]) -> list[Extractor]:
+    """All that must be extracted from faces for these features, each once."""
+    found = (each for feature in features for each in feature.walk())
+    return list(dict.fromkeys(each for each in found if isinstance(each, Extractor)))

@@ -1,0 +1,148 @@
+"""Feature files: what `crossface extract` writes, and what any NumPy user can."""
+
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from crossface.arrays import Floats, Labels
+from crossface.datasets import Sample
+from crossface.datasets.views import view_name
+from crossface.errors import InputError
+from crossface.features.extractors import Feature
+from crossface.features.names import read_feature
+from crossface.features.records import Record
+from crossface.files.atomic import StrPath, atomic_write
+from crossface.memory import require_memory
+from crossface.vision.faces import Locator
+
+FORMAT_VERSION = 2
+
+_OWN_COLUMNS = ("name", "subject", "view", "split", "failure")
+
+
+def is_feature_file(source: object) -> bool:
+    """Whether `source` is the path of saved features. They are known by their extension."""
+    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".npz"
+
+
+def write_features(
+    path: StrPath,
+    records: Sequence[Record],
+    matrices: Mapping[Feature, Floats],
+    locator: Locator | None,
+) -> None:
+    """Write an `.npz` file that only its owner can read."""
+    named = {str(feature): matrix for feature, matrix in matrices.items()}
+    if len(named) < len(matrices):
+        raise InputError("two different networks' files have the same name; rename one")
+    samples = [record.sample for record in records]
+    groups = dict.fromkeys(column for sample in samples for column in sample.groups)
+    header = {
+        "version": FORMAT_VERSION,
+        "locator": locator and asdict(locator),
+        "networks": {n: each.digest for f in matrices for n, each in f.networks.items()},
+    }
+    arrays: dict[str, Any] = {
+        **{f"group:{column}": [s.groups.get(column, "") for s in samples] for column in groups},
+        **named,
+        **{column: [getattr(s, column) for s in samples] for column in _OWN_COLUMNS[:-1]},
+        "failure": [record.failure.reason if record.failure else "" for record in records],
+        "crossface": json.dumps(header),
+    }
+    with atomic_write(path) as stream:
+        np.savez(stream, allow_pickle=False, **arrays)
+
+
+def read_features(path: StrPath) -> tuple[list[Record], Locator | None, dict[str, Feature]]:
+    """Read `subject`, `view`, perhaps `split`, and a matrix for each feature.
+
+    Returns:
+        A record a row; how crossface found the faces, if it did; and the features by name.
+    """
+    arrays = _read_arrays(Path(path))
+    locator, digests = _read_header(arrays.pop("crossface", None), path)
+    matrices = {name: array for name, array in arrays.items() if array.ndim == 2}
+    columns = {name: _text(array) for name, array in arrays.items() if array.ndim == 1}
+    if not matrices or not {"subject", "view"} <= columns.keys():
+        raise InputError(
+            f"{path} holds {', '.join(arrays) or 'nothing'}; saved features need arrays called "
+            "subject and view, and a matrix with one row a sample"
+        )
+    n_rows = len(columns["subject"])
+    for name in (*columns, *matrices):
+        if len(arrays[name]) != n_rows:
+            raise InputError(
+                f"{path}: {name} has {len(arrays[name])} rows and subject has {n_rows}; "
+                "give every array one row a sample"
+            )
+    records = [Record(_sample(columns, row, path)) for row in range(n_rows)]
+    features = {name: read_feature(name, digests, folder=Path(path).parent) for name in matrices}
+    for name, matrix in matrices.items():
+        for record, vector in zip(records, _checked(matrix, name, path), strict=True):
+            record.vectors[features[name]] = vector
+    for record, reason in zip(records, columns.get("failure", ()), strict=False):
+        if reason:
+            record.fail(reason)
+    return records, locator, features
+
+
+def _read_arrays(path: Path) -> dict[str, Labels]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            n_bytes = sum(member.file_size for member in archive.infolist())
+        require_memory(2 * n_bytes, f"reading {path}", "save fewer rows or fewer features")
+        with np.load(path, allow_pickle=False) as archive:
+            return {name: np.asarray(archive[name]) for name in archive}
+    except (InputError, FileNotFoundError, PermissionError):
+        raise
+    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, OSError, RuntimeError) as error:
+        raise InputError(
+            f"{path} is damaged, or holds Python objects; save numbers and plain strings with "
+            "numpy.savez, as in subjects.astype(str)"
+        ) from error
+
+
+def _read_header(text: Labels | None, path: StrPath) -> tuple[Locator | None, dict[str, str]]:
+    if text is None:
+        return None, {}
+    try:
+        header = json.loads(str(text))
+        if header["version"] <= FORMAT_VERSION:
+            locator = header["locator"] and Locator(**({"exact": True} | header["locator"]))
+            return locator, dict(header["networks"])
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged; extract the features again") from error
+    raise InputError(f"{path} was written by a newer crossface; upgrade to read it")
+
+
+def _text(column: Labels) -> list[str]:
+    return [value.strip() for value in column.astype(str).tolist()]
+
+
+def _sample(columns: Mapping[str, list[str]], row: int, path: StrPath) -> Sample:
+    cells = {name: column[row] for name, column in columns.items()}
+    split = cells.get("split", "").lower()
+    if split not in ("", "train", "test"):
+        raise InputError(f"{path}, row {row}: the split is {split!r}; write train or test")
+    groups = {k.removeprefix("group:"): v for k, v in cells.items() if k not in _OWN_COLUMNS}
+    name = cells.get("name", f"row {row}")
+    return Sample(name, None, cells["subject"], view_name(cells["view"]), split, groups=groups)
+
+
+def _checked(matrix: Labels, name: str, path: StrPath) -> Floats:
+    if matrix.dtype.kind not in "fiub" or not matrix.shape[1]:
+        raise InputError(f"{path}: {name} isn't a matrix of numbers; remove it")
+    with np.errstate(over="ignore"):
+        values = matrix.astype(np.float32, copy=False)
+    if not (finite := np.isfinite(values).all(axis=1)).all():
+        raise InputError(
+            f"{path}: row {finite.argmin()} of {name} holds NaN or infinity; remove that row"
+        )
+    return values

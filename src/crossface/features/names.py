@@ -1,0 +1,128 @@
+"""A feature's name, `name[.depth][/width][~preparation][:weights.onnx][@crop]`, to the feature."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from crossface.errors import CrossfaceError, InputError, unknown
+from crossface.features.extractors import Descriptor, Feature, Layer, Lcsse, Stored, join
+from crossface.features.network_file import NetworkFile
+from crossface.features.networks import DEPTHS, NETWORKS
+from crossface.features.preparations import PREPARATIONS, RESTORE, Preparation
+from crossface.features.restoration import Restorer
+from crossface.learners.projection import Projection
+from crossface.vision.descriptors import CROPS, DESCRIPTORS
+
+_NAMES = (*NETWORKS, *DESCRIPTORS, "lcsse")
+_SYNTAX = re.compile(
+    r"(?P<name>[\w-]+)(\.(?P<depth>\d+))?(/(?P<width>\d+))?(~(?P<preparation>\w+))?"
+    r"(:(?P<weights>.+?))?(@(?P<crop>\w+))?"
+)
+_DEFAULT_FEATURES = ("sface", "gabor/2048")
+# The inner layers that join a network's output, as (depth, width).
+_INNER_LAYERS = ((100, 3840), (85, 2048))
+
+
+def parse_feature(text: str) -> Feature:
+    """The feature that a user names. `a+b` joins two, and `net.onnx` is `onnx:net.onnx`."""
+    return join([_parse(part, {}, None) for part in _split(text)])
+
+
+def read_feature(
+    text: str,
+    digests: Mapping[str, str],
+    restorer: Restorer | None = None,
+    encoders: Iterable[Projection] = (),
+    folder: Path = Path(),
+) -> Feature:
+    """The feature that a model or a feature file names. No network's file is opened.
+
+    Args:
+        digests: The digest of each network, by the name of the layer that reads it.
+        restorer: What `restore` uses.
+        encoders: The encoder of each `lcsse`, in order.
+        folder: Where to look first for a network that is named without its path.
+    """
+    remaining = iter(encoders)
+    return join([_read(part, digests, restorer, remaining, folder) for part in _split(text)])
+
+
+def default_channels(features: Sequence[Feature] = ()) -> list[Feature]:
+    """The features that `auto` tries. A network's output brings its inner layers with it."""
+    channels = []
+    for feature in features or map(parse_feature, _DEFAULT_FEATURES):
+        channels.append(feature)
+        if isinstance(feature, Layer) and not feature.depth:
+            channels += [replace(feature, depth=d, width=w) for d, w in _INNER_LAYERS]
+    return list(dict.fromkeys(channels))
+
+
+def first_feature(saved: Mapping[str, Feature]) -> Feature:
+    """The feature to use when none is named: a feature file's first, else SFace."""
+    return next(iter(saved.values()), None) or parse_feature(_DEFAULT_FEATURES[0])
+
+
+def _split(text: str) -> list[str]:
+    """The parts of `a+b`. A plus sign inside a file's name is left alone."""
+    return re.findall(r"(?:[^+:]+:.*?\.onnx[^+]*|[^+]+)", text.strip()) or [text]
+
+
+def _read(
+    text: str,
+    digests: Mapping[str, str],
+    restorer: Restorer | None,
+    encoders: Iterator[Projection],
+    folder: Path,
+) -> Feature:
+    if text not in digests and (":" in text or text.endswith(".onnx")):
+        return Stored(text)
+    try:
+        feature = _parse(text, digests, restorer, folder)
+    except CrossfaceError:
+        return Stored(text)
+    if isinstance(feature, Lcsse):
+        encoder = next(encoders, None)
+        return replace(feature, encoder=encoder) if encoder else Stored(text)
+    return feature
+
+
+def _parse(
+    text: str, digests: Mapping[str, str], restorer: Restorer | None, folder: Path = Path()
+) -> Feature:
+    is_bare_file = Path(text).suffix == ".onnx" and not re.match(r"[\w./~-]{2,}:", text)
+    match = _SYNTAX.fullmatch(f"onnx:{text}" if is_bare_file else text)
+    if not match or (name := match["name"].lower()) not in _NAMES:
+        raise unknown("feature", text, _NAMES)
+    depth, width = int(match["depth"] or 0), int(match["width"] or 0)
+    weights, crop = match["weights"] or "", match["crop"] or ""
+    preparation = _preparation(text, match["preparation"] or "plain", restorer)
+    if name in NETWORKS:
+        if crop:
+            raise InputError(f"{text}: a network has its own crop; leave out @{crop}")
+        if depth not in (0, *DEPTHS):
+            raise unknown("depth", depth, DEPTHS)
+        if weights and text in digests:
+            network = NetworkFile(name, digests[text], folder / weights)
+        else:
+            network = NetworkFile.named(name, weights)
+        return Layer(network, depth, width=width, preparation=preparation)
+    if depth or weights:
+        raise InputError(f"{text}: {name} isn't a network; write just {name}")
+    if crop and crop not in CROPS:
+        raise unknown("crop", crop, CROPS)
+    if name != "lcsse":
+        return Descriptor(name, crop, width=width, preparation=preparation)
+    if width:
+        raise InputError(f"{text}: lcsse can't be compressed; leave out /{width}")
+    return Lcsse(Descriptor("patches", crop, preparation=preparation))
+
+
+def _preparation(text: str, name: str, restorer: Restorer | None) -> Preparation:
+    if name in PREPARATIONS:
+        return Preparation(name)
+    if name != RESTORE:
+        raise unknown("preparation", name, PREPARATIONS)
+    if restorer is None:
+        raise InputError(f"{text} is learnt by --method auto, and can't be asked for by name")
+    return Preparation(name, restorer)

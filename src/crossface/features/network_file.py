@@ -1,0 +1,133 @@
+"""A network's file, known by its content and found again wherever it lies."""
+
+import hashlib
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Self
+
+from crossface.errors import InputError, MissingDependencyError
+from crossface.features.networks import Network, load_network
+from crossface.files.atomic import atomic_write
+from crossface.files.folders import cache_folder, models_folder
+from crossface.runtime.weights import WEIGHTS, file_digest
+
+# Where this process has seen each digest, for when the cache folder can't be written.
+_seen: dict[str, Path] = {}
+
+
+@dataclass(frozen=True)
+class NetworkFile:
+    """A preset and the digest of its weights. Two are equal whatever their files are called.
+
+    Attributes:
+        hint: The first place to look for the file. None stands for the publisher's own.
+    """
+
+    preset: str
+    digest: str
+    hint: Path | None = field(default=None, compare=False)
+
+    @classmethod
+    def named(cls, preset: str, weights: str) -> Self:
+        """The network that a user names. With no `weights`, it is the published one."""
+        if not weights:
+            if preset not in WEIGHTS:
+                raise InputError(
+                    f"{preset} needs your own copy of its weights: {preset}:weights.onnx"
+                )
+            return cls(preset, WEIGHTS[preset].sha256)
+        for path in Path(weights).absolute(), models_folder() / Path(weights).name:
+            if path.is_file():
+                digest = _digests(path)[0]
+                _remember(digest, path)
+                return cls(preset, digest, path)
+        raise _missing(weights)
+
+    def load(self, inner: bool) -> Network:
+        """The network, ready to run. `inner` adds its inner layers to its outputs."""
+        return load_network(self.preset, *self.find(), inner)
+
+    def find(self) -> tuple[Path, str]:
+        """The file, fetched if it is a published one, and the digest of all its weights."""
+        if self.hint is None:
+            return _fetch(self.preset, models_folder()), self.digest
+        name = self.hint.name
+        places = self.hint, _recall(self.digest), models_folder() / name, Path(name)
+        found = [path for path in places if path and path.is_file()]
+        for path in found:
+            if self.digest in (digests := _digests(path)):
+                return path, digests[0]
+        if not found:
+            raise _missing(str(self.hint))
+        raise InputError(
+            f"{found[0]} isn't the network that this model was trained with "
+            f"(SHA-256 {self.digest[:12]}…); restore that file or train again"
+        )
+
+
+def _missing(weights: str) -> MissingDependencyError:
+    return MissingDependencyError(
+        f"there is no network at {weights}; put it there or in {models_folder()}"
+    )
+
+
+@cache
+def _fetch(name: str, folder: Path) -> Path:
+    return WEIGHTS[name].fetch()
+
+
+def _note_path(digest: str) -> Path:
+    return cache_folder() / "networks" / f"{hashlib.sha256(digest.encode()).hexdigest()[:32]}.path"
+
+
+def _remember(digest: str, path: Path) -> None:
+    """Note the path on this machine, since a model file holds only the file's name."""
+    _seen[digest] = path
+    with suppress(OSError), atomic_write(_note_path(digest)) as stream:
+        stream.write(os.fsencode(path))
+
+
+def _recall(digest: str) -> Path | None:
+    if digest not in _seen:
+        with suppress(OSError):
+            _seen[digest] = Path(os.fsdecode(_note_path(digest).read_bytes()))
+    return _seen.get(digest)
+
+
+def _digests(path: Path) -> tuple[str, str]:
+    """The digest of the graph with its external weights, and that of the graph's file alone.
+
+    They are equal for a network in one file. Version 1 models hold the second.
+    """
+    graph = _file_digest(path, _stamp(path))
+    try:
+        weights = [_file_digest(file, _stamp(file)) for file in _external_files(path, graph)]
+    except FileNotFoundError as error:
+        raise MissingDependencyError(
+            f"{path} keeps its weights in {error.filename}, which is missing; put it there"
+        ) from error
+    whole = hashlib.sha256("".join([graph, *weights]).encode()).hexdigest() if weights else graph
+    return whole, graph
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_mtime_ns, status.st_size
+
+
+@lru_cache(64)
+def _file_digest(path: Path, stamp: tuple[int, int]) -> str:
+    return file_digest(path)
+
+
+@lru_cache(16)
+def _external_files(path: Path, digest: str) -> list[Path]:
+    # Importing onnx takes longer than a verification, so it is left to files that may need it.
+    if b"\x08location" not in path.read_bytes():
+        return []
+    from crossface.runtime.graphs import external_files
+
+    return external_files(path)

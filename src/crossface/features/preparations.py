@@ -1,0 +1,75 @@
+"""Ways to prepare a view's faces, so that they look more like what a network was trained on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+from crossface.arrays import Pixels
+from crossface.features.restoration import Restorer
+from crossface.vision.alignment import Crop
+from crossface.vision.faces import Face
+
+RESTORE = "restore"
+# The mirror image is also framed a little wider, since two unlike crops average out more noise.
+_MIRROR_ZOOM = 0.94
+
+
+def _unchanged(crop: Pixels) -> Pixels:
+    return crop
+
+
+def _gray(crop: Pixels) -> Pixels:
+    return np.dstack([cv2.cvtColor(crop, cv2.COLOR_RGB2GRAY)] * 3)
+
+
+def _invert(crop: Pixels) -> Pixels:
+    return ~crop
+
+
+def _equalize(crop: Pixels) -> Pixels:
+    gray = cv2.cvtColor(crop, cv2.COLOR_RGB2GRAY)
+    return np.dstack([cv2.createCLAHE(2.0, (3, 3)).apply(gray)] * 3)
+
+
+def _smooth(crop: Pixels) -> Pixels:
+    return np.asarray(cv2.GaussianBlur(crop, (0, 0), len(crop) / 60), np.uint8)
+
+
+def _sharpen(crop: Pixels) -> Pixels:
+    blurred = cv2.GaussianBlur(crop, (0, 0), len(crop) / 32)
+    return np.asarray(cv2.addWeighted(crop, 2.5, blurred, -1.5, 0), np.uint8)
+
+
+PREPARATIONS: dict[str, Callable[[Pixels], Pixels]] = {
+    "plain": _unchanged,
+    "gray": _gray,
+    "invert": _invert,
+    "equalize": _equalize,
+    "smooth": _smooth,
+    "sharpen": _sharpen,
+}
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """One of `PREPARATIONS` by name, or `restore` with the restorer that was learnt."""
+
+    name: str = "plain"
+    restorer: Restorer | None = None
+
+    def crops(self, face: Face, crop: Crop, mirror: bool = False) -> list[Pixels]:
+        """The prepared crop, then perhaps its mirror image."""
+        restorer = self.restorer if self.restorer and self.restorer.suits(face) else None
+        face = restorer.realign(face) if restorer else face
+        crops = [face.crop(crop)]
+        if mirror:
+            middle = crop.points.mean(axis=0)
+            wider = replace(crop, points=middle + _MIRROR_ZOOM * (crop.points - middle))
+            # A sharpened face alone does worse than a blurred one, but the two together do better.
+            crops.append((restorer.sharpen(face, wider) if restorer else face.crop(wider))[:, ::-1])
+        return crops if self.restorer else list(map(PREPARATIONS[self.name], crops))
+
+
+PLAIN = Preparation()

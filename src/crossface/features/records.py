@@ -1,0 +1,135 @@
+"""The one path from an image to its feature vectors, and the rule for when most images fail."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from crossface.arrays import Floats
+from crossface.datasets import Sample
+from crossface.errors import Failure, ImageError, InputError
+from crossface.features.extractors import Extractor, FaceBatch, Feature, extractors_of
+from crossface.vision.faces import Face, Locator, Place
+
+_MOST_PIXELS_HELD = 8_000_000
+# Fewer failures than this say nothing about the settings, whatever their share.
+_FEWEST_FAILURES_TO_STOP = 4
+
+
+@dataclass(eq=False)
+class Record:
+    """An image, and all that has been found of it so far.
+
+    Attributes:
+        face: The decoded face. It is held only while its batch is worked on.
+    """
+
+    sample: Sample
+    place: Place | None = None
+    vectors: dict[Feature, Floats] = field(default_factory=dict)
+    failure: Failure | None = None
+    face: Face | None = None
+
+    def lacks(self, features: Sequence[Feature]) -> list[Extractor]:
+        """What must still be extracted for these features."""
+        needed = extractors_of([each for each in features if each not in self.vectors])
+        return [each for each in needed if each not in self.vectors]
+
+    def read_face(self, locator: Locator | None) -> Face | None:
+        """Find the face, or decode it again. A failure is recorded, and gives None."""
+        image = self.sample.image
+        if self.face or self.failure or image is None or locator is None:
+            return self.face
+        try:
+            if self.place:
+                self.face = self.place.revisit(image)
+            else:
+                self.face = locator.locate(image, self.sample.landmarks)
+                self.place = self.face.place
+        except ImageError as error:
+            self.fail(str(error))
+        return self.face
+
+    def fail(self, reason: str) -> None:
+        self.failure = Failure(self.sample.name, reason)
+
+
+def in_batches(
+    locator: Locator | None, records: Iterable[Record], decode: bool
+) -> Iterator[list[Record]]:
+    """The records with their faces found, as many at a time as is safe for memory.
+
+    Args:
+        decode: Whether faces that were found before are decoded too.
+    """
+    batch: list[Record] = []
+    n_pixels = 0
+    for record in records:
+        batch.append(record)
+        if (decode or not record.place) and (face := record.read_face(locator)):
+            n_pixels += face.decoded.size // 3
+        if n_pixels > _MOST_PIXELS_HELD:
+            yield from _then_release(batch)
+            batch, n_pixels = [], 0
+    yield from _then_release(batch)
+
+
+def _then_release(batch: list[Record]) -> Iterator[list[Record]]:
+    if batch:
+        yield batch
+    for record in batch:
+        record.face = None
+
+
+def extract(
+    locator: Locator | None, records: Iterable[Record], features: Sequence[Feature]
+) -> None:
+    """Give each record of a batch the vectors that it lacks, or a failure."""
+    groups = defaultdict(list)
+    for record in records:
+        if (missing := record.lacks(features)) and (face := record.read_face(locator)):
+            groups[tuple(missing)].append((record, face))
+    for extractors, group in groups.items():
+        batch = FaceBatch([face for _, face in group], extractors, not (locator and locator.fast))
+        for extractor in extractors:
+            for (record, _), vector in zip(group, extractor.transform(batch), strict=True):
+                record.vectors[extractor] = vector
+                if not 0 < vector @ vector < np.inf:
+                    record.fail("the face's region is blank; check the image and its landmarks")
+
+
+def vectors_of(records: Sequence[Record], feature: Feature) -> Floats:
+    """A feature's rows, from records that have been through `extract`."""
+    if all(feature in record.vectors for record in records):
+        return np.array([record.vectors[feature] for record in records])
+    if feature.parts:
+        return feature.combine(lambda part: vectors_of(records, part))
+    held = list(map(str, next(each for each in records if feature not in each.vectors).vectors))
+    if str(feature) in held:
+        raise InputError(
+            f"the saved {feature} is from another network than the one asked for; extract it "
+            "with that one, or give the images"
+        )
+    raise InputError(
+        f"the data hold {', '.join(held) or 'no features'}, and {feature} is needed; extract it "
+        f"with --features {feature}, or give the images"
+    )
+
+
+def check_failures(failures: Collection[Failure], n_images: int, view: str = "") -> None:
+    """Stop a run once more than half of one view's `n_images` have failed."""
+    if 2 * len(failures) > n_images and len(failures) >= _FEWEST_FAILURES_TO_STOP:
+        raise batch_error(failures, n_images, view)
+
+
+def batch_error(failures: Collection[Failure], n_images: int, view: str = "") -> ImageError:
+    """The error that stops a run, with its commonest reason."""
+    ((reason, count),) = Counter(failure.reason for failure in failures).most_common(1)
+    example = next(failure for failure in failures if failure.reason == reason)
+    if n_images == 1:
+        return ImageError(str(example))
+    return ImageError(
+        f"stopped, because most of the {n_images} {view and view + ' '}images can't be used. "
+        f"{count} of the first {len(failures)} failed like {example}."
+    )

@@ -1,0 +1,129 @@
+"""Whatever users hand in as images, as one list of records."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from crossface.datasets import Dataset, Sample, gather_images, resolve_view
+from crossface.datasets.views import view_name
+from crossface.datasets.walk import is_image
+from crossface.errors import InputError
+from crossface.features.feature_file import is_feature_file
+from crossface.features.records import Record
+from crossface.features.store import FeatureStore
+from crossface.vision.faces import Locator
+from crossface.vision.images import ImageSource, as_image, image_name, is_one_image
+
+Images: TypeAlias = (
+    ImageSource | Dataset | FeatureStore | Iterable[ImageSource | Dataset | FeatureStore]
+)
+"""One or several of: an image, a folder, a manifest, saved features, a `Dataset` or a store."""
+
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
+
+
+def gather(
+    images: Images,
+    locator: Locator | None,
+    views: Sequence[str] = (),
+    view: str | None = None,
+    *,
+    labelled: bool = False,
+    subject_pattern: str | None = None,
+    kind: str = "image",
+) -> list[Record]:
+    """A record for each image, in order. Its sample's view is "" where nothing states one.
+
+    Args:
+        locator: How the model finds faces. Features that were made another way are refused.
+        views: The model's views, which folders may be named for.
+        view: The images' view. Of data that name their own views, only this one is taken.
+        labelled: Whether subjects matter, and so must be named without ambiguity.
+        kind: What messages call an image that has no name.
+    """
+    is_single = isinstance(images, Dataset | FeatureStore) or is_one_image(images)
+    sources: list[Any] = [images] if is_single else list(images)  # type: ignore[arg-type]
+    records: list[Record] = []
+    for source in _read_paths(sources, views, labelled, subject_pattern):
+        if isinstance(source, FeatureStore):
+            _check_locator(source, locator)
+            records += _of_view(source.records, view, views)
+        elif isinstance(source, Dataset):
+            records += _of_view(list(map(Record, source.samples)), view, views)
+        else:
+            records.append(record_of(source, view, position=len(records), kind=kind))
+    return records
+
+
+def record_of(
+    image: ImageSource,
+    view: str | None,
+    landmarks: Any = None,
+    position: int = 0,
+    kind: str = "image",
+) -> Record:
+    """The record of one image."""
+    image = as_image(image)
+    name = image_name(image, position, kind)
+    source = Path(image).absolute() if isinstance(image, str | os.PathLike) else image
+    return Record(Sample(name, source, "", view or "", landmarks=landmarks))
+
+
+def names_one_image(source: object) -> bool:
+    """Whether `source` is one image, and not a folder, a table or a list of them."""
+    if isinstance(source, str | os.PathLike):
+        return not _names_data(Path(source), alone=True)
+    return not isinstance(source, Dataset | FeatureStore) and is_one_image(source)
+
+
+def _names_data(path: Path, alone: bool) -> bool:
+    """In a list, a damaged file with an odd name is one failed image, and not a bad manifest."""
+    if os.path.isdir(path) or is_feature_file(path):  # noqa: PTH112 (Path's raises on a long name)
+        return True
+    is_table = path.suffix.lower() in _TABLE_SUFFIXES or (alone and os.path.isfile(path))  # noqa: PTH113
+    return is_table and not is_image(str(path))
+
+
+def _read_paths(
+    sources: Sequence[Any], views: Sequence[str], labelled: bool, subject_pattern: str | None
+) -> Iterator[Any]:
+    """The sources, with each path that stands for labelled images or for many replaced by them."""
+
+    def is_listed(source: object) -> bool:
+        if not isinstance(source, str | os.PathLike) or is_feature_file(source):
+            return False
+        path = Path(source)
+        return _names_data(path, len(sources) == 1) or (labelled and is_image(str(path)))
+
+    for listed, group in groupby(sources, is_listed):
+        if listed:
+            yield gather_images(group, "", subject_pattern, labelled, views)
+        else:
+            yield from (FeatureStore.open(s) if is_feature_file(s) else s for s in group)
+
+
+def _of_view(records: Sequence[Record], view: str | None, known: Sequence[str]) -> list[Record]:
+    """The records in `view`, and those of no stated view, which are given it."""
+    if view is None:
+        return list(records)
+    named = [name for name in dict.fromkeys(each.sample.view for each in records) if name]
+    # Data with one view that the model has never heard of are simply called something else.
+    if len(named) > 1 or set(map(view_name, named)) & set(map(view_name, known)):
+        wanted = resolve_view(view, named)
+        records = [record for record in records if record.sample.view in (wanted, "")]
+    return [
+        each if each.sample.view == view else replace(each, sample=replace(each.sample, view=view))
+        for each in records
+    ]
+
+
+def _check_locator(store: FeatureStore, locator: Locator | None) -> None:
+    """Features from elsewhere can't say how they were made, and are taken on trust."""
+    if locator and store.locator and store.locator.options != locator.options:
+        raise InputError(
+            f"the features of {store.source} are made with {store.locator.options}, and the "
+            f"model's with {locator.options}; extract them the model's way, or give the images"
+        )

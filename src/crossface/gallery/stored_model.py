@@ -1,0 +1,65 @@
+"""The model that a gallery carries, and the check that it still does."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from crossface.errors import InputError
+from crossface.gallery.catalog import Catalog
+from crossface.gallery.database import read_settings, store_model, transaction
+from crossface.matcher import Matcher
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    """A gallery's model as it was when loaded."""
+
+    path: Path
+    stamp: int
+    matcher: Matcher
+
+    @contextmanager
+    def transaction(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
+        """A transaction in which the gallery's templates are this model's."""
+        with transaction(self.path, write=write) as db:
+            settings, matcher = read_settings(db), self.matcher
+            if settings.model_stamp != self.stamp:
+                raise InputError(f"{self.path} was given a new model meanwhile; run this again")
+            if (
+                settings.size != matcher.model.gallery.stored_size
+                or matcher.template_dtype != settings.dtype
+            ):
+                raise sqlite3.DatabaseError("its templates don't fit its model")
+            yield db
+
+
+def load_model(path: Path, earlier: StoredModel | None) -> StoredModel:
+    """The gallery's model, which is `earlier` unless it has been replaced."""
+    with transaction(path) as db:
+        stamp = read_settings(db).model_stamp
+        if earlier and earlier.stamp == stamp:
+            return earlier
+        with db.blobopen("model", "data", 1, readonly=True) as blob:
+            data = blob.read()
+    return StoredModel(path, stamp, Matcher.from_bytes(data, f"the model in {path}", path.parent))
+
+
+def insist_on(path: Path, matcher: Matcher) -> None:
+    """Refuse a gallery that holds templates of another model. An empty one takes `matcher`."""
+    fingerprint = matcher.fingerprint
+    with transaction(path) as db:
+        stored = read_settings(db).fingerprint
+    # A version 1 gallery holds another kind of fingerprint, so its model is asked too.
+    if fingerprint == stored or fingerprint == load_model(path, None).matcher.fingerprint:
+        return
+    with transaction(path, write=True) as db:
+        settings = read_settings(db)
+        if db.execute("SELECT 1 FROM images").fetchone():
+            raise InputError(
+                f"{path} holds templates of another model; use the gallery's own, or move it to "
+                "this one with 'crossface gallery reenroll GALLERY --model MODEL'"
+            )
+        Catalog(db).clear()
+        store_model(db, matcher, matcher.to_bytes(), settings.thumbnails)

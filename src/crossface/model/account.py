@@ -1,0 +1,94 @@
+"""What training chose and what it gained, for the user to read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from crossface.errors import Failure
+
+_FAILURES_LISTED = 20
+
+
+@dataclass(frozen=True)
+class CrossValidated:
+    """Figures on held-out training subjects. Rank-1 is among the `n_rivals` subjects of a fold."""
+
+    rank1: float
+    tar: float
+    eer: float
+    n_rivals: int
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        rank1, tar, eer = (float(fields[name]) for name in ("rank1", "tar", "eer"))
+        return cls(rank1, tar, eer, int(fields["n_rivals"]))
+
+    def __str__(self) -> str:
+        return f"rank-1 {self.rank1:.1%}, TAR {self.tar:.1%} at FMR 1%, EER {self.eer:.1%}"
+
+
+@dataclass(frozen=True)
+class Account:
+    """The outcome of training.
+
+    Attributes:
+        plain_features: The feature whose plain cosine is the unlearnt baseline.
+        choices: A line for each thing that was chosen.
+        figures: For each probe view against the gallery's, the baseline's figures and the model's.
+        failures: The images that couldn't be used. They aren't saved with the model.
+    """
+
+    method: str
+    n_subjects: int
+    n_images: int
+    plain_features: str
+    choices: tuple[str, ...]
+    figures: Mapping[str, tuple[CrossValidated, CrossValidated]]
+    failures: tuple[Failure, ...] = ()
+
+    @property
+    def before(self) -> CrossValidated:
+        """The baseline's figures for the first probe view."""
+        return next(iter(self.figures.values()))[0]
+
+    @property
+    def after(self) -> CrossValidated:
+        """The model's figures for the first probe view."""
+        return next(iter(self.figures.values()))[1]
+
+    def lines(self) -> list[str]:
+        """The account as text."""
+        lines = [
+            f"Trained {self.method} on {self.n_images:,} images of {self.n_subjects:,} subjects.",
+            *(f"  {choice}" for choice in self.choices),
+        ]
+        for view, (before, after) in self.figures.items():
+            lines += [
+                f"Cross-validated for {view}, on {after.n_rivals} held-out subjects at a time:",
+                f"  before  {before}",
+                f"  after   {after}",
+            ]
+        lines += [
+            f"Images that couldn't be used: {len(self.failures) or 'none'}",
+            *(f"  {failure}" for failure in self.failures[:_FAILURES_LISTED]),
+        ]
+        if len(self.failures) > _FAILURES_LISTED:
+            lines.append(f"  and {len(self.failures) - _FAILURES_LISTED} more; --json lists all")
+        return lines
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        figures = {
+            view: (CrossValidated.from_json(before), CrossValidated.from_json(after))
+            for view, (before, after) in dict(fields["figures"]).items()
+        }
+        if not figures:
+            raise ValueError("an account has figures")
+        return cls(
+            str(fields["method"]),
+            int(fields["n_subjects"]),
+            int(fields["n_images"]),
+            str(fields["plain_features"]),
+            tuple(map(str, fields["choices"])),
+            figures,
+        )

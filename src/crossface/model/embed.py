@@ -1,0 +1,98 @@
+"""The one path from images to templates."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from numpy.typing import ArrayLike
+
+from crossface.errors import Failure, InputError
+from crossface.features.records import Record, check_failures, extract, in_batches, vectors_of
+from crossface.features.store import FeatureStore
+from crossface.learners.rows import as_rows
+from crossface.model.model import Model
+from crossface.model.template import Template
+from crossface.parallel import run_batches
+from crossface.vision.images import encode_jpeg
+
+_Job = tuple[Record, str]
+
+
+def embed(
+    model: Model,
+    records: Sequence[Record],
+    assumed_views: str | Sequence[str],
+    *,
+    thumbnails: bool = False,
+    description: str = "Reading faces",
+) -> Iterator[Template | Failure]:
+    """Yield each record's template or failure, in order, on every core or on a cluster.
+
+    Nothing else of an image is kept, so memory doesn't grow with their number.
+
+    Args:
+        assumed_views: The view of a record that states none: one for all, or one each.
+        thumbnails: Whether templates carry their faces.
+
+    Raises:
+        ImageError: Most of one view's images have failed.
+    """
+    sizes = Counter(record.sample.view for record in records)
+    for view in filter(None, sizes):
+        model.resolve(view)
+    if any(record.sample.image is not None for record in records):
+        model.image_locator()
+    assumed = [assumed_views] * len(records) if isinstance(assumed_views, str) else assumed_views
+    jobs = list(zip(records, assumed, strict=True))
+    failed = defaultdict(list)
+    outcomes = run_batches(partial(_embed_jobs, model, thumbnails), jobs, description)
+    for record, outcome in zip(records, outcomes, strict=True):
+        if isinstance(outcome, Failure):
+            view = record.sample.view
+            failed[view].append(outcome)
+            check_failures(failed[view], sizes[view], view if len(sizes) > 1 else "")
+        yield outcome
+
+
+def embed_store(model: Model, store: FeatureStore) -> list[Template | Failure]:
+    """`embed` for a store's samples in their own views. The store keeps their features."""
+    views = dict.fromkeys(store.dataset.views.tolist())
+    store.extract({view: model.encoder(view).features for view in views})
+    return list(embed(model, store.records, model.views[-1]))
+
+
+def embed_vectors(model: Model, vectors: ArrayLike, view: str) -> list[Template]:
+    """The templates of plain feature vectors, one a row, for a model of one feature."""
+    encoder = model.encoder(view)
+    if len(encoder.features) > 1:
+        raise InputError(
+            f"this model fuses {len(encoder.features)} features, so one vector can't feed it; "
+            "give it images, or train on saved vectors"
+        )
+    rows = as_rows(vectors, "vectors")
+    return encoder.encode(lambda _: rows)
+
+
+def _embed_jobs(model: Model, thumbnails: bool, jobs: Sequence[_Job]) -> list[Template | Failure]:
+    # Copies are worked on, so that the caller's records don't gather every image's features.
+    views = {
+        replace(record, vectors=dict(record.vectors)): record.sample.view or assumed
+        for record, assumed in jobs
+    }
+    templates: dict[Record, Template] = {}
+    for batch in in_batches(model.locator, views, decode=thumbnails):
+        for view in dict.fromkeys(views[record] for record in batch):
+            encoder, group = model.encoder(view), [each for each in batch if views[each] == view]
+            extract(model.locator, group, encoder.features)
+            if group := [record for record in group if not record.failure]:
+                made = encoder.encode(partial(vectors_of, group))
+                for record, template in zip(group, made, strict=True):
+                    templates[record] = _with_source(template, record, thumbnails)
+    return [record.failure or templates[record] for record in views]
+
+
+def _with_source(template: Template, record: Record, thumbnail: bool) -> Template:
+    jpeg = encode_jpeg(record.face.thumbnail()) if thumbnail and record.face else None
+    landmarks = record.place.landmarks if record.place else None
+    return replace(template, name=record.sample.name, landmarks=landmarks, thumbnail=jpeg)

@@ -1,0 +1,116 @@
+"""One view's way from feature vectors to templates."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from crossface.arrays import Floats
+from crossface.features.compression import compress
+from crossface.features.extractors import Feature, Vectors
+from crossface.learners.projection import Projection
+from crossface.learners.steps import squared_lengths, unit_rows
+from crossface.model.normaliser import Normaliser
+from crossface.model.template import Template
+
+
+@dataclass(frozen=True, eq=False)
+class Channel:
+    """One part of a template.
+
+    Attributes:
+        projection: What was learnt. A channel's views share it.
+        weight: The square of this part's length. With 0, its feature isn't computed.
+        width: If not 0, vectors are first compressed to this width and scaled to unit length.
+    """
+
+    feature: Feature
+    projection: Projection
+    weight: float = 1.0
+    width: int = 0
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """A feature with nothing learnt, at unit length and compressed to `size` values."""
+
+    feature: Feature
+    size: int
+
+
+@dataclass(frozen=True, eq=False)
+class Encoder:
+    """Channels, fused so that a weighted sum of their cosines is one dot product."""
+
+    view: str
+    channels: tuple[Channel, ...]
+    normaliser: Normaliser | None = None
+    embedding: Embedding | None = None
+
+    @property
+    def features(self) -> list[Feature]:
+        """The features that this view's images need."""
+        used = [channel.feature for channel in self.channels if channel.weight]
+        return list(dict.fromkeys([*used, *([self.embedding.feature] if self.embedding else [])]))
+
+    @property
+    def is_euclidean(self) -> bool:
+        return self.channels[0].projection.metric == "euclidean"
+
+    @property
+    def dtype(self) -> np.dtype[np.floating]:
+        """Half precision is ample for a cosine, but not for a difference of squared lengths."""
+        return np.dtype(np.float32 if self.is_euclidean else np.float16)
+
+    @cached_property
+    def size(self) -> int:
+        """The number of values in a template's vector."""
+        widths = (channel.projection.widths(self.view)[1] for channel in self.channels)
+        return sum(widths) + 2 * self.is_euclidean
+
+    @property
+    def stored_size(self) -> int:
+        """The number of values in a template's `row`."""
+        return self.size + (self.embedding.size if self.embedding else 0)
+
+    def project(self, vectors: Vectors) -> Floats:
+        """The learnt vectors of some images."""
+        parts = {
+            channel: self._project(channel, vectors) for channel in self.channels if channel.weight
+        }
+        n_rows = len(next(iter(parts.values())))
+        fused = np.hstack(
+            [
+                parts[channel]
+                if channel.weight
+                else np.zeros((n_rows, channel.projection.widths(self.view)[1]), np.float32)
+                for channel in self.channels
+            ]
+        )
+        return (self.normaliser(fused) if self.normaliser else fused).astype(self.dtype)
+
+    def embed(self, vectors: Vectors, n_rows: int) -> Floats:
+        """The plain embeddings of some images."""
+        if self.embedding is None:
+            return np.empty((n_rows, 0), self.dtype)
+        return condition(vectors(self.embedding.feature), self.embedding.size).astype(self.dtype)
+
+    def encode(self, vectors: Vectors) -> list[Template]:
+        """The templates of some images."""
+        learnt = self.project(vectors)
+        pairs = zip(learnt, self.embed(vectors, len(learnt)), strict=True)
+        return [Template(vector, self.view, embedding) for vector, embedding in pairs]
+
+    def _project(self, channel: Channel, vectors: Vectors) -> Floats:
+        rows = condition(vectors(channel.feature), channel.width)
+        rows = channel.projection.transform(rows, self.view)
+        if not self.is_euclidean:
+            weighted: Floats = channel.weight**0.5 * unit_rows(rows)
+            return weighted
+        # With the last two columns swapped in a probe, the dot product is −‖u − v‖².
+        return np.hstack([2**0.5 * rows, -squared_lengths(rows)[:, None], np.ones((len(rows), 1))])
+
+
+def condition(vectors: Floats, width: int) -> Floats:
+    """Rows at unit length, and no wider than `width`. A width of 0 leaves them as they are."""
+    return unit_rows(compress(vectors, width)) if width else vectors

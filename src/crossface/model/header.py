@@ -1,0 +1,208 @@
+"""A model as a JSON header and named arrays, and back."""
+
+import hashlib
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from itertools import combinations_with_replacement
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from crossface.features.extractors import Extractor, Feature, Lcsse
+from crossface.features.names import read_feature
+from crossface.features.restoration import Restorer
+from crossface.learners.projection import Projection
+from crossface.model.account import Account
+from crossface.model.calibration import Calibration
+from crossface.model.encoder import Channel, Embedding, Encoder
+from crossface.model.model import Model, Parameters, ViewPair
+from crossface.model.normaliser import Normaliser
+from crossface.vision.faces import Locator
+
+Json = dict[str, Any]
+
+_MAX_WIDTH = 1 << 24
+
+
+def write_model(model: Model) -> tuple[Json, dict[str, Any]]:
+    """The header and the arrays."""
+    writer = _Writer()
+    # Failures name files, and files are often named for their subjects.
+    account = model.account and asdict(replace(model.account, failures=()))
+    header = {
+        "locator": model.locator and asdict(model.locator),
+        "encoders": [writer.encoder(each) for each in model.encoders.values()],
+        "calibrations": _write_calibrations(model.calibrations),
+        "plain_calibrations": _write_calibrations(model.plain_calibrations),
+        "account": account,
+        "features": [writer.feature(each) for each in model.parameters.features],
+        "method": model.parameters.method,
+        "projections": list(writer.projections.values()),
+    }
+    return header, writer.arrays
+
+
+def fingerprint(model: Model) -> str:
+    """A digest of all that decides a template's vector. Networks count by their content."""
+    writer = _Writer(file_names=False)
+    encoders = [writer.encoder(replace(each, embedding=None)) for each in model.encoders.values()]
+    parts = model.locator and model.locator.options, encoders, list(writer.projections.values())
+    digest = hashlib.sha256(json.dumps(parts).encode())
+    for array in writer.arrays.values():
+        digest.update(array)
+    return digest.hexdigest()
+
+
+def read_model(header: Json, arrays: Mapping[str, Any], folder: Path) -> Model:
+    """The inverse of `write_model`. Networks are looked for in `folder` first."""
+    reader = _Reader(header, arrays, folder)
+    encoders = list(map(reader.encoder, header["encoders"]))
+    model = Model(
+        {each.view: each for each in encoders},
+        None if header["locator"] is None else Locator(**header["locator"]),
+        _read_calibrations(header["calibrations"]),
+        _read_calibrations(header["plain_calibrations"]),
+        None if header["account"] is None else Account.from_json(header["account"]),
+        Parameters(tuple(map(reader.feature, header["features"])), str(header["method"])),
+    )
+    pairs = set(map(frozenset, combinations_with_replacement(model.views, 2)))
+    shapes = {(each.size, each.dtype, each.embedding and each.embedding.size) for each in encoders}
+    sound = (
+        len(model.encoders) == len(encoders) > 1
+        and len(shapes) == 1
+        and (set(model.calibrations) == pairs or not (model.calibrations or model.trained))
+        and set(model.plain_calibrations) <= (pairs if model.gallery.embedding else set())
+    )
+    if not sound:
+        raise ValueError("the parts don't fit together")
+    return model
+
+
+class _Writer:
+    """Gathers the arrays that a header names. A projection that views share is stored once."""
+
+    def __init__(self, file_names: bool = True) -> None:
+        self.arrays: dict[str, Any] = {}
+        self.projections: dict[Projection, Json] = {}
+        self._restorers: dict[Restorer, Json] = {}
+        self._file_names = file_names
+
+    def encoder(self, encoder: Encoder) -> Json:
+        normaliser, embedding = encoder.normaliser, encoder.embedding
+        channels = [
+            vars(each)
+            | {
+                "feature": self.feature(each.feature),
+                "projection": self._projection(each.projection),
+            }
+            for each in encoder.channels
+        ]
+        return {
+            "view": encoder.view,
+            "channels": channels,
+            "normaliser": normaliser and vars(normaliser) | {"axes": self._array(normaliser.axes)},
+            "embedding": embedding
+            and vars(embedding) | {"feature": self.feature(embedding.feature)},
+        }
+
+    def feature(self, feature: Feature) -> Json:
+        parts, name = list(feature.walk()), str(feature)
+        restorers = (each.preparation.restorer for each in parts if isinstance(each, Extractor))
+        encoders = (each.encoder for each in parts if isinstance(each, Lcsse))
+        networks: Any = {layer: each.digest for layer, each in feature.networks.items()}
+        if not self._file_names:
+            networks = list(networks.values())
+            for network in feature.networks.values():
+                name = name.replace(f":{network.hint.name}", "") if network.hint else name
+        return {
+            "name": name,
+            "networks": networks,
+            "restorer": next((self._restorer(each) for each in restorers if each), None),
+            "encoders": [self._projection(each) for each in encoders if each],
+        }
+
+    def _projection(self, projection: Projection) -> int:
+        if projection not in self.projections:
+            number = len(self.projections)
+            self.projections[projection], arrays = projection.to_arrays()
+            self.arrays |= {f"{number}/{name}": array for name, array in arrays.items()}
+        return list(self.projections).index(projection)
+
+    def _restorer(self, restorer: Restorer) -> Json:
+        if restorer not in self._restorers:
+            self._restorers[restorer] = {
+                "eyes": restorer.eyes,
+                "aligning": self._array(restorer.aligning),
+                "sharpening": self._array(restorer.sharpening),
+            }
+        return self._restorers[restorer]
+
+    def _array(self, array: Any) -> str:
+        name = f"array{len(self.arrays)}"
+        self.arrays[name] = np.ascontiguousarray(array)
+        return name
+
+
+class _Reader:
+    """Checks each part as it is rebuilt, since a file can say anything."""
+
+    def __init__(self, header: Json, arrays: Mapping[str, Any], folder: Path) -> None:
+        self._arrays = arrays
+        self._folder = folder
+        self._restorers: dict[str, Restorer] = {}
+        self._projections = {
+            number: Projection.from_arrays(entry, self._arrays_under(f"{number}/"))
+            for number, entry in enumerate(header["projections"])
+        }
+
+    def encoder(self, entry: Json) -> Encoder:
+        encoder = Encoder(str(entry["view"]), tuple(map(self._channel, entry["channels"])))
+        if not any(channel.weight for channel in encoder.channels):
+            raise ValueError("a view has no channel")
+        if (fields := entry["normaliser"]) is not None:
+            axes, floor = self._arrays[fields["axes"]], float(fields["floor"])
+            if not (
+                axes.shape[:-1] == (encoder.size,) and np.isfinite(axes).all() and 0 < floor <= 1
+            ):
+                raise ValueError("a normaliser is out of range")
+            encoder = replace(encoder, normaliser=Normaliser(axes, floor))
+        if (fields := entry["embedding"]) is not None:
+            embedding = Embedding(self.feature(fields["feature"]), int(fields["size"]))
+            if not 0 < embedding.size <= _MAX_WIDTH:
+                raise ValueError("an embedding's size is out of range")
+            encoder = replace(encoder, embedding=embedding)
+        return encoder
+
+    def feature(self, entry: Json) -> Feature:
+        digests = {name: str(digest) for name, digest in dict(entry["networks"]).items()}
+        restorer = None if entry["restorer"] is None else self._restorer(entry["restorer"])
+        encoders = [self._projections[number] for number in entry["encoders"]]
+        return read_feature(str(entry["name"]), digests, restorer, encoders, self._folder)
+
+    def _channel(self, entry: Json) -> Channel:
+        weight, width = float(entry["weight"]), int(entry["width"])
+        if not (0 <= weight < math.inf and 0 <= width <= _MAX_WIDTH):
+            raise ValueError("a channel's weight or width is out of range")
+        projection = self._projections[entry["projection"]]
+        return Channel(self.feature(entry["feature"]), projection, weight, width)
+
+    def _restorer(self, entry: Json) -> Restorer:
+        name = entry["aligning"]
+        if name not in self._restorers:
+            weights = self._arrays[name], self._arrays[entry["sharpening"]]
+            self._restorers[name] = Restorer(float(entry["eyes"]), *weights)
+        return self._restorers[name]
+
+    def _arrays_under(self, prefix: str) -> dict[str, Any]:
+        return {k.removeprefix(prefix): a for k, a in self._arrays.items() if k.startswith(prefix)}
+
+
+def _write_calibrations(calibrations: Mapping[ViewPair, Calibration]) -> list[Json]:
+    return [{"views": sorted(pair), **asdict(each)} for pair, each in calibrations.items()]
+
+
+def _read_calibrations(entries: list[Json]) -> dict[ViewPair, Calibration]:
+    return {frozenset(entry["views"]): Calibration.from_json(entry) for entry in entries}

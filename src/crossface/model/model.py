@@ -1,0 +1,100 @@
+"""All that a matcher is: an encoder for each view, and a calibration for each pair of views."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from crossface.arrays import Floats
+from crossface.datasets import resolve_view
+from crossface.datasets.views import view_name
+from crossface.errors import InputError
+from crossface.features.extractors import Feature
+from crossface.model.account import Account
+from crossface.model.calibration import Calibration
+from crossface.model.encoder import Encoder
+from crossface.vision.faces import Locator
+
+ViewPair: TypeAlias = frozenset[str]
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """What training was asked for. No features means the method's own choice."""
+
+    features: tuple[Feature, ...] = ()
+    method: str = "auto"
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """What is saved of a matcher.
+
+    Attributes:
+        encoders: By view: the probes' views, then the gallery's.
+        locator: None for a model of vectors that crossface didn't extract.
+        calibrations: Of the learnt scores, for every pair of views.
+        plain_calibrations: Of the plain embeddings' scores, for the pairs that are judged by those.
+        account: None for an untrained model.
+    """
+
+    encoders: Mapping[str, Encoder]
+    locator: Locator | None = None
+    calibrations: Mapping[ViewPair, Calibration] = field(default_factory=dict)
+    plain_calibrations: Mapping[ViewPair, Calibration] = field(default_factory=dict)
+    account: Account | None = None
+    parameters: Parameters = field(default_factory=Parameters)
+
+    @property
+    def trained(self) -> bool:
+        return self.account is not None
+
+    @property
+    def views(self) -> tuple[str, ...]:
+        """The probes' views, then the gallery's."""
+        return tuple(self.encoders)
+
+    @property
+    def gallery(self) -> Encoder:
+        """The gallery view's encoder. Every view's templates have its size and type."""
+        return self.encoders[self.views[-1]]
+
+    def resolve(self, view: str) -> str:
+        """A view's name as this model spells it. An untrained model takes any."""
+        if self.trained:
+            return resolve_view(view, self.views)
+        if not view_name(view) or not view.isprintable():
+            raise InputError(f"{view!a} is no name for a view; give one such as photo")
+        return view_name(view)
+
+    def encoder(self, view: str) -> Encoder:
+        """The encoder of a view, in any spelling."""
+        view = self.resolve(view)
+        return self.encoders.get(view) or replace(self.gallery, view=view)
+
+    def calibration(self, first: str, second: str) -> Calibration:
+        """The calibration of a pair of views, in either order."""
+        views = (self.resolve(first), self.resolve(second)) if self.trained else self.views
+        if not self.calibrations:
+            raise InputError(
+                f"{self.gallery.features[0]} has no threshold until it is trained; "
+                "run 'crossface train'"
+            )
+        return self.calibrations[frozenset(views)]
+
+    def as_probes(self, vectors: Floats) -> Floats:
+        """The rows whose dot products with gallery templates' vectors are the learnt scores."""
+        probes = np.array(vectors, np.float32)
+        if self.gallery.is_euclidean:
+            probes[..., [-2, -1]] = probes[..., [-1, -2]]
+        return probes
+
+    def image_locator(self) -> Locator:
+        """The locator, for a model that is about to read images."""
+        if self.locator is None:
+            raise InputError(
+                "this model was trained on vectors from elsewhere, so it can't read images; "
+                "give it vectors, or train on images"
+            )
+        return self.locator

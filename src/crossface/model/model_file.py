@@ -1,0 +1,95 @@
+"""The model file: safetensors, with a JSON header stored as one of its arrays."""
+
+import json
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError
+
+from crossface.errors import InputError
+from crossface.memory import require_memory
+from crossface.model.header import read_model, write_model
+from crossface.model.migration import from_version_1
+from crossface.model.model import Model
+
+FORMAT_VERSION = 2
+MAX_HEADER_BYTES = 1 << 20
+
+_DAMAGE = (
+    SafetensorError,
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    ArithmeticError,
+    RecursionError,
+)
+
+
+def encode(model: Model) -> bytes:
+    """The file's bytes."""
+    header, arrays = write_model(model)
+    arrays["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
+    arrays["crossface"] = np.array([FORMAT_VERSION, _checksum(arrays)], np.uint32)
+    return safetensors.numpy.save(arrays)
+
+
+def decode(data: bytes, name: str, folder: Path) -> Model:
+    """The model in a file's bytes. Messages call the file `name`, and it lies in `folder`."""
+    if not _starts_a_model(data):
+        raise _not_a_model(name)
+    try:
+        arrays = safetensors.numpy.load(data)
+        version, checksum = arrays.pop("crossface")
+        if version <= FORMAT_VERSION:
+            if checksum != _checksum(arrays) or arrays["header"].nbytes > MAX_HEADER_BYTES:
+                raise ValueError("wrong checksum")
+            header = json.loads(arrays["header"].tobytes())
+            return read_model(from_version_1(header) if version == 1 else header, arrays, folder)
+    except _DAMAGE as error:
+        raise InputError(
+            f"{name} is damaged, or isn't a crossface model; copy it again or train a new one"
+        ) from error
+    raise InputError(f"{name} has format {version}, from a newer crossface; upgrade to open it")
+
+
+def load(path: Path) -> Model:
+    """The model in a file. One of another kind is refused before it is read whole."""
+    if not is_model_file(path):
+        raise _not_a_model(str(path))
+    require_memory(2 * path.stat().st_size, f"loading {path}", "free some memory")
+    return decode(path.read_bytes(), str(path), path.absolute().parent)
+
+
+def is_model_file(path: Path) -> bool:
+    """Whether a file begins as a model does."""
+    with path.open("rb") as stream:
+        return _starts_a_model(stream.read(8 + MAX_HEADER_BYTES))
+
+
+def check_replaceable(path: Path) -> None:
+    """Refuse to write a model over a file of another kind, such as a gallery."""
+    if path.is_file() and path.stat().st_size and not is_model_file(path):
+        raise InputError(f"{path} exists and isn't a model; write to another file, or delete it")
+
+
+def _starts_a_model(data: bytes) -> bool:
+    """Other programs write safetensors too, but only ours lists an array called crossface."""
+    size = int.from_bytes(data[:8], "little")
+    return data[8:9] == b"{" and size <= MAX_HEADER_BYTES and b'"crossface":' in data[8 : 8 + size]
+
+
+def _not_a_model(name: str) -> InputError:
+    return InputError(f"{name} isn't a crossface model; make one with 'crossface train'")
+
+
+def _checksum(arrays: Mapping[str, Any]) -> int:
+    checksum = 0
+    for name, array in sorted(arrays.items()):
+        checksum = zlib.crc32(f"{name}{array.dtype}{array.shape}".encode(), checksum)
+        checksum = zlib.crc32(array, checksum)
+    return checksum

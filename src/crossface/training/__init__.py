@@ -1,0 +1,1 @@
+"""From features and subjects to a calibrated model."""

@@ -1,0 +1,162 @@
+"""The default method: several channels, each whitened by HDA, fused into one template."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from crossface.arrays import Floats, Indices
+from crossface.errors import InputError
+from crossface.features.extractors import Feature, Layer
+from crossface.features.names import default_channels
+from crossface.features.preparations import PLAIN, Preparation
+from crossface.features.store import FeatureStore
+from crossface.learners import make_learner
+from crossface.model.encoder import Channel, Encoder, condition
+from crossface.model.model import Model
+from crossface.model.normaliser import Normaliser
+from crossface.training.cross_validation import by_view, learnt_vectors
+from crossface.training.folds import Cohort
+from crossface.training.fusion import Whitening, choose_fusion
+from crossface.training.plan import MAX_EMBEDDING_SIZE, Plan, cohort_of
+from crossface.training.preparation import choose_preparations
+
+MAX_TEMPLATE_VALUES = 8192
+
+# Choices are made on a sample this large; the channels are then fitted on everything.
+_CHOOSING_SUBJECTS = 1000
+_CHOOSING_IMAGES = 2400
+
+_Fusion = Mapping[str, Mapping[Whitening, float]]
+
+
+@dataclass(frozen=True, eq=False)
+class _ChannelPlan:
+    """A channel yet to be fitted, with each view's feature and weight."""
+
+    features: Mapping[str, Feature]
+    weights: Mapping[str, float]
+    matrix: Floats
+    shrinkage: float | None
+
+
+def plan_auto(store: FeatureStore, views: tuple[str, ...], asked: Sequence[Feature]) -> Plan:
+    """Choose preparations, shrinkages and weights on a store's samples."""
+    if any(feature.is_trainable for feature in asked):
+        raise InputError("auto can't use lcsse; name a method too, such as hda")
+    if store.saved:
+        features, preparations = list(asked or store.saved.values()), dict.fromkeys(views, PLAIN)
+    else:
+        features = default_channels(asked)
+        preparations = choose_preparations(store, views, _first_pass(features))
+    prepared = [{v: feature.prepared(preparations[v]) for v in views} for feature in features]
+    store.extract({view: [each[view] for each in prepared] for view in views})
+    store = store.take(store.usable)
+    cohort = cohort_of(store, views)
+
+    matrices = [by_view(store, partial(_vectors, each)) for each in prepared]
+    widths = [matrix.shape[1] for matrix in matrices]
+    width = _widest_that_fits(widths, widths[0] if features[0].networks else max(widths))
+    matrices = [condition(matrix, width) for matrix in matrices]
+    rows = _choosing_rows(cohort)
+    fusion = choose_fusion([matrix[rows] for matrix in matrices], cohort.take(rows))
+    kept = list(dict.fromkeys(channel for weights in fusion.values() for channel in weights))
+    channels = [
+        _ChannelPlan(
+            prepared[c.source], _weights(fusion, c, views), matrices[c.source], c.shrinkage
+        )
+        for c in kept
+    ]
+    # A network's output is worth keeping even if the fusion has no use for it.
+    embedded = 0 if features[0].networks else min(channel.source for channel in kept)
+    fit = partial(_fit, channels, width, store, cohort)
+    choices = _describe(preparations, features, fusion)
+    return Plan(store, cohort, fit, features[0], prepared[embedded], choices)
+
+
+def _vectors(features: Mapping[str, Feature], view: str, part: FeatureStore) -> Floats:
+    return part.vectors(features[view])[0]
+
+
+def _weights(fusion: _Fusion, channel: Whitening, views: Sequence[str]) -> dict[str, float]:
+    """Each view's weight, such that a probe's and the gallery's have the chosen geometric mean."""
+    chosen = {view: weights.get(channel, 0) for view, weights in fusion.items()}
+    gallery = sum(chosen.values()) / len(chosen)
+    return {view: weight**2 / gallery for view, weight in chosen.items()} | {views[-1]: gallery}
+
+
+def _fit(
+    plans: Sequence[_ChannelPlan], width: int, store: FeatureStore, cohort: Cohort, rows: Indices
+) -> Model:
+    cohort = cohort.take(rows)
+    labels = np.take(cohort.views, cohort.codes)
+    channels: dict[str, list[Channel]] = {view: [] for view in cohort.views}
+    for plan in plans:
+        learnt = plan.shrinkage is not None
+        learner = make_learner("hda", shrinkage=plan.shrinkage) if learnt else make_learner("none")
+        projection = learner.fit(plan.matrix[rows], cohort.subjects, view=labels).projection_
+        for view, own in channels.items():
+            own.append(Channel(plan.features[view], projection, plan.weights[view], width))
+    model = Model({view: Encoder(view, tuple(own)) for view, own in channels.items()})
+    if all(plan.shrinkage is None for plan in plans):
+        return model
+    shown = cohort.sample(_CHOOSING_SUBJECTS, 1)
+    return _normalised(model, learnt_vectors(model, store.take(rows[shown])), cohort.take(shown))
+
+
+def _normalised(model: Model, vectors: Floats, cohort: Cohort) -> Model:
+    """Normalise each probe view against the gallery's, and the gallery's against them all."""
+    gallery, encoders = cohort.in_view(cohort.views[-1]), {}
+    for view, encoder in model.encoders.items():
+        others = ~gallery if view == cohort.views[-1] else gallery
+        own = cohort.in_view(view)
+        normaliser = Normaliser.fit(vectors[own], vectors[others], len(cohort.paired))
+        encoders[view] = replace(encoder, normaliser=normaliser)
+    return Model(encoders)
+
+
+def _choosing_rows(cohort: Cohort) -> Indices:
+    n_subjects = min(len(cohort.paired), _CHOOSING_SUBJECTS)
+    if len(cohort) <= _CHOOSING_IMAGES:
+        return cohort.sample(n_subjects, len(cohort))
+    return cohort.sample(n_subjects, _CHOOSING_IMAGES // (len(cohort.views) * n_subjects) or 1)
+
+
+def _first_pass(features: Sequence[Feature]) -> list[Feature]:
+    """The features that preparations are judged on: the first, and all that come free with it."""
+    first = features[0]
+    if not isinstance(first, Layer):
+        return [first]
+    return [each for each in features if isinstance(each, Layer) and each.network == first.network]
+
+
+def _widest_that_fits(widths: Sequence[int], embedding_width: int) -> int:
+    """The largest cap on each channel's width that keeps a template within its limit."""
+    caps = np.arange(1, MAX_TEMPLATE_VALUES + 1)
+    # The first feature may be used twice, as it is and whitened, beside the plain embedding.
+    room = MAX_TEMPLATE_VALUES - min(embedding_width, MAX_EMBEDDING_SIZE)
+    return int(caps[np.minimum.outer(caps, [widths[0], *widths]).sum(axis=1) <= room][-1])
+
+
+def _describe(
+    preparations: Mapping[str, Preparation], features: Sequence[Feature], fusion: _Fusion
+) -> tuple[str, ...]:
+    """A line for each preparation and each channel."""
+    lines = [
+        f"Preparation of {v}: {each.name}" for v, each in preparations.items() if each != PLAIN
+    ]
+    for view, weights in fusion.items():
+        whose = f" for {view}" if len(fusion) > 1 else ""
+        if all(channel.shrinkage is None for channel in weights):
+            lines.append(
+                f"Learning didn't help{whose}, so the plain {features[0]} embedding is kept."
+            )
+            continue
+        for channel, weight in sorted(weights.items(), key=lambda pair: -pair[1]):
+            how = "as it is" if channel.shrinkage is None else f"shrinkage {channel.shrinkage:.3g}"
+            lines.append(f"Channel {features[channel.source]}{whose}: weight {weight:.2f}, {how}")
+        kept = {channel.source for channel in weights}
+        if dropped := [str(each) for source, each in enumerate(features) if source not in kept]:
+            lines.append(f"Dropped{whose}, as they didn't help: {', '.join(dropped)}")
+    return tuple(lines)

@@ -1,0 +1,106 @@
+"""Scores of training subjects, each from a model that was fitted without them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from crossface.arrays import Floats, Indices, Mask
+from crossface.features.records import vectors_of
+from crossface.features.store import FeatureStore
+from crossface.learners.steps import unit_rows
+from crossface.metrics import Verification, rank_rate
+from crossface.model.account import CrossValidated
+from crossface.model.encoder import Encoder
+from crossface.model.model import Model
+from crossface.parallel import run_jobs
+from crossface.training.folds import Cohort, Fold
+
+
+@dataclass(frozen=True, eq=False)
+class ScoredFold:
+    """Held-out rows of a cohort, and the score of each against each."""
+
+    rows: Indices
+    scores: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """Held-out comparisons, with the subjects on their two sides."""
+
+    scores: Floats
+    first: Indices
+    second: Indices
+
+    @classmethod
+    def between(cls, cohort: Cohort, folds: Sequence[ScoredFold], first: str, second: str) -> Self:
+        """Every fold's comparisons of one view with another."""
+        parts = []
+        for fold in folds:
+            held = cohort.take(fold.rows)
+            i, j = np.nonzero(np.outer(held.in_view(first), held.in_view(second)))
+            if first == second:
+                i, j = i[i < j], j[i < j]
+            parts.append((fold.scores[i, j], held.subjects[i], held.subjects[j]))
+        return cls(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+
+    @property
+    def genuine(self) -> Mask:
+        same: Mask = self.first == self.second
+        return same
+
+
+def cross_validate(
+    fit: Callable[[Indices], Model], store: FeatureStore, cohort: Cohort
+) -> list[ScoredFold]:
+    """Score each fold's subjects with a model that `fit` makes from the other rows."""
+    work = partial(_hold_out, fit, store)
+    return list(run_jobs(work, list(cohort.repeated_folds()), "Calibrating"))
+
+
+def _hold_out(fit: Callable[[Indices], Model], store: FeatureStore, fold: Fold) -> ScoredFold:
+    model = fit(fold.train)
+    vectors = learnt_vectors(model, store.take(fold.test))
+    return ScoredFold(fold.test, model.as_probes(vectors) @ vectors.T)
+
+
+def learnt_vectors(model: Model, store: FeatureStore) -> Floats:
+    """The float32 vectors of a store's samples, whose features are all at hand."""
+
+    def project(encoder: Encoder, part: FeatureStore) -> Floats:
+        return encoder.project(partial(vectors_of, part.records))
+
+    return by_view(store, lambda view, part: project(model.encoders[view], part)).astype(np.float32)
+
+
+def by_view(store: FeatureStore, compute: Callable[[str, FeatureStore], Floats]) -> Floats:
+    """One row a sample, computed for one view's samples at a time."""
+    views = store.dataset.views
+    parts = [compute(view, store.take(views == view)) for view in np.unique(views).tolist()]
+    rows = np.empty((len(store), parts[0].shape[1]), parts[0].dtype)
+    rows[np.argsort(views, kind="stable")] = np.concatenate(parts)
+    return rows
+
+
+def plain_folds(vectors: Floats, folds: Sequence[ScoredFold]) -> list[ScoredFold]:
+    """The same folds, scored by the cosine of unlearnt vectors."""
+    held = (unit_rows(vectors[fold.rows]) for fold in folds)
+    return [ScoredFold(fold.rows, rows @ rows.T) for fold, rows in zip(folds, held, strict=True)]
+
+
+def measure(cohort: Cohort, folds: Sequence[ScoredFold], view: str) -> CrossValidated:
+    """The figures of a probe view against the gallery's."""
+    hits, sizes = [], []
+    for fold in folds:
+        held = cohort.take(fold.rows)
+        probes, gallery = held.in_view(view), held.in_view(cohort.views[-1])
+        if len(held.paired_in(view)):
+            scores = fold.scores[np.ix_(probes, gallery)]
+            hits.append(rank_rate(scores, held.subjects[probes], held.subjects[gallery]))
+            sizes.append(len(held.paired))
+    pairs = Pairs.between(cohort, folds, view, cohort.views[-1])
+    rates = Verification(pairs.scores[pairs.genuine], pairs.scores[~pairs.genuine])
+    return CrossValidated(float(np.mean(hits)), rates.tar(0.01), rates.eer(), round(np.mean(sizes)))

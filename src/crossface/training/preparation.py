@@ -1,0 +1,141 @@
+"""Choose how each view's images are prepared, by a race over growing numbers of subjects."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from crossface.arrays import Floats, Indices
+from crossface.features.extractors import Feature
+from crossface.features.preparations import PLAIN, PREPARATIONS, RESTORE, Preparation
+from crossface.features.restoration import Restorer
+from crossface.features.store import FeatureStore
+from crossface.learners.steps import unit_rows
+from crossface.training.folds import Cohort
+from crossface.training.separation import Separation, gain, separate
+from crossface.vision.alignment import eye_distance
+from crossface.vision.faces import Face
+
+# The preparation of a probe view, and that of the gallery's.
+_Choice = tuple[Preparation, Preparation]
+
+# Each round's number of subjects, and how many preparations go on from it.
+_ROUNDS = ((20, 4), (60, 2), (160, 2))
+_TINY_EYE_DISTANCE = 10
+_FEWEST_TO_RESTORE, _MOST_TO_RESTORE = 30, 500
+_WORTHWHILE = 0.15
+
+
+def choose_preparations(
+    store: FeatureStore, views: Sequence[str], features: Sequence[Feature]
+) -> dict[str, Preparation]:
+    """Each view's preparation under which `features` do best.
+
+    A gallery view that serves several probe views stays plain, so that it favours none.
+    """
+    chosen = {}
+    for view in views[:-1]:
+        pair = view, views[-1]
+        both = store.take(np.isin(store.dataset.views, pair))
+        chosen[view], gallery = _race(both, pair, features, fix_gallery=len(views) > 2)
+    return chosen | {views[-1]: gallery}
+
+
+def _race(
+    store: FeatureStore, views: tuple[str, str], features: Sequence[Feature], fix_gallery: bool
+) -> _Choice:
+    """Each rival changes one view's preparation.
+
+    Those that are clearly no better than the start drop out early, so that most cost a few images.
+    The best for each view are then tried together.
+    """
+    cohort = Cohort.of(store.dataset, views)
+    start = _starting_choice(store, cohort, fix_gallery)
+    named = list(map(Preparation, PREPARATIONS))
+    rivals = [(each, start[1]) for each in named if each != start[0]]
+    rivals += [(start[0], each) for each in named if each != start[1] and not fix_gallery]
+    for n_subjects, n_kept in _ROUNDS:
+        sample = store.take(cohort.sample(n_subjects, 1))
+        gains = _gains(sample, views, features, start, rivals)
+        hopeful = [choice for choice, (mean, error) in gains.items() if mean + error > _WORTHWHILE]
+        rivals = sorted(hopeful, key=lambda choice: -gains[choice][0])[:n_kept]
+        if n_subjects >= len(cohort.paired) or not rivals:
+            break
+    winners = [choice for choice in rivals if gains[choice][0] - gains[choice][1] > _WORTHWHILE]
+    probe, gallery = (
+        next((choice[side] for choice in winners if choice[side] != start[side]), start[side])
+        for side in (0, 1)
+    )
+    best = probe, gallery
+    if len(winners) > 1 and best not in gains:
+        gains |= _gains(sample, views, features, start, [best])
+        best = max((winners[0], best), key=lambda choice: gains[choice][0])
+    return best
+
+
+def _starting_choice(store: FeatureStore, cohort: Cohort, fix_gallery: bool) -> _Choice:
+    """The choice to beat: plain images, but restored ones for a view whose faces are tiny."""
+    if len(cohort.paired) < _FEWEST_TO_RESTORE:
+        return PLAIN, PLAIN
+    rows = cohort.sample(_ROUNDS[0][0], 1)
+    sizes = [
+        [eye_distance(face.landmarks) for face in _faces(store, rows[cohort.codes[rows] == side])]
+        for side in (0, 1)
+    ]
+    if not all(sizes):
+        return PLAIN, PLAIN
+    eyes = [float(np.median(each)) for each in sizes]
+    tiny = int(np.argmin(eyes))
+    if (
+        eyes[tiny] > _TINY_EYE_DISTANCE
+        or eyes[1 - tiny] < 2.5 * eyes[tiny]
+        or (tiny and fix_gallery)
+    ):
+        return PLAIN, PLAIN
+    rows = cohort.sample(_MOST_TO_RESTORE, 1)
+    rows = rows[cohort.codes[rows] != tiny]
+    restored = Preparation(RESTORE, Restorer.fit(_faces(store, rows), len(rows), eyes[tiny]))
+    return (PLAIN, restored) if tiny else (restored, PLAIN)
+
+
+def _faces(store: FeatureStore, rows: Indices) -> Iterator[Face]:
+    store.take(rows).extract([])
+    return (face for face in map(store.face, rows.tolist()) if face and not face.place.aligned)
+
+
+def _gains(
+    sample: FeatureStore,
+    views: tuple[str, str],
+    features: Sequence[Feature],
+    start: _Choice,
+    rivals: Sequence[_Choice],
+) -> dict[_Choice, tuple[float, float]]:
+    """Each rival's gain over `start`, on a sample with one image a subject in each view."""
+    sample.extract(
+        {
+            view: [f.prepared(choice[side]) for f in features for choice in (start, *rivals)]
+            for side, view in enumerate(views)
+        }
+    )
+    rows = _paired_rows(sample, views)
+    n_subjects = len(rows[0])
+    if n_subjects < 4:
+        return {}
+
+    def centred(feature: Feature, choice: _Choice, side: int) -> Floats:
+        vectors = sample.take(rows[side]).vectors(feature.prepared(choice[side]))[0]
+        return unit_rows(vectors - vectors.mean(axis=0))
+
+    def measure(choice: _Choice) -> Separation:
+        scores = [(centred(f, choice, 0) @ centred(f, choice, 1).T).ravel() for f in features]
+        return separate(np.array(scores), np.eye(n_subjects, dtype=bool).ravel(), n_subjects)
+
+    plain = measure(start)
+    return {choice: gain(measure(choice), plain, n_subjects) for choice in rivals}
+
+
+def _paired_rows(sample: FeatureStore, views: tuple[str, str]) -> list[Indices]:
+    """Each view's usable rows, in the same order of subjects."""
+    rows = [np.flatnonzero(sample.usable & (sample.dataset.views == view)) for view in views]
+    probes, gallery = (sample.dataset.subjects[own] for own in rows)
+    _, *shared = np.intersect1d(probes, gallery, return_indices=True)
+    return [own[kept] for own, kept in zip(rows, shared, strict=True)]

@@ -1,0 +1,153 @@
+"""Training from end to end: choose, cross-validate, fit, calibrate, and give an account."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from crossface.arrays import Floats, Indices
+from crossface.datasets import choose_views
+from crossface.errors import InputError
+from crossface.features.extractors import Feature, extractors_of, join
+from crossface.features.names import first_feature
+from crossface.features.store import FeatureStore
+from crossface.learners.projection import Projection
+from crossface.model.account import Account, CrossValidated
+from crossface.model.calibration import Calibration
+from crossface.model.encoder import Channel, Embedding, Encoder, condition
+from crossface.model.model import Model, ViewPair
+from crossface.training.auto import plan_auto
+from crossface.training.cross_validation import (
+    Pairs,
+    ScoredFold,
+    by_view,
+    cross_validate,
+    measure,
+    plain_folds,
+)
+from crossface.training.folds import Cohort
+from crossface.training.methods import AUTO, Method
+from crossface.training.plan import MAX_EMBEDDING_SIZE, Plan, cohort_of
+from crossface.training.separation import gain, separate
+
+_SUBJECTS_IN_ACCOUNT = 200
+_FEWEST_TO_PREFER_LEARNT = 10
+
+
+def train(
+    store: FeatureStore, features: Sequence[Feature], method: Method, gallery_view: str | None
+) -> Model:
+    """Train on every sample of a store. With no features, the method takes its default ones."""
+    views = choose_views(store.dataset, gallery_view)
+    if method.name == AUTO:
+        plan = plan_auto(store, views, features)
+    else:
+        plan = _plan_learner(store, views, join(features or [first_feature(store.saved)]), method)
+    folds = cross_validate(plan.fit, plan.store, plan.cohort)
+    model = plan.fit(np.arange(len(plan.store)))
+
+    embeddings = by_view(
+        plan.store,
+        lambda view, part: condition(part.vectors(plan.embeddings[view])[0], MAX_EMBEDDING_SIZE),
+    )
+    encoders = {
+        view: replace(each, embedding=Embedding(plan.embeddings[view], embeddings.shape[1]))
+        for view, each in model.encoders.items()
+    }
+    account = Account(
+        method.label.lower(),
+        len(set(plan.store.dataset.subjects)),
+        len(plan.store),
+        str(plan.baseline),
+        plan.choices,
+        _figures(plan, folds),
+        tuple(store.failures.values()),
+    )
+    return Model(encoders, store.locator, *_calibrate(plan.cohort, folds, embeddings), account)
+
+
+def _plan_learner(
+    store: FeatureStore, views: tuple[str, ...], feature: Feature, method: Method
+) -> Plan:
+    method.check()
+    if len(views) > 2 and not method.takes_many_views:
+        raise InputError(
+            f"{method.name} takes two views, and {store.source} has {len(views)}; keep two, or "
+            "use auto, hda, khda, mvda, mcm2l or kmcm2l"
+        )
+    store.extract([feature])
+    store = store.take(store.usable)
+    fixed = join(extractors_of([feature])) if feature.is_trainable else feature
+    fit = partial(_fit_learner, method, store, views, feature)
+    embeddings = dict.fromkeys(views, fixed)
+    return Plan(store, cohort_of(store, views), fit, fixed, embeddings, (f"Features: {feature}",))
+
+
+def _fit_learner(
+    method: Method, store: FeatureStore, views: tuple[str, ...], feature: Feature, rows: Indices
+) -> Model:
+    part = store.take(rows)
+    feature = part.fit(feature)
+    learner, _ = method.fit(method.asked, part.vectors(feature)[0], part.dataset, views)
+    projection = getattr(learner, "projection_", None)
+    if not isinstance(projection, Projection):
+        raise InputError(
+            f"{method.name} can be evaluated but not saved; to train it, have its fit set "
+            "projection_ to a crossface.learners.projection.Projection"
+        )
+    return Model({view: Encoder(view, (Channel(feature, projection),)) for view in views})
+
+
+def _calibrate(
+    cohort: Cohort, folds: Sequence[ScoredFold], embeddings: Floats
+) -> tuple[dict[ViewPair, Calibration], dict[ViewPair, Calibration]]:
+    """Each pair of views' calibration, and the plain ones of the pairs that learning doesn't serve.
+
+    Learning is aimed at the probes' views against the gallery's. Any other pair is judged by its
+    plain embeddings, unless held-out subjects show that the learnt space does better.
+    """
+    plain = plain_folds(embeddings, folds)
+    calibrations, plain_calibrations = {}, {}
+    for first, second in combinations_with_replacement(cohort.views, 2):
+        learnt, unlearnt = (Pairs.between(cohort, each, first, second) for each in (folds, plain))
+        pair = frozenset((first, second))
+        calibrations[pair] = Calibration.fit(learnt.scores, learnt.first, learnt.second)
+        is_aimed_at = first != second == cohort.views[-1]
+        if not is_aimed_at and not _is_better(learnt, unlearnt):
+            plain_calibrations[pair] = Calibration.fit(unlearnt.scores, learnt.first, learnt.second)
+    return calibrations, plain_calibrations
+
+
+def _is_better(learnt: Pairs, plain: Pairs) -> bool:
+    n_subjects = len(np.unique(learnt.first[learnt.genuine]))
+    if n_subjects < _FEWEST_TO_PREFER_LEARNT:
+        return False
+    ours, theirs = (
+        separate(each.scores[None], each.genuine, n_subjects) for each in (learnt, plain)
+    )
+    mean, error = gain(ours, theirs, n_subjects)
+    return mean > 2 * error
+
+
+def _figures(
+    plan: Plan, folds: Sequence[ScoredFold]
+) -> dict[str, tuple[CrossValidated, CrossValidated]]:
+    """Figures before and after, on few images, since the baseline's may need extracting."""
+    cohort = plan.cohort
+    if cohort.fewest_paired > _SUBJECTS_IN_ACCOUNT:
+        folds = folds[: _SUBJECTS_IN_ACCOUNT // cohort.take(folds[0].rows).fewest_paired or 1]
+    rows = np.unique(np.concatenate([fold.rows for fold in folds]))
+    rows = rows[cohort.take(rows).sample(len(rows), 1)]
+    narrowed = []
+    for fold in folds:
+        kept = np.isin(fold.rows, rows)
+        scores = fold.scores[np.ix_(kept, kept)]
+        narrowed.append(ScoredFold(np.searchsorted(rows, fold.rows[kept]), scores))
+    plain = plain_folds(plan.store.take(rows).vectors(plan.baseline)[0], narrowed)
+    shown = cohort.take(rows)
+    return {
+        view: (measure(shown, plain, view), measure(shown, narrowed, view))
+        for view in cohort.views[:-1]
+    }

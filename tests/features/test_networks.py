@@ -1,0 +1,251 @@
+import hashlib
+import subprocess
+import sys
+import threading
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+
+from crossface import Matcher
+from crossface.datasets import make_faces
+from crossface.errors import InputError, MissingDependencyError
+from crossface.features import network_file
+from crossface.features.compression import compress
+from crossface.features.names import parse_feature
+from crossface.features.network_file import NetworkFile
+from crossface.features.restoration import Restorer
+from crossface.matcher import FeatureStore
+from crossface.runtime.sessions import onnxruntime
+from crossface.runtime.weights import WEIGHTS
+from crossface.vision.alignment import MEAN_FACE, Crop, eye_distance
+from crossface.vision.faces import Face, Locator, Place
+
+
+def load_network(preset, weights, inner):
+    return NetworkFile.named(preset, weights).load(inner)
+
+
+def write_network(path, seed=0):
+    """Two convolutions with PRelu, whose slopes lie below 1 in the first and reach past it next."""
+    random = np.random.default_rng(seed)
+    constants = {
+        "w1": random.normal(size=(8, 3, 8, 8)),
+        "a1": random.uniform(-0.5, 0.9, (8, 1, 1)),
+        "w2": random.normal(size=(16, 8, 2, 2)),
+        "a2": random.uniform(-0.5, 1.5, (16, 1, 1)),
+        "w3": random.normal(size=(16 * 49, 32)),
+    }
+    nodes = [
+        helper.make_node("Conv", ["image", "w1"], ["c1"], strides=[8, 8]),
+        helper.make_node("PRelu", ["c1", "a1"], ["p1"]),
+        helper.make_node("Conv", ["p1", "w2"], ["c2"], strides=[2, 2]),
+        helper.make_node("PRelu", ["c2", "a2"], ["p2"]),
+        helper.make_node("Flatten", ["p2"], ["flat"]),
+        helper.make_node("MatMul", ["flat", "w3"], ["embedding"]),
+    ]
+    graph = helper.make_graph(
+        nodes,
+        "network",
+        [helper.make_tensor_value_info("image", onnx.TensorProto.FLOAT, (1, 3, 112, 112))],
+        [helper.make_tensor_value_info("embedding", onnx.TensorProto.FLOAT, None)],
+        [numpy_helper.from_array(np.float32(value), name) for name, value in constants.items()],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
+    onnx.save(model, path)
+    return constants
+
+
+CROP = np.random.default_rng(0).integers(256, size=(112, 112, 3), dtype=np.uint8)
+
+
+def test_a_rewritten_network_gives_the_stock_output_and_its_inner_layer(tmp_path):
+    constants = write_network(tmp_path / "net.onnx")
+    network = load_network("arcface", str(tmp_path / "net.onnx"), inner=True)
+    output, inner = map(network.run([CROP]).get, (0, 100))
+    stock = onnxruntime.InferenceSession(tmp_path / "net.onnx")
+    (expected,) = stock.run(None, {"image": network.preset.blob(CROP)})
+    np.testing.assert_allclose(output, expected, rtol=1e-3, atol=0.05)
+    np.testing.assert_allclose(inner @ constants["w3"], expected, rtol=1e-3, atol=0.05)
+
+
+def test_sface_gives_the_stock_output(real_data):
+    model = onnx.load(WEIGHTS["sface"].fetch())
+    del model.graph.input[1:]
+    network = load_network("sface", "", inner=False)
+    stock = onnxruntime.InferenceSession(model.SerializeToString())
+    (expected,) = stock.run(None, {"data": network.preset.blob(CROP)})
+    np.testing.assert_allclose(network.run([CROP, ~CROP])[0][:1], expected, atol=1e-4)
+
+
+def test_auto_works_on_a_users_network_and_never_switches_it(drawn_manifest, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_network("a+b.onnx")
+    Matcher("arcface:a+b.onnx", detector="haar").fit(drawn_manifest).save("model.cfm")
+    monkeypatch.chdir(drawn_manifest.parent)
+    pair = "sketch/s003/1.png", "photo/s003/1.png"
+    matcher = Matcher.load(tmp_path / "model.cfm")
+    assert any("arcface.100" in line for line in matcher.account.choices)
+    score = matcher.verify(*pair).score
+
+    assert str(tmp_path).encode() not in matcher.to_bytes()
+    (tmp_path / "models").mkdir()
+    (tmp_path / "a+b.onnx").rename(tmp_path / "models" / "a+b.onnx")
+    with pytest.raises(MissingDependencyError, match=r"no network at .*a\+b.onnx"):
+        matcher.verify(*pair)
+    monkeypatch.setenv("CROSSFACE_MODELS", str(tmp_path / "models"))
+    assert matcher.verify(*pair).score == score
+    write_network(tmp_path / "models" / "a+b.onnx", seed=1)
+    with pytest.raises(InputError, match="isn't the network that this model was trained with"):
+        matcher.verify(*pair)
+
+
+def test_a_network_is_known_by_its_content_and_found_again(tmp_path, monkeypatch):
+    faces, matchers = make_faces(6), []
+    for name in ("here/net.onnx", "there/other.onnx"):
+        (tmp_path / name).parent.mkdir()
+        write_network(tmp_path / name)
+        matchers.append(Matcher(str(tmp_path / name), "hda", detector="haar").fit(faces))
+    assert matchers[0].fingerprint == matchers[1].fingerprint
+    monkeypatch.setattr(network_file, "_seen", {})  # As in a later process.
+    loaded = Matcher.from_bytes(matchers[1].to_bytes())
+    np.testing.assert_array_equal(loaded.embed(faces).templates, matchers[1].embed(faces).templates)
+    assert loaded.fit(faces).fingerprint == matchers[0].fingerprint
+
+
+def test_weights_in_a_file_of_their_own_count_as_the_network(tmp_path):
+    faces, vectors = make_faces(1), []
+    for seed in (0, 1):
+        path = tmp_path / str(seed) / "net.onnx"
+        path.parent.mkdir()
+        write_network(path, seed)
+        settings = {"location": "net.onnx.data", "size_threshold": 0}
+        onnx.save(onnx.load(path), path, save_as_external_data=True, **settings)
+        vectors.append(FeatureStore.open(faces, cache=True).vectors(str(path))[0])
+    assert (tmp_path / "0/net.onnx").read_bytes() == (tmp_path / "1/net.onnx").read_bytes()
+    assert not np.allclose(*vectors, atol=0.05)
+    (tmp_path / "0/net.onnx.data").unlink()
+    with pytest.raises(MissingDependencyError, match=r"net\.onnx\.data, which is missing"):
+        parse_feature(str(tmp_path / "0/net.onnx"))
+
+
+def test_a_file_that_is_no_network_or_the_wrong_one_is_refused(tmp_path):
+    (tmp_path / "text.onnx").write_text("not a network")
+    with pytest.raises(InputError, match="ONNX network"):
+        load_network("onnx", str(tmp_path / "text.onnx"), inner=False)
+    write_network(tmp_path / "net.onnx")
+    with pytest.raises(InputError, match="takes images of shape"):
+        load_network("lightcnn", str(tmp_path / "net.onnx"), inner=False)
+
+
+@pytest.mark.parametrize("name", ["sface", "sface.85/64~invert", "lbp@huo2017", "lcsse~gray@face"])
+def test_a_features_name_survives_parsing(name):
+    assert str(parse_feature(name)) == name
+    assert parse_feature(f"{name}+HOG").parts == (parse_feature(name), parse_feature("hog"))
+
+
+@pytest.mark.parametrize("name", ["", "sift", "sface.3", "hog.85", "sface@face", "hog~x", "hog@x"])
+def test_a_bad_feature_name_is_refused(name):
+    with pytest.raises(InputError):
+        parse_feature(name)
+
+
+def test_compression_is_a_signed_partition_that_keeps_dot_products():
+    matrix = compress(np.eye(100, dtype=np.float32), 16)
+    assert (np.abs(matrix).sum(axis=1) == 1).all()
+    assert np.abs(matrix).sum(axis=0).max() == 7
+    a, noise = np.random.default_rng(0).normal(1, 1, size=(2, 20_000)).astype(np.float32)
+    assert np.dot(*compress(np.array([a, a + noise]), 4096)) == pytest.approx(
+        a @ (a + noise), rel=0.08
+    )
+
+
+def test_a_restorer_improves_the_landmarks_and_pixels_of_new_faces():
+    faces = [
+        Locator(exact=True).locate(s.image, s.landmarks) for s in make_faces(50, ["photo"]).samples
+    ]
+    restorer = Restorer.fit(faces[:40], 40, eye_distance(faces[0].landmarks) / 10)
+    crop, errors = Crop((112, 112), MEAN_FACE), []
+    for face in faces[40:]:
+        pixels = face.pixels.reshape(25, 10, 20, 10, 3).mean(axis=(1, 3)).round().astype(np.uint8)
+        tiny = Face(pixels, Place((face.landmarks - 4.5) / 10))
+        assert restorer.suits(tiny)
+        assert not restorer.suits(face)
+        realigned = restorer.realign(Face(pixels, Place(tiny.landmarks + 0.3)))
+        sharp = face.crop(crop).astype(float)
+        errors.append(
+            [
+                np.abs((realigned.landmarks - tiny.landmarks).mean(axis=0)).mean() / 0.3,
+                np.std(restorer.sharpen(tiny, crop) - sharp) / np.std(tiny.crop(crop) - sharp),
+            ]
+        )
+    assert (np.mean(errors, axis=0) < (0.6, 0.9)).all()
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    """A stand-in for the hub on loopback. Returns its weights and the requests' headers."""
+    content, requests = b"weights", []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            requests.append({name.lower(): value for name, value in self.headers.items()})
+            self.send_response(200 if self.path == "/owner/net/resolve/main/net.onnx" else 404)
+            self.send_header("Content-Length", str(len(content)))
+            self.send_header("ETag", '"1"')
+            self.send_header("X-Repo-Commit", "0" * 40)
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(content)
+
+        def log_message(self, *_):
+            pass
+
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+    monkeypatch.setenv("HF_TOKEN", "hf_private")
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
+    monkeypatch.setenv("CROSSFACE_MODELS", str(tmp_path / "models"))
+    monkeypatch.delenv("HF_HUB_OFFLINE")
+    digest = hashlib.sha256(content).hexdigest()
+    yield (
+        replace(WEIGHTS["sface"], filename="net.onnx", repository="owner/net", sha256=digest),
+        requests,
+    )
+    server.shutdown()
+    server.server_close()
+
+
+def fetch_apart(weights):
+    # The hub's client reads its settings once, on import.
+    code = f"from crossface.runtime.weights import Weights; {weights!r}.fetch()"
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+
+
+def test_a_download_is_checked_made_once_and_anonymous(hub):
+    weights, requests = hub
+    assert "Error" not in fetch_apart(weights)
+    assert list(weights.path.parent.iterdir()) == [weights.path]
+    assert not any("authorization" in headers for headers in requests)
+    assert {headers["user-agent"] for headers in requests} == {"crossface"}
+    requests.clear()
+    assert weights.fetch().read_bytes() == b"weights"
+    assert not requests
+    weights.path.write_bytes(b"other")
+    with pytest.raises(MissingDependencyError, match="SHA-256 differs"):
+        weights.fetch()
+
+
+@pytest.mark.parametrize("fault", [{"sha256": "0" * 64}, {"repository": "owner/gone"}])
+def test_a_failed_download_leaves_nothing_and_names_the_ways_out(hub, fault):
+    weights = replace(hub[0], **fault)
+    message = fetch_apart(weights).splitlines()[-1]
+    for part in ("net.onnx", str(weights.path.parent), "--features dsift"):
+        assert part in message
+    assert weights.status() == "missing"
