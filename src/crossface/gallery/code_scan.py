@@ -16,6 +16,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from crossface.arrays import Floats, Indices
+from crossface.jit import compiled
 
 SUPPORTED = bool(
     binding.get_host_cpu_features().get("avx2")
@@ -122,7 +123,7 @@ def _fill_margins(
     return numba.boolean(*kinds), _generate_margins
 
 
-@numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@compiled()
 def scan(
     probes: Indices,
     templates: Indices,

@@ -8,12 +8,12 @@ wrap around on the way. That gives AVX2 four times the products per instruction 
 from dataclasses import dataclass
 from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from crossface.arrays import Floats, Indices
 from crossface.gallery.code_scan import CHUNK, PROBES, SUPPORTED, TEMPLATES, scan
+from crossface.jit import compiled
 
 _LENGTH = 175  # Rounding adds at most √128 / 2, under 6.
 # The instruction multiplies unsigned by signed bytes, and adds two products in 16 bits. Templates
@@ -86,7 +86,7 @@ def _interleave(rows: NDArray[Any], group: int) -> NDArray[Any]:
     return np.moveaxis(rows.reshape(-1, group, *rows.shape[1:]), 1, -1).copy()
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"reassoc"}, error_model="numpy")  # type: ignore[untyped-decorator]
+@compiled(fastmath={"reassoc"}, error_model="numpy")
 def _least_scales(vectors: Floats, largest: int) -> Floats:
     """For each chunk of each vector, the finest scale that keeps its code within bounds."""
     scales = np.empty((len(vectors), -(-vectors.shape[1] // CHUNK)), np.float32)
@@ -105,7 +105,7 @@ def _least_scales(vectors: Floats, largest: int) -> Floats:
     return scales
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"reassoc"}, error_model="numpy")  # type: ignore[untyped-decorator]
+@compiled(fastmath={"reassoc"}, error_model="numpy")
 def _quantise(vectors: Floats, scales: Floats, group: int) -> tuple[Indices, Floats, Floats]:
     """Codes, with zeros up to whole chunks and groups, and each vector's length and error."""
     n_rows = -(-len(vectors) // group) * group

@@ -3,12 +3,12 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from crossface.arrays import Floats, Indices
+from crossface.jit import compiled
 
 # Sums may be reordered so that they vectorise; infinities keep their meaning.
-_compiled = njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz"})
+_compiled = compiled(fastmath={"reassoc", "contract", "nsz"})
 
 
 @_compiled

@@ -2,9 +2,9 @@
 
 import cv2
 import numpy as np
-from numba import njit
 
 from crossface.arrays import Floats, Pixels
+from crossface.jit import compiled
 
 _WINDOWS = (5, 9, 15)
 _GAIN = 4.0  # A ratio of 1.28 is halfway from grey to white.
@@ -24,7 +24,7 @@ def self_quotient(gray: Pixels) -> Pixels:
     return np.asarray(np.rint(255 * (total / (np.pi * len(_WINDOWS)) + 0.5)), np.uint8)
 
 
-@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@compiled()
 def _one_sided_blur(padded: Floats, means: Floats, kernel: Floats) -> Floats:
     """The weighted mean of each window's larger part: its pixels above its mean, or the rest."""
     height, width = means.shape
