@@ -26,7 +26,7 @@ def changed(array, row, value, dtype=None):
         ((changed(X, 59, np.inf), y, VIEW), "row 59 of X holds NaN or infinity"),
         ((X[0], y, VIEW), r"shape \(6,\)"),
         ((X[:0], y[:0], VIEW[:0]), "found 0 views"),
-        (([[1, 2], [3]], [0, 1], ["a", "b"]), "all of one width"),
+        (([[1, 2], [3]], [0, 1], ["a", "a"]), "all of one width"),
         ((sparse.csr_array(X), y, VIEW), "dense table"),
         ((X + 1j, y, VIEW), "real numbers"),
         ((X, y), "view is missing.*enable_metadata_routing"),

@@ -1,25 +1,36 @@
 """The scikit-learn shell that every learner shares."""
 
+import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from dataclasses import dataclass
-from itertools import permutations
+from itertools import combinations, zip_longest
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from crossface.arrays import Floats, Indices, Mask
-from crossface.errors import InputError
+from crossface.arrays import Floats
+from crossface.errors import CrossfaceWarning, InputError
 from crossface.learners.parameters import check_settings
 from crossface.learners.projection import Projection
-from crossface.learners.rows import row_blocks
-from crossface.learners.views import View, Views, parse_views
+from crossface.learners.rows import column_names, is_by_view
+from crossface.learners.trial import Solver, cross_view_ranks, in_best_units
+from crossface.learners.views import Views, parse_views
+
+
+class _RowTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """`set_output` wraps this `transform`. It can't wrap `Learner`'s, which may return a dict."""
+
+    projection_: Projection
+
+    def transform(self, X: Any, view: Any = None) -> Any:
+        return self.projection_.transform(X, view)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Learner(TransformerMixin, BaseEstimator, ABC):
+class Learner(_RowTransformer, ABC, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Learns a space in which views can be compared.
 
     A subclass declares its parameters as fields, and writes `solve`.
@@ -27,6 +38,7 @@ class Learner(TransformerMixin, BaseEstimator, ABC):
     Attributes:
         projection_: All that was learnt, as plain arrays.
         views_: The views' names.
+        feature_names_in_: The columns of the data frame that it was fitted on, if any.
     """
 
     __metadata_request__fit: ClassVar = {"view": True}
@@ -48,23 +60,27 @@ class Learner(TransformerMixin, BaseEstimator, ABC):
         """Learn from subjects seen in two or more views. A subject needn't be in all of them.
 
         Args:
-            X: Stacked rows (n_samples, n_features), or `{view: rows}`, whose widths may differ.
+            X: Stacked rows (n_samples, n_features), or `{view: rows}`. Views may differ in width,
+                as a dict or as a list of rows.
             y: Each row's subject, or `{view: subjects}`.
             view: Each row's view, for stacked rows.
         """
         data = self._parse(X, y, view)
         data.require_linked(min_subjects=2)
-        return self._keep(self.solve(data), data)
+        judge = self._judge_of_units()
+        projection = in_best_units(data, self.solve, judge) if judge else self.solve(data)
+        self._keep_columns(X, data)
+        return self._keep(projection, data)
 
     def transform(self, X: Any, view: Any = None) -> Any:
         """Map rows to the common space. `view` is one label, or one a row.
 
         `{view: rows}` gives `{view: mapped rows}`.
         """
-        check_is_fitted(self, "projection_")
-        if isinstance(X, dict):
-            return {name: self.projection_.transform(rows, name) for name, rows in X.items()}
-        return self.projection_.transform(X, view)
+        if is_by_view(X):
+            return {name: self.transform(rows, name) for name, rows in X.items()}
+        self._check_columns(X, view)
+        return super().transform(X, view)
 
     def fit_transform(self, X: Any, y: Any = None, view: Any = None) -> Any:
         """`fit`, then `transform` the same rows."""
@@ -74,7 +90,8 @@ class Learner(TransformerMixin, BaseEstimator, ABC):
         self, probes: Any, gallery: Any, *, probe_view: Hashable, gallery_view: Hashable
     ) -> Floats:
         """The (n_probes, n_gallery) scores: the cosine, or minus the squared distance."""
-        check_is_fitted(self, "projection_")
+        self._check_columns(probes, probe_view)
+        self._check_columns(gallery, gallery_view)
         project = self.projection_.transform
         return self.projection_.compare(project(probes, probe_view), project(gallery, gallery_view))
 
@@ -84,7 +101,7 @@ class Learner(TransformerMixin, BaseEstimator, ABC):
         A tie counts against the probe. A subject that either view lacks is never a probe, but
         stays in the gallery. `sample_weight` weighs the probes, and has the same form as `y`.
         """
-        check_is_fitted(self, "projection_")
+        self._check_columns(X, view)
         data = parse_views(X, y, view)
         if not data.paired.any():
             data.require_linked(min_subjects=1)
@@ -99,6 +116,10 @@ class Learner(TransformerMixin, BaseEstimator, ABC):
         """Raise `InputError` for a parameter that can't be used."""
         check_settings(type(self).__name__, self.get_params(), self.own_rules)
 
+    def _judge_of_units(self) -> Solver | None:
+        """A quick solver to try standardised columns with, or None to take them as they are."""
+        return None
+
     def _parse(self, X: Any, y: Any, view: Any) -> Views:
         self.check_settings()
         data = parse_views(X, y, view)
@@ -109,11 +130,44 @@ class Learner(TransformerMixin, BaseEstimator, ABC):
             )
         if self.needs_equal_widths:
             require_comparable(data, type(self).__name__, "use MCM2L, KMCM2L, CSR or CCA")
+        frames = X.items() if is_by_view(X) else ()
+        for (u, a), (v, b) in combinations(((n, column_names(x) or []) for n, x in frames), 2):
+            if a != b and sorted(a) == sorted(b):
+                raise InputError(f"{u!r} and {v!r} order their columns differently; use one order")
         return data
+
+    def _keep_columns(self, X: Any, data: Views) -> None:
+        self._columns = {name: column_names(X[name] if is_by_view(X) else X) for name in data.names}
+        first, *others = self._columns.values()
+        self.__dict__.pop("feature_names_in_", None)
+        if first and all(names == first for names in others):
+            self.feature_names_in_ = np.array(first, object)
+
+    def _check_columns(self, X: Any, view: Any) -> None:
+        """Raise unless fitted, and unless a data frame has the columns that its views had then."""
+        check_is_fitted(self, "projection_")
+        if is_by_view(X):
+            for name, rows in X.items():
+                self._check_columns(rows, name)
+            return
+        given = column_names(X)
+        for name, fitted in self._columns.items():
+            if not fitted or given == fitted or name not in np.ravel(view).tolist():
+                continue
+            if not given:
+                message = "X does not have valid feature names, so its columns' order is unchecked"
+                warnings.warn(message, CrossfaceWarning, stacklevel=3)
+                return
+            found, wanted = next(pair for pair in zip_longest(given, fitted) if pair[0] != pair[1])
+            raise InputError(
+                f"the feature names of view {name!r} have {found!r} where fit had {wanted!r}; "
+                "pass the same columns in the same order"
+            )
 
     def _keep(self, projection: Projection, data: Views) -> Self:
         self.projection_ = projection
         self.views_ = projection.views
+        self._n_features_out = projection.widths(self.views_[0])[1]
         self.__dict__.pop("n_features_in_", None)
         if data.comparable:
             self.n_features_in_ = data.width
@@ -135,21 +189,3 @@ def require_comparable(data: Views, what: str, cure: str) -> None:
             f"{what} needs the same features in each view, but {a.name!r} (width {a.width}) and "
             f"{b.name!r} (width {b.width}) have different ones; {cure}"
         )
-
-
-def cross_view_ranks(projection: Projection, data: Views) -> Iterator[tuple[View, Mask, Indices]]:
-    """For each view against each other: its rows, those that have a mate there, and their ranks.
-
-    A rank is one more than the impostors that reach the best mate.
-    """
-    mapped = {view.name: projection.transform(view.X, view.name) for view in data}
-    for probes, gallery in permutations(data, 2):
-        mated = gallery.counts[probes.subjects] > 0
-        X, subjects, ranks = mapped[probes.name][mated], probes.subjects[mated], []
-        for block in row_blocks(len(X), len(gallery)):
-            scores = projection.compare(X[block], mapped[gallery.name])
-            mates = subjects[block, None] == gallery.subjects
-            best = scores.max(axis=1, where=mates, initial=-np.inf, keepdims=True)
-            ranks.append(1 + ((scores >= best) & ~mates).sum(axis=1))
-        if ranks:
-            yield probes, mated, np.concatenate(ranks)

@@ -21,6 +21,7 @@ from crossface.learners.kernel import Kernelized
 from crossface.learners.parameters import AUTO_SHRINKAGE, output_size
 from crossface.learners.projection import Projection, Stage
 from crossface.learners.steps import Center, Linear, LowRank
+from crossface.learners.trial import Solver
 from crossface.learners.views import Views
 from crossface.memory import require_memory
 
@@ -42,6 +43,9 @@ class HeterogeneousDiscriminant(Learner):
         scatter = CrossViewScatter(data, with_between=self.n_components is not None)
         scatter.add(data)
         return self._solve_scatter(scatter, data)
+
+    def _judge_of_units(self) -> Solver | None:
+        return HDA(center=self.center).solve if self.shrinkage == "auto" else None
 
     def _solve_scatter(self, scatter: CrossViewScatter, data: Views) -> Projection:
         means = scatter.means(self.center)
@@ -111,7 +115,7 @@ class HDA(HeterogeneousDiscriminant):
 
     It plays down the directions in which a subject's views differ, by whitening with
     `S = (1 − λ) S_W + λ I`. S_W is the scatter of each sample about its subject's mean in the
-    other views, and I is scaled by S_W's mean eigenvalue, so units don't matter.
+    other views, and I is scaled by S_W's mean eigenvalue.
 
     Dhamecha et al., Front. Artif. Intell. 4:670538, 2021. Its settings are
     `n_components="c-1", center=False`, after a PCA.
@@ -119,7 +123,8 @@ class HDA(HeterogeneousDiscriminant):
     Args:
         n_components: Keep only this many leading eigenvectors of `S⁻¹ S_B`; `"c-1"` is one fewer
             than the subjects. None keeps every direction, which does better with few subjects.
-        shrinkage: λ, from 0 to 1, or `"auto"` to set it from how well S_W is estimated.
+        shrinkage: λ, from 0 to 1, or `"auto"` to set it from how well S_W is estimated. `"auto"`
+            also standardises columns of mixed scales, if held-out subjects clearly gain by it.
         center: Subtract each view's own mean. If false, one mean serves all.
         metric: `"cosine"` or `"euclidean"`.
 
@@ -139,7 +144,7 @@ class HDA(HeterogeneousDiscriminant):
         return super().fit(X, y, view)
 
     def partial_fit(self, X: Any, y: Any = None, view: Any = None) -> Self:
-        """Add a batch of new subjects. The result is that of one `fit` on all the batches.
+        """Add a batch of new subjects. The result is that of one `fit`, but never standardised.
 
         S_W weighs a sample by its subject's count, so a subject's rows must come in one batch.
         The first batch must hold every view.
@@ -149,9 +154,11 @@ class HDA(HeterogeneousDiscriminant):
             if hasattr(self, "projection_"):
                 raise InputError("partial_fit can't add to a fit; use it from the first batch on")
             data.require_linked(min_subjects=1)
+            self._keep_columns(X, data)
             scatter = CrossViewScatter(data, with_between=True)
             self._stream: tuple[CrossViewScatter, set[Hashable]] = scatter, set()
         else:
+            self._check_columns(X, view)
             for part in data:
                 self.projection_.transform(part.source[:0], part.name)
         scatter, seen = self._stream

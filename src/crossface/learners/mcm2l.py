@@ -6,8 +6,11 @@ from dataclasses import dataclass
 from crossface.arrays import Floats
 from crossface.errors import unknown
 from crossface.learners.kernel import Kernelized
+from crossface.learners.projection import Projection
+from crossface.learners.trial import Solver
 from crossface.learners.triplets.learner import Losses, TripletLearner
 from crossface.learners.triplets.loss import TripletLoss
+from crossface.learners.triplets.start import make_start
 from crossface.learners.triplets.targets import same_subject_pairs
 from crossface.learners.views import Views
 
@@ -33,7 +36,8 @@ class MCM2L(TripletLearner):
         n_neighbors: Pair a sample only with its nearest of the same subject, as at the start.
         n_impostors: Set a sample only against its nearest impostors, as training finds them.
         init: `"hda"`, `"pca"` (the views pooled) or `"csr"`. `"auto"` is `"hda"`, unless the
-            widths differ or held-out subjects show that the views' columns don't correspond.
+            widths differ or held-out subjects show that the views' columns don't correspond. It
+            also standardises columns of mixed scales, if those subjects clearly gain by it.
         center: Subtract each view's own mean.
         metric: `"cosine"` or `"euclidean"`.
         solver: `"lbfgs"` minimises the regularised loss. `"subgradient"` takes `max_iter` small
@@ -77,6 +81,13 @@ class MCM2L(TripletLearner):
                 targets = targets.nearest(a.X @ first[u], b.X @ first[v], self.n_neighbors)
             losses[u, v] = TripletLoss(a, b, targets, self.mu, self.margin or 1, self.n_impostors)
         return losses
+
+    def _judge_of_units(self) -> Solver | None:
+        def start_alone(data: Views) -> Projection:
+            start = make_start(data, "auto", None, self.center)
+            return data.projection(*start.stages(start.weights))
+
+        return start_alone if self.init == "auto" else None
 
     def _focal_sides(self, data: Views) -> tuple[bool, bool]:
         return True, True

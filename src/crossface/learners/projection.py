@@ -10,7 +10,7 @@ import numpy as np
 
 from crossface.arrays import Floats
 from crossface.errors import InputError, unknown
-from crossface.learners.rows import MISSING_VIEW, as_rows, encode_labels, row_blocks
+from crossface.learners.rows import MISSING_VIEW, as_rows, row_blocks, rows_by_view
 from crossface.learners.steps import STEP_KINDS, Step, squared_distances, unit_rows
 from crossface.memory import require_memory
 
@@ -59,15 +59,15 @@ class Projection:
 
     def transform(self, X: Any, view: Any = None) -> Floats:
         """Map rows to the common space. `view` is one label, or one a row."""
-        X = as_rows(X)
         if np.ndim(view) == 0:
-            return self._apply(X, view.item() if isinstance(view, np.generic) else view)
-        names, codes = encode_labels(view, len(X), "view")
-        if not names:
-            return self._apply(X, next(iter(self.views), None))
-        mapped = np.empty((len(X), self.widths(names[0])[1]), X.dtype)
-        for code, name in enumerate(names):
-            mapped[codes == code] = self._apply(X[codes == code], name)
+            return self._apply(as_rows(X), view.item() if isinstance(view, np.generic) else view)
+        parts = rows_by_view(X, view)
+        if not parts:
+            return self._apply(as_rows(X), next(iter(self.views), None))
+        name, (source, _) = next(iter(parts.items()))
+        mapped = np.empty((len(source), self.widths(name)[1]), source.dtype)
+        for name, (source, rows) in parts.items():
+            mapped[rows] = self._apply(source[rows], name)
         return mapped
 
     def _apply(self, X: Floats, view: Hashable) -> Floats:

@@ -1,6 +1,7 @@
 """Check feature rows and their labels where they enter the layer."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,8 @@ def as_rows(X: Any, name: str = "X") -> Floats:
         rows = rows.astype(np.float32 if exact_in_single else np.float64, copy=False)
     except (TypeError, ValueError) as error:
         raise InputError(
-            f"{name} isn't a dense table of real numbers; pass one row a sample, all of one width"
+            f"{name} isn't a dense table of real numbers; pass one row a sample, all of one width, "
+            "and a sparse matrix as X.toarray()"
         ) from error
     if rows.ndim != 2 or rows.shape[1] == 0:
         raise InputError(
@@ -45,6 +47,40 @@ def as_rows(X: Any, name: str = "X") -> Floats:
             row = block.start + finite.argmin()
             raise InputError(f"row {row} of {name} holds NaN or infinity; mend or drop that row")
     return rows
+
+
+def is_by_view(X: Any) -> bool:
+    """Whether `X` is `{view: rows}`. One kind of sparse matrix is a dict too."""
+    return isinstance(X, Mapping) and not hasattr(X, "shape")
+
+
+def rows_by_view(X: Any, view: Any) -> dict[Hashable, tuple[Floats, Indices]]:
+    """For each view of some stacked rows, a table as wide as the view and its rows' places there.
+
+    `X` may be a list of rows whose width depends on their view.
+    """
+    widths = None
+    if isinstance(X, list | tuple) or getattr(X, "ndim", 2) == 1:
+        with suppress(TypeError, ValueError):
+            widths = np.array([len(row) for row in X])
+            X = [np.pad(row, (0, n)) for row, n in zip(X, widths.max() - widths, strict=True)]
+    X = as_rows(X)
+    names, codes = encode_labels([view] * len(X) if np.ndim(view) == 0 else view, len(X), "view")
+    found: dict[Hashable, tuple[Floats, Indices]] = {}
+    for code, name in enumerate(names):
+        rows = np.flatnonzero(codes == code)
+        if widths is not None and np.ptp(widths[rows]):
+            raise InputError(
+                f"the rows of view {name!r} differ in width; pass rows all of one width"
+            )
+        found[name] = X[:, : None if widths is None else widths[rows[0]]], rows
+    return found
+
+
+def column_names(X: Any) -> list[str] | None:
+    """A data frame's column names, if they are all text."""
+    names = list(getattr(X, "columns", ()))
+    return names if names and all(isinstance(name, str) for name in names) else None
 
 
 def encode_labels(labels: Any, n_rows: int, name: str) -> tuple[list[Hashable], Indices]:

@@ -56,6 +56,24 @@ class Center:
 
 
 @dataclass(frozen=True, eq=False)
+class Scale:
+    """`x · factors`, column by column."""
+
+    factors: Floats
+
+    def __post_init__(self) -> None:
+        _require(self.factors.ndim == 1, self)
+
+    @property
+    def widths(self) -> tuple[int, int]:
+        """The width of a row before and after the step."""
+        return len(self.factors), len(self.factors)
+
+    def __call__(self, X: Floats) -> Floats:
+        return X * self.factors
+
+
+@dataclass(frozen=True, eq=False)
 class Linear:
     """`x @ weights`."""
 
@@ -179,11 +197,12 @@ class PatchLayer:
         return codes.reshape(len(X), self.widths[1])
 
 
-Step: TypeAlias = Center | Linear | LowRank | GaussianKernel | SplitKernel | PatchLayer
+Step: TypeAlias = Center | Scale | Linear | LowRank | GaussianKernel | SplitKernel | PatchLayer
 
 # The only kinds that a file can name.
 STEP_KINDS: dict[str, type[Step]] = {
     "center": Center,
+    "scale": Scale,
     "linear": Linear,
     "low_rank": LowRank,
     "gaussian_kernel": GaussianKernel,

@@ -11,7 +11,14 @@ from crossface.arrays import Floats, Indices, Mask
 from crossface.errors import InputError
 from crossface.learners.cells import Cells, averaging
 from crossface.learners.projection import Projection, Stage
-from crossface.learners.rows import MISSING_VIEW, as_rows, encode_labels, row_blocks
+from crossface.learners.rows import (
+    MISSING_VIEW,
+    as_rows,
+    encode_labels,
+    is_by_view,
+    row_blocks,
+    rows_by_view,
+)
 from crossface.learners.steps import Center, Step
 from crossface.memory import require_memory
 
@@ -209,7 +216,7 @@ def parse_views(X: Any, y: Any, view: Any) -> Views:
     """Check either input form: stacked rows with a view label each, or one array a view."""
     if y is None:
         raise InputError("y is missing; pass each row's subject")
-    parts = _from_mapping(X, y, view) if isinstance(X, Mapping) else _from_stack(X, y, view)
+    parts = _from_mapping(X, y, view) if is_by_view(X) else _from_stack(X, y, view)
     if len(parts) < 2:
         found = f"1 view ({next(iter(parts))})" if parts else "0 views (no rows)"
         raise InputError(f"found {found}; pass rows of two or more")
@@ -230,12 +237,10 @@ _Parts = dict[Hashable, tuple[Floats, Indices, Any]]
 def _from_stack(X: Any, y: Any, view: Any) -> _Parts:
     if view is None:
         raise InputError(MISSING_VIEW)
-    X = as_rows(X)
-    subject_names, subjects = encode_labels(y, len(X), "y")
-    labels = np.asarray(subject_names)[subjects]
-    names, codes = encode_labels([view] * len(X) if np.ndim(view) == 0 else view, len(X), "view")
-    places = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
-    return {name: (X, rows, labels[rows]) for name, rows in zip(names, places, strict=False)}
+    parts = rows_by_view(X, view)
+    names, codes = encode_labels(y, sum(len(rows) for _, rows in parts.values()), "y")
+    labels = np.asarray(names)[codes]
+    return {name: (source, rows, labels[rows]) for name, (source, rows) in parts.items()}
 
 
 def _from_mapping(X: Mapping[Any, Any], y: Any, view: Any) -> _Parts:

@@ -2,24 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import partial
 
 import numpy as np
 
 from crossface.arrays import Floats
-from crossface.learners.base import cross_view_ranks, require_comparable
+from crossface.learners.base import require_comparable
 from crossface.learners.csr import CSR
 from crossface.learners.eigen import principal_axes, training_span
-from crossface.learners.folds import subject_folds
 from crossface.learners.hda import HDA, between_axes
-from crossface.learners.projection import Stage
+from crossface.learners.projection import Projection, Stage
 from crossface.learners.steps import Linear, LowRank, Step
+from crossface.learners.trial import clear_winner
 from crossface.learners.views import Views
 
 _RIDGES = (1.0, 0.1, 0.01, 0.001)
-_N_FOLDS = 3
-_ENOUGH_SUBJECTS = 50
-_CLEAR_LEAD = 2.5  # standard errors
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,35 +69,9 @@ def _ridge_for_separate_maps(data: Views, center: bool) -> float | None:
     The candidates run from cautious to bold, and each must clearly beat the one before.
     """
     candidates: list[float | None] = [None, *_RIDGES] if data.comparable else [*_RIDGES]
-    paired = np.flatnonzero(data.paired)
-    if len(paired) < 2 * _N_FOLDS:
-        return candidates[0]
-    splits = subject_folds(paired, _N_FOLDS)
-    folds = [[data.of_subjects(paired[side]) for side in split] for split in splits]
-    if any(fitted.weakest_link()[0] < 2 for fitted, _ in folds):
-        return candidates[0]
 
-    @cache
-    def log_ranks(ridge: float | None, fold: int) -> Floats:
-        """Each held-out subject's mean log rank."""
-        fitted, held_out = folds[fold]
+    def solve(ridge: float | None, fitted: Views) -> Projection:
         learner = HDA(center=center) if ridge is None else CSR(ridge=ridge, center=center)
-        projection = learner.solve(replace(fitted, comparable=ridge is None))
-        found = list(cross_view_ranks(projection, held_out))
-        ranks = np.concatenate([ranks for _, _, ranks in found])
-        subjects = np.concatenate([probes.subjects[mated] for probes, mated, _ in found])
-        return np.bincount(subjects, np.log(ranks)) / np.bincount(subjects)
+        return learner.solve(replace(fitted, comparable=ridge is None))
 
-    def beats(challenger: float | None, holder: float | None) -> bool:
-        if not log_ranks(holder, 0).any():
-            return False
-        leads: list[float] = []
-        for fold in range(_N_FOLDS):
-            leads.extend(log_ranks(holder, fold) - log_ranks(challenger, fold))
-            if np.mean(leads) <= 0 or len(leads) >= _ENOUGH_SUBJECTS:
-                break
-        return bool(np.mean(leads) > _CLEAR_LEAD * np.std(leads) / np.sqrt(len(leads)))
-
-    while len(candidates) > 1 and beats(candidates[1], candidates[0]):
-        del candidates[0]
-    return candidates[0]
+    return candidates[clear_winner(data, [partial(solve, ridge) for ridge in candidates])]

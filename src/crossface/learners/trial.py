@@ -1,0 +1,102 @@
+"""Ranks across views, and the choices that a learner makes by them on held-out subjects."""
+
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from itertools import permutations
+from typing import TypeAlias
+
+import numpy as np
+
+from crossface.arrays import Floats, Indices, Mask
+from crossface.learners.folds import subject_folds
+from crossface.learners.projection import Projection
+from crossface.learners.rows import row_blocks
+from crossface.learners.steps import Scale
+from crossface.learners.views import View, Views
+
+Solver: TypeAlias = Callable[[Views], Projection]
+
+_N_FOLDS = 3
+_ENOUGH_SUBJECTS = 50
+_CLEAR_LEAD = 2.5  # standard errors
+_MIXED_SCALES = 5  # the largest column's standard deviation over the lower quartile's
+_SCALING_SUBJECTS = 300
+
+
+def cross_view_ranks(projection: Projection, data: Views) -> Iterator[tuple[View, Mask, Indices]]:
+    """For each view against each other: its rows, those that have a mate there, and their ranks.
+
+    A rank is one more than the impostors that reach the best mate.
+    """
+    mapped = {view.name: projection.transform(view.X, view.name) for view in data}
+    for probes, gallery in permutations(data, 2):
+        mated = gallery.counts[probes.subjects] > 0
+        X, subjects, ranks = mapped[probes.name][mated], probes.subjects[mated], []
+        for block in row_blocks(len(X), len(gallery)):
+            scores = projection.compare(X[block], mapped[gallery.name])
+            mates = subjects[block, None] == gallery.subjects
+            best = scores.max(axis=1, where=mates, initial=-np.inf, keepdims=True)
+            ranks.append(1 + ((scores >= best) & ~mates).sum(axis=1))
+        if ranks:
+            yield probes, mated, np.concatenate(ranks)
+
+
+def clear_winner(data: Views, solvers: list[Solver]) -> int:
+    """The place of the last solver to clearly beat the one before it, with no failure on the way.
+
+    They are judged on held-out subjects. Where there are too few, the first wins.
+    """
+    paired = np.flatnonzero(data.paired)
+    if len(paired) < 2 * _N_FOLDS:
+        return 0
+    splits = subject_folds(paired, _N_FOLDS)
+    folds = [[data.of_subjects(paired[side]) for side in split] for split in splits]
+    if any(fitted.weakest_link()[0] < 2 for fitted, _ in folds):
+        return 0
+
+    @cache
+    def log_ranks(place: int, fold: int) -> Floats:
+        """Each held-out subject's mean log rank."""
+        fitted, held_out = folds[fold]
+        found = list(cross_view_ranks(solvers[place](fitted), held_out))
+        ranks = np.concatenate([ranks for _, _, ranks in found])
+        subjects = np.concatenate([probes.subjects[mated] for probes, mated, _ in found])
+        return np.bincount(subjects, np.log(ranks)) / np.bincount(subjects)
+
+    def is_beaten(place: int) -> bool:
+        if not log_ranks(place, 0).any():
+            return False
+        leads: list[float] = []
+        for fold in range(_N_FOLDS):
+            leads.extend(log_ranks(place, fold) - log_ranks(place + 1, fold))
+            if np.mean(leads) <= 0 or len(leads) >= _ENOUGH_SUBJECTS:
+                break
+        return bool(np.mean(leads) > _CLEAR_LEAD * np.std(leads) / np.sqrt(len(leads)))
+
+    return next((k for k in range(len(solvers) - 1) if not is_beaten(k)), len(solvers) - 1)
+
+
+def in_best_units(data: Views, solve: Solver, judge: Solver) -> Projection:
+    """`solve`, on standardised columns if their scales are mixed and `judge` clearly gains by it.
+
+    A column's spread may be its unit, or its importance, as a principal component's is. Only
+    held-out subjects can tell which.
+    """
+    spreads = (_spreads(view.source[view.rows[:: 1 + len(view) // 100]]) for view in data)
+    if all(spread.max() < _MIXED_SCALES * np.quantile(spread, 0.25) for spread in spreads):
+        return solve(data)
+
+    def standardized(solver: Solver, data: Views) -> Projection:
+        scaling = data.each(Scale(1 / _spreads(view.X)) for view in data)
+        return solver(data.through(scaling)).after(data.projection(scaling))
+
+    sample = np.random.default_rng(0).permutation(np.flatnonzero(data.paired))[:_SCALING_SUBJECTS]
+    if clear_winner(data.of_subjects(sample), [judge, partial(standardized, judge)]):
+        return standardized(solve, data)
+    return solve(data)
+
+
+def _spreads(X: Floats) -> Floats:
+    """Each column's standard deviation. A constant column takes the largest."""
+    spreads: Floats = (X - X[:1]).std(axis=0)
+    return np.where(spreads > 0, spreads, spreads.max() or 1).astype(X.dtype)
