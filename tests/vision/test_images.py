@@ -211,6 +211,13 @@ def test_colour_modes(mode, format):
     assert error(read_image(encoded(image, format)), RGB).mean() < 9
 
 
+@pytest.mark.parametrize("stored", [RGB, GRAY * np.uint16(257)])
+def test_an_image_copied_in_strips_is_whole(stored, monkeypatch):
+    whole = read_image(encoded(stored))
+    monkeypatch.setattr("crossface.vision.images._STRIP_PIXELS", 300)
+    assert error(read_image(encoded(stored)), whole).max() == 0
+
+
 def test_one_bit():
     ink = GRAY > 128
     for source in (

@@ -10,6 +10,7 @@ from typing import Any
 import cv2
 import numpy as np
 from fastapi import HTTPException, UploadFile
+from PIL import Image
 from starlette.formparsers import MultiPartParser
 
 from crossface.arrays import Floats
@@ -24,6 +25,8 @@ _PREVIEW_SIDE = 900
 
 # Starlette would write an upload of over 1 MB to a temporary file, which erasure can't reach.
 MultiPartParser.spool_max_size = MAX_BODY_BYTES
+# glibc returns blocks of over 32 MB to the system. Each thread would keep Pillow's 16 MB ones.
+Image.core.set_block_size(1 << 26)  # type: ignore[attr-defined]
 
 
 class PixelBudget:

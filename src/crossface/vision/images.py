@@ -39,6 +39,7 @@ _BITS_PER_SAMPLE, _PHOTOMETRIC, _ORIENTATION = 258, 262, 274
 _PLANAR, _EXTRA_SAMPLES, _SAMPLE_FORMAT = 284, 338, 339
 _BLANK_RANGE = 2  # JPEG's rounding leaves this much on a flat colour.
 _LONGEST_NAME = 255
+_STRIP_PIXELS = 1 << 20
 _NOT_AN_IMAGE = "not an image; give a path, a file's bytes, a PIL image or an RGB array"
 _TOO_LARGE = f"the image has over {MAX_PIXELS // 10**6} million pixels; shrink or crop it"
 
@@ -346,7 +347,19 @@ def _decode(image: Image.Image) -> Pixels:
     elif image.mode not in _ARRAY_MODES:
         image = image.convert("RGB")
     image.load()
-    return _turn(to_rgb(np.asarray(image)), orientation)
+    return _turn(to_rgb(_samples(image)), orientation)
+
+
+def _samples(image: Image.Image) -> NDArray[Any]:
+    """`np.asarray(image)`, which for a large image would make two more copies on the way."""
+    step = _STRIP_PIXELS // image.width + 1
+    if image.height <= step:
+        return np.asarray(image)
+    row = np.asarray(image.crop((0, 0, image.width, 1)))
+    samples = np.empty((image.height, *row.shape[1:]), row.dtype)
+    for top in range(0, image.height, step):
+        samples[top : top + step] = image.crop((0, top, image.width, min(top + step, image.height)))
+    return samples
 
 
 def _has_deep_colour(image: Image.Image, stream: IO[bytes]) -> bool:
