@@ -1,14 +1,18 @@
 import cv2
 import numpy as np
 import pytest
+import skimage.data
 from PIL import Image
 
 from crossface.datasets import load_dataset, make_faces
 from crossface.errors import ImageError
+from crossface.vision import yunet
 from crossface.vision.alignment import MEAN_FACE, eye_distance, fit_similarity, move_points, warp
-from crossface.vision.cleaning import denoise, expose
-from crossface.vision.faces import Locator, Place, complete_landmarks
+from crossface.vision.enhancement import denoise, expose
+from crossface.vision.faces import Locator, Place
 from crossface.vision.images import read_image
+from crossface.vision.landmarks import complete_landmarks
+from crossface.vision.orientation import turn_image, turn_of
 
 
 @pytest.fixture(scope="module")
@@ -20,6 +24,20 @@ def drawn():
 def portraits(real_data):
     samples = load_dataset(real_data / "cufs" / "manifest.csv").samples
     return [read_image(s.image) for s in samples if s.split == "train"][::45]
+
+
+@pytest.fixture(params=["haar", "yunet"])
+def detector(request):
+    if request.param == "yunet":
+        request.getfixturevalue("real_data")
+    return request.param
+
+
+def turned(image, points, turn):
+    """An image and points in it, turned anticlockwise."""
+    for _ in range(turn // 90):
+        image, points = np.rot90(image), np.c_[points[:, 1], image.shape[1] - 1 - points[:, 0]]
+    return np.ascontiguousarray(image), points
 
 
 def error(found, true):
@@ -95,23 +113,25 @@ def test_yunet_finds_faces_of_any_size(portraits, scene):
     [
         lambda image: image // 14,
         lambda image: 255 - image,
+        lambda image: cv2.GaussianBlur(image, (0, 0), 3),
         lambda image: image + np.random.default_rng(0).normal(0, 30, image.shape[:2])[..., None],
     ],
-    ids=["dark", "negative", "noisy"],
+    ids=["dark", "negative", "blurred", "noisy"],
 )
 def test_yunet_finds_faces_in_any_light(portraits, spoil):
     for portrait in portraits:
-        found = Locator().locate(spoil(portrait).clip(0, 255).astype(np.uint8)).landmarks
-        assert error(found, Locator().locate(portrait).landmarks) < 0.15
+        spoilt = spoil(portrait).clip(0, 255).astype(np.uint8)
+        for turn in (0, 180):
+            image, true = turned(spoilt, Locator().locate(portrait).landmarks, turn)
+            assert error(Locator().locate(image).landmarks, true) < 0.15
 
 
-@pytest.mark.parametrize("detector", ["haar", "yunet"])
-def test_a_bystander_is_passed_over_and_an_equal_is_refused(drawn, detector, request):
-    if detector == "yunet":
-        request.getfixturevalue("real_data")
+def test_a_bystander_is_passed_over_and_an_equal_is_refused(drawn, detector):
     first, second = (sample.image for sample in drawn[:2])
     found = Locator(detector).locate(np.hstack([second, first, np.full_like(first, 128)]))
     assert 280 < found.landmarks[:, 0].mean() < 320
+    assert found.place.n_others == 1
+    assert Locator(detector).locate(first).place.n_others == 0
     with pytest.raises(ImageError, match="2 faces of like size"):
         Locator(detector).locate(np.hstack([first, second]))
     texture = np.random.default_rng(0).integers(256, size=(120, 120, 3), dtype=np.uint8)
@@ -149,8 +169,8 @@ def test_a_place_survives_as_an_array():
 
 
 def test_two_or_three_landmarks_become_five():
-    np.testing.assert_allclose(complete_landmarks(MEAN_FACE[:2] * 2, (224, 224)), MEAN_FACE * 2)
-    five = complete_landmarks([*MEAN_FACE[:2], (57, 99)], (112, 112))
+    np.testing.assert_allclose(complete_landmarks(MEAN_FACE[:2] * 2), MEAN_FACE * 2)
+    five = complete_landmarks(np.array([*MEAN_FACE[:2], (57, 99)]))
     np.testing.assert_allclose(five[3:].mean(axis=0), (57, 99))
 
 
@@ -167,4 +187,127 @@ def test_two_or_three_landmarks_become_five():
 )
 def test_bad_landmarks_are_named(landmarks, cause):
     with pytest.raises(ImageError, match=cause):
-        complete_landmarks(landmarks, (112, 112))
+        Locator(exact=True).locate(np.zeros((112, 112)), landmarks)
+
+
+@pytest.mark.parametrize("turn", [0, 90, 180, 270])
+def test_turning_an_image_back_restores_it(turn):
+    image = np.random.default_rng(turn).integers(256, size=(5, 8, 3), dtype=np.uint8)
+    lying, points = turned(image, MEAN_FACE, turn)
+    upright, back = turn_image(lying, turn_of(points))
+    assert turn_of(points) == turn
+    np.testing.assert_array_equal(upright, image)
+    np.testing.assert_allclose(move_points(MEAN_FACE, back), points)
+
+
+@pytest.mark.parametrize("fast", [False, True])
+def test_a_turned_image_gives_the_upright_crop(drawn, detector, fast):
+    locator = Locator(detector, fast)
+    upright = locator.locate(drawn[0].image)
+    assert upright.place.turn == 0
+    assert 0.8 < upright.place.confidence < 1
+    for turn in (90, 180, 270):
+        image, true = turned(drawn[0].image, upright.landmarks, turn)
+        face = locator.locate(image)
+        assert face.place.turn == turn
+        assert error(face.landmarks, true) < 0.03
+        assert np.abs(face.thumbnail().astype(int) - upright.thumbnail()).mean() < 3
+
+
+@pytest.mark.parametrize("scene", ["tiny", "far"])
+def test_a_small_face_is_turned_upright(portraits, scene):
+    for portrait, turn in zip(portraits, (90, 180, 270), strict=False):
+        image, matrix = moved(portrait, **SCENES[scene])
+        image, true = turned(image, move_points(Locator().locate(portrait).landmarks, matrix), turn)
+        assert error(Locator().locate(image).landmarks, true) < 0.15
+
+
+@pytest.mark.parametrize(("fast", "n_passes"), [(True, 1), (False, 7)])
+def test_an_ordinary_portrait_needs_no_further_pass(portraits, monkeypatch, fast, n_passes):
+    detect, frames = yunet.detect, []
+    monkeypatch.setattr(yunet, "detect", lambda frame: frames.append(frame) or detect(frame))
+    for portrait in portraits:
+        Locator(fast=fast).locate(portrait)
+    assert len(frames) == n_passes * len(portraits)
+
+
+@pytest.mark.parametrize("ground", [12, 252], ids=["desk", "page"])
+def test_a_portrait_is_found_in_the_corner_of_a_plain_ground(drawn, detector, ground):
+    page = np.full((1400, 1000, 3), ground, np.uint8)
+    page[700:] += 3
+    page[40:290, 60:260] = drawn[0].image
+    true = Locator(detector).locate(drawn[0].image).landmarks + np.array((60, 40))
+    assert error(Locator(detector).locate(page).landmarks, true) < 0.1
+
+
+def test_line_drawings_are_found_by_tinting(real_data):
+    samples = load_dataset(real_data / "caricature" / "manifest.csv").samples
+    caricatures = [s for s in samples if s.split == "train" and s.view == "caricature"]
+    for row in (217, 310, 584):
+        place = Locator().locate(caricatures[row].image).place
+        assert place.turn == 0
+        assert place.confidence > 0.6
+
+
+@pytest.mark.parametrize("name", ["gravel", "coins", "hubble_deep_field"])
+def test_scenery_has_no_face(real_data, name):
+    image = getattr(skimage.data, name)()
+    assert Locator().locate_all(image) == []
+
+
+@pytest.mark.parametrize("turn", [0, 90, 180])
+def test_given_landmarks_lead_to_the_detected_ones(drawn, detector, turn):
+    locator = Locator(detector)
+    image, true = turned(drawn[0].image, locator.locate(drawn[0].image).landmarks, turn)
+    clicked = true + np.random.default_rng(turn).normal(0, 2, true.shape)
+    three = np.array([*clicked[:2], clicked[3:].mean(axis=0)])
+    for given in (true[:2], clicked[:2], clicked[1::-1], three, three[[1, 0, 2]], clicked):
+        face = locator.locate(image, given)
+        assert face.place.turn == turn
+        assert error(face.landmarks, true) < 0.07
+        assert face.place.confidence < 1
+
+
+def test_given_landmarks_stand_where_no_face_is_seen(detector):
+    ramp = np.tile(np.arange(112, dtype=np.uint8), (112, 1))
+    for given in (MEAN_FACE, MEAN_FACE[:2], 111 - MEAN_FACE):
+        face = Locator(detector).locate(ramp, given)
+        np.testing.assert_allclose(face.landmarks[: len(given)], given)
+    with pytest.raises(ImageError, match="give its mouth too"):
+        Locator(detector).locate(ramp, MEAN_FACE[1::-1])
+
+
+def test_exact_landmarks_need_no_detector(drawn, monkeypatch):
+    monkeypatch.setattr(Locator, "_detector", None)
+    face = Locator(exact=True).locate(drawn[0].image, drawn[0].landmarks + 2)
+    np.testing.assert_allclose(face.landmarks[:2], drawn[0].landmarks[:2] + 2)
+    assert face.place.confidence == 1
+
+
+@pytest.mark.parametrize("turn", [0, 90])
+def test_every_face_of_a_scene_is_found_once_largest_first(drawn, detector, turn):
+    scene, truths = np.full((260, 400, 3), 128, np.uint8), []
+    for sample, zoom, left in zip(drawn, (1, 0.5, 0.24), (0, 210, 330), strict=False):
+        small = cv2.resize(sample.image, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)
+        scene[: len(small), left : left + small.shape[1]] = small
+        truths.append(sample.landmarks[:2] * zoom + (left, 0))
+    image, eyes = turned(scene, np.vstack(truths), turn)
+    faces = Locator(detector).locate_all(image, thorough=bool(turn))
+    for face, true in zip(faces, eyes.reshape(3, 2, 2), strict=True):
+        assert error(face.landmarks[:2], true) < 0.5
+        start, end = np.reshape(face.box, (2, 2))
+        assert ((start < face.landmarks) & (face.landmarks < end)).all()
+        assert (end - start < 3.5 * eye_distance(face.landmarks)).all()
+
+
+def test_a_box_stays_inside_the_image(drawn):
+    image = drawn[0].image[:100, :90]
+    assert Locator(exact=True).locate(image, MEAN_FACE - (20, 12)).box == (0, 0, 76, 100)
+    assert Locator("none").locate_all(image)[0].box == (0, 0, 90, 100)
+
+
+def test_pupils_are_nearer_the_true_ones_than_the_eye_landmarks_are(portraits):
+    for portrait in portraits:
+        image, true = turned(portrait, np.array([(75.0, 125), (125, 125)]), 90)
+        face = Locator().locate(image)
+        assert error(face.pupils, true) < 0.7 * error(face.landmarks[:2], true)

@@ -14,8 +14,8 @@ from crossface.features.network_file import NetworkFile
 from crossface.features.preparations import PLAIN, Preparation
 from crossface.learners.projection import Projection
 from crossface.learners.steps import LowRank, squared_lengths, unit_rows
-from crossface.vision.cleaning import denoise, expose
 from crossface.vision.descriptors import CROPS, DESCRIPTORS, N_PATCHES
+from crossface.vision.enhancement import denoise, expose
 from crossface.vision.faces import Face
 
 Vectors: TypeAlias = Callable[["Feature"], Floats]

@@ -1,8 +1,9 @@
-"""An image to the subject's face in it."""
+"""An image to the faces in it."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib import import_module
+from typing import cast
 
 import cv2
 import numpy as np
@@ -20,14 +21,28 @@ from crossface.vision.alignment import (
     move_points,
     scaling,
 )
-from crossface.vision.cleaning import expose
+from crossface.vision.detection import SURE, Detection, Detector
+from crossface.vision.enhancement import expose
 from crossface.vision.images import ImageSource, image_size, largest_reduction, read_image
+from crossface.vision.landmarks import (
+    SWAPPED,
+    check_landmarks,
+    complete_landmarks,
+    find_pupils,
+    is_swapped,
+    refine_given,
+)
+from crossface.vision.orientation import find_faces, turn_image, turn_of
+from crossface.vision.subject import count_others, pick_subject
 
-DETECTORS = {"yunet": "crossface.vision.search", "haar": "crossface.vision.haar", "none": ""}
+DETECTORS = {"yunet": "crossface.vision.yunet_search", "haar": "crossface.vision.haar", "none": ""}
+NO_FACE = "no face found; use a clearer image, give its landmarks, or train with --detector none"
 
 # No crop has more than 75 px between the eyes, and the networks' have about 35.
 _AMPLE_EYE_DISTANCE = 64
-_SEARCH_SIDE = 480
+_SEARCH_SIDES = (480, 1280)
+# The middle and the half axes of the mean face's outline, from the forehead to the chin.
+_OUTLINE_CENTRE, _OUTLINE_RADII = np.array((56.0, 62)), (40, 54)
 _THUMBNAIL = Crop((112, 112), MEAN_FACE)
 
 
@@ -39,7 +54,7 @@ class Place:
         points: The five landmarks, in the image as it was decoded.
         reduction: How many times smaller than its full size the image was decoded.
         aligned: Whether the whole image is taken as the crop.
-        confidence: The detector's, from 0 to 1. It is 1 where no detector ran.
+        confidence: The detector's, from 0 to 1. It is 1 where no detector placed the points.
         n_others: How many other faces were passed over.
         turn: How many degrees clockwise the image must be turned for the face to be upright:
             0, 90, 180 or 270. Only crops are turned; the points stay where they are.
@@ -99,6 +114,24 @@ class Face:
         """The eyes, nose tip and mouth corners as (x, y) in the full-size upright image."""
         return self.place.landmarks
 
+    @property
+    def pupils(self) -> Floats:
+        """Where to draw the eyes on `pixels`. YuNet's own eye points lie toward the lower lids."""
+        return replace(self.place, points=find_pupils(self.decoded, self.place.points)).landmarks
+
+    @property
+    def box(self) -> tuple[int, int, int, int]:
+        """The left, top, right and bottom of the face in `pixels`, from forehead to chin."""
+        size = image_size(self.decoded if self.place.reduction == 1 else self.source)
+        if self.place.aligned:
+            return 0, 0, *size
+        to_image = fit_similarity(MEAN_FACE, self.landmarks)
+        centre = move_points(_OUTLINE_CENTRE, to_image) + 0.5
+        radii = np.hypot(*(to_image[:, :2] * _OUTLINE_RADII).T)
+        corners = np.clip([centre - radii, centre + radii], 0, size).round().astype(int)
+        left, top, right, bottom = corners.ravel().tolist()
+        return left, top, right, bottom
+
     def crop(self, crop: Crop) -> Pixels:
         """The face, aligned to `crop`."""
         if not self.place.aligned:
@@ -118,7 +151,7 @@ class Locator:
 
     Attributes:
         detector: `yunet`, `haar` or `none`.
-        fast: Skip the closer looks that make landmarks precise.
+        fast: Skip the close-ups that make landmarks precise.
         exact: Take given landmarks as they are, so that they need no detector.
     """
 
@@ -136,63 +169,111 @@ class Locator:
         return f"--detector {self.detector}{' --fast' if self.fast else ''}"
 
     def locate(self, source: ImageSource, landmarks: ArrayLike | None = None) -> Face:
-        """The subject's face. Landmarks that are given are used in place of the detector.
+        """The subject's face, whichever way up it is.
+
+        Args:
+            source: The image.
+            landmarks: The eyes, then perhaps the mouth, or the nose and mouth corners. They say
+                which face is meant, and the detector starts from them.
 
         Raises:
             ImageError: If the image can't be read, or has no face that is clearly the subject.
         """
         size = image_size(source)
         if landmarks is not None:
-            return _read_around(source, size, complete_landmarks(landmarks, size))
+            return self._locate_given(source, size, check_landmarks(landmarks, size))
         if self.detector == "none":
             points = move_points(MEAN_FACE, scaling(size[0] / 112, size[1] / 112))
             return Face(read_image(source), Place(points, aligned=True))
-        detector = import_module(DETECTORS[self.detector])
-        pixels = read_image(source, largest_reduction(max(size) / _SEARCH_SIDE))
-        try:
-            points = detector.find_face(pixels)
-        except ImageError:
-            # A small face in a large photograph may have been lost in the reduction.
-            if max(pixels.shape[:2]) >= min(max(size), 1280):
-                raise
-            pixels = read_image(source, largest_reduction(max(size) / 1280))
-            points = detector.find_face(pixels)
-        face = Face(pixels, Place(points, round(size[0] / pixels.shape[1])), source)
-        if _reduction_for(face.landmarks) < face.place.reduction:
-            face = _read_around(source, size, face.landmarks)
+        pixels, faces = self._search(source, size)
+        subject = pick_subject(faces, pixels, strict=True)
+        n_others = count_others(faces, subject)
+        place = Place(subject.landmarks, round(size[0] / pixels.shape[1]), n_others=n_others)
+        face = Face(pixels, place, source)
+        if _reduction_for(face.landmarks) < place.reduction:
+            face = _read_around(source, size, face.landmarks, n_others)
         if self.fast:
-            return face
-        points = detector.refine(face.decoded, face.place.points)
-        return replace(face, place=replace(face.place, points=points))
+            return _placed(face, Detection(face.place.points, subject.confidence))
+        refined = self._detector.refine(face.decoded, face.place.points)
+        if refined is None:
+            raise ImageError(NO_FACE)
+        return _placed(face, refined)
+
+    def locate_all(self, source: ImageSource, thorough: bool = True) -> list[Face]:
+        """Every face of a scene, largest first. The list may be empty.
+
+        Args:
+            source: The image.
+            thorough: Also make all of `locate`'s attempts, which find turned images, negatives and
+                doubtful faces. Without them a frame of video is quicker, above all an empty one.
+        """
+        if self.detector == "none":
+            return [self.locate(source)]
+        pixels = read_image(source)
+        seeds = find_faces(self._detector, pixels) if thorough else []
+        subject = pick_subject(seeds, pixels) if seeds else None
+        turned, back = turn_image(pixels, turn_of(subject.landmarks) if subject else 0)
+        scanned = [face.moved(back) for face in self._detector.scan(turned)]
+        scanned.sort(key=lambda face: -face.confidence)
+        refine = self._detector.check if self.fast else self._detector.refine
+        found: list[Detection] = []
+        for rough in seeds + scanned:
+            if any(map(rough.overlaps, found)):
+                continue
+            face = refine(pixels, rough.landmarks)
+            if not face or any(map(face.overlaps, found)):
+                continue
+            # Close-ups blur a tiny face, so the scan's opinion of it counts too.
+            mean = (face.confidence + rough.confidence) / 2
+            if max(face.confidence, mean) >= SURE or rough is subject:
+                found.append(face)
+        found.sort(key=lambda face: -eye_distance(face.landmarks))
+        return [_placed(Face(pixels, Place(face.landmarks)), face) for face in found]
+
+    @property
+    def _detector(self) -> Detector:
+        return cast(Detector, import_module(DETECTORS[self.detector]))
+
+    def _search(self, source: ImageSource, size: tuple[int, int]) -> tuple[Pixels, list[Detection]]:
+        """A large JPEG is searched small, and then larger if that may have lost a small face."""
+        best, confidence = None, 0.0
+        for side in _SEARCH_SIDES:
+            pixels = read_image(source, largest_reduction(max(size) / side))
+            faces = find_faces(self._detector, pixels)
+            if faces and pick_subject(faces, pixels).confidence > confidence:
+                best, confidence = (pixels, faces), pick_subject(faces, pixels).confidence
+            if confidence >= SURE or max(pixels.shape[:2]) >= min(max(size), _SEARCH_SIDES[-1]):
+                break
+        if best is None:
+            raise ImageError(NO_FACE)
+        return best
+
+    def _locate_given(self, source: ImageSource, size: tuple[int, int], given: Floats) -> Face:
+        exact = self.exact or self.detector == "none"
+        if exact and is_swapped(given):
+            raise ImageError(SWAPPED)
+        face = _read_around(source, size, complete_landmarks(given))
+        if exact:
+            return _placed(face, Detection(face.place.points, 1))
+        given = move_points(given, invert(scaling(face.place.reduction, face.place.reduction)))
+        return _placed(face, refine_given(self._detector, face.decoded, given))
+
+
+def _placed(face: Face, found: Detection) -> Face:
+    points, turn = found.landmarks, turn_of(found.landmarks)
+    place = replace(face.place, points=points, confidence=found.confidence, turn=turn)
+    return replace(face, place=place)
 
 
 def _reduction_for(landmarks: Floats) -> int:
     return largest_reduction(eye_distance(landmarks) / _AMPLE_EYE_DISTANCE)
 
 
-def _read_around(source: ImageSource, size: tuple[int, int], landmarks: Floats) -> Face:
+def _read_around(
+    source: ImageSource, size: tuple[int, int], landmarks: Floats, n_others: int = 0
+) -> Face:
     """Decode the image no larger than the face needs."""
     pixels = read_image(source, _reduction_for(landmarks))
     reduction = round(size[0] / pixels.shape[1])
     points = move_points(landmarks, invert(scaling(reduction, reduction)))
-    return Face(pixels, Place(points, reduction), source)
-
-
-def complete_landmarks(landmarks: ArrayLike, size: tuple[int, int]) -> Floats:
-    """Five landmarks from two (the eyes), three (and the mouth) or five, in an image of `size`."""
-    given = np.asarray(landmarks, dtype=float)
-    if given.shape not in ((2, 2), (3, 2), (5, 2)) or not np.isfinite(given).all():
-        raise ImageError("landmarks must be 2, 3 or 5 rows of x and y, the eyes first")
-    if (given < -0.1 * max(size)).any() or (given > np.add(size, 0.1 * max(size))).any():
-        raise ImageError(f"a landmark lies outside the {size[0]} × {size[1]} image")
-    across, down = given[1] - given[0], given[-1] - given[0]
-    if np.hypot(*across) < 2:
-        raise ImageError("the eyes are less than 2 pixels apart; give landmarks in pixels")
-    if (across[0] if len(given) == 2 else across[0] * down[1] - across[1] * down[0]) <= 0:
-        raise ImageError("the eyes are swapped; the left eye is the one on the image's left")
-    if len(given) == 5:
-        return given
-    points = move_points(MEAN_FACE, fit_similarity(MEAN_FACE[:2], given[:2]))
-    if len(given) == 3:
-        points[2:] += np.outer((0.5, 1, 1), given[2] - points[3:].mean(axis=0))
-    return points
+    return Face(pixels, Place(points, reduction, n_others=n_others), source)

@@ -8,7 +8,7 @@ import numpy as np
 from crossface.arrays import Floats, Pixels
 from crossface.runtime.sessions import open_session
 from crossface.runtime.weights import WEIGHTS
-from crossface.vision.crowd import Detection
+from crossface.vision.detection import Detection
 
 STRIDES = (8, 16, 32)
 _LEAST_SCORE = 0.25

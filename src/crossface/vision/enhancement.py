@@ -8,6 +8,7 @@ from crossface.arrays import Pixels
 _DARK_MEDIAN = 70
 _NARROW_RANGE = 60
 _HARMLESS_NOISE = 4
+_SKIN = np.outer((0.95, 0.75, 0.62), (0.299, 0.587, 0.114))
 
 
 def expose(image: Pixels) -> Pixels:
@@ -27,6 +28,15 @@ def expose(image: Pixels) -> Pixels:
     return np.asarray(cv2.LUT(image, table.clip(0, 255).round().astype(np.uint8)), dtype=np.uint8)
 
 
+def exposures(scene: Pixels) -> list[Pixels]:
+    """A scene as `expose` corrects it, and then as it is, if that differs.
+
+    `expose` goes by the middle, and so ruins a portrait in the corner of a page or a dark desk.
+    """
+    exposed = expose(scene)
+    return [scene] if exposed is scene else [exposed, scene]
+
+
 def denoise(image: Pixels) -> Pixels:
     """Blur an image as much as its noise calls for. A clean one is returned as it is."""
     height, width = image.shape[:2]
@@ -39,3 +49,8 @@ def denoise(image: Pixels) -> Pixels:
         return image
     sigma = 0.35 * float(noise - _HARMLESS_NOISE) ** 0.5
     return np.asarray(cv2.GaussianBlur(image, (0, 0), sigma), np.uint8)
+
+
+def tint(image: Pixels) -> Pixels:
+    """An image softened, and in shades of one skin colour."""
+    return np.asarray(cv2.transform(cv2.GaussianBlur(image, (0, 0), 1), _SKIN), np.uint8)
