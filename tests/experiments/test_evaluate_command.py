@@ -1,10 +1,13 @@
 import json
 import shlex
 import sys
+from html import unescape
 
 import pytest
 
-from crossface.datasets import make_faces, write_faces
+from crossface import Matcher
+from crossface.datasets import load_dataset, make_faces, write_faces
+from crossface.metrics import split_scores
 
 QUICK = ("--features", "hog", "--detector", "haar", "--no-cache")
 
@@ -30,8 +33,6 @@ def test_json_has_the_methods_asked_for_and_then_the_baseline(cli, manifest):
 
 
 def test_the_report_holds_groups_and_a_command_that_repeats_the_run(cli, manifest, tmp_path):
-    from html import unescape
-
     options = ("--method", "hda", "--by", "Camera Site", "--gallery-view", "Sketch", "--no-images")
     run = cli("evaluate", manifest, *QUICK, *options, "-o", tmp_path)
     assert run.status == 0
@@ -40,6 +41,48 @@ def test_the_report_holds_groups_and_a_command_that_repeats_the_run(cli, manifes
     assert "camera_site" in page
     command = page[page.index("crossface evaluate ") :].split("<")[0]
     assert cli(*shlex.split(command)[1:-2]).out == run.out
+
+
+@pytest.mark.parametrize(
+    "methods",
+    [[], ["--method", "hda", "--sweep", "shrinkage=0.3"], ["--method", "lda", "--tune"]],
+    ids=["auto", "swept", "tuned"],
+)
+def test_the_reports_command_trains_the_model_whose_threshold_it_gives(
+    methods, cli, drawn_manifest, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    run = cli("evaluate", drawn_manifest, *QUICK, *methods, "--json", "-o", "report")
+    result = json.loads(run.out)["results"][0]
+    page = unescape((tmp_path / "report" / "report.html").read_text("utf-8"))
+    command = shlex.split(page[page.index("<pre>") + 5 :].split("<")[0])
+    assert command == result["train_command"]
+    assert cli(*command[1:]).status == 0
+
+    matcher, data = Matcher.load("model.cfm"), load_dataset(drawn_manifest)
+    threshold, model = matcher.threshold(1e-3), result["folds"][0]["model"]
+    assert model["threshold"] == pytest.approx(threshold, rel=1e-5)
+    assert f"threshold for FMR 0.1% is {threshold:.4g}," in page
+    sides = [data.take((data.splits == "test") & (data.views == view)) for view in matcher.views]
+    genuine, impostor = split_scores(matcher.compare(*sides), *(side.subjects for side in sides))
+    rates = (impostor >= threshold).mean(), (genuine < threshold).mean()
+    assert (model["fmr"], model["fnmr"]) == pytest.approx(rates)
+
+
+def test_each_probe_view_gets_its_threshold_unless_train_would_refuse(cli, tmp_path):
+    data = write_faces(make_faces(12, views=("photo", "sketch", "infrared")), tmp_path / "faces")
+
+    def report(method):
+        run = cli("evaluate", data, *QUICK, "--method", method, "--json", "-o", tmp_path / "out")
+        page = (tmp_path / "out" / "report.html").read_text("utf-8")
+        return json.loads(run.out)["results"][:2], page
+
+    results, page = report("hda")
+    assert len({fold["model"]["threshold"] for r in results for fold in r["folds"]}) == 10
+    assert (page.count("models set their thresholds"), page.count("<pre>crossface train")) == (2, 1)
+    results, page = report("cca")
+    assert [(r["train_command"], r["folds"][0]["model"]) for r in results] == [(None, None)] * 2
+    assert all(text in page for text in ("no threshold to use", "cca takes two views"))
 
 
 def test_a_method_is_found_in_the_current_folder(cli, manifest, tmp_path, monkeypatch):

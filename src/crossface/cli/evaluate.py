@@ -119,6 +119,7 @@ def evaluate(
             fast=fast,
             cache=not no_cache,
             keep_scores=output is not None,
+            calibrate=output is not None,
             **settings,
         )
     views = dict.fromkeys(result.views[1] for result in evaluation.results if result.views)

@@ -8,6 +8,7 @@ from typing import Any
 
 from crossface.datasets import Dataset, load_dataset
 from crossface.errors import CrossfaceWarning, InputError
+from crossface.experiments.deployment import with_models
 from crossface.experiments.measurement import check_groups
 from crossface.experiments.protocols import find_protocol
 from crossface.experiments.recipes import Recipe, find_recipe
@@ -41,6 +42,7 @@ def evaluate(
     cache: bool = False,
     seed: int = 0,
     keep_scores: bool = True,
+    calibrate: bool = False,
 ) -> Evaluation:
     """Measure methods on subjects that they weren't fitted or tuned on.
 
@@ -62,6 +64,8 @@ def evaluate(
         cache: Keep fixed features in the user's cache, and read them from it.
         seed: Decides the folds and the impostor pairs that are drawn.
         keep_scores: Keep what `report.write_report` needs for score files and pictures.
+        calibrate: Train the leading method's whole model in each fold, so that the report can
+            give its threshold and the `train` command. With `auto` this costs nothing.
 
     Returns:
         A result for each feature, method and probe view, then the unlearnt baselines.
@@ -99,7 +103,7 @@ def evaluate(
     for failure in failures:
         warnings.warn(f"couldn't use {failure}", CrossfaceWarning, stacklevel=2)
     settings = {"protocol": protocol, "recipe": recipe, "tuned": tune, "seed": seed}
-    return Evaluation(
+    evaluation = Evaluation(
         store.source,
         results,
         protocol=setups[0].plan.phrase,
@@ -107,6 +111,19 @@ def evaluate(
         headline=rules.headline,
         inputs=[] if isinstance(data, Dataset) else [Path(data)],
         settings={**settings, "detector": detector, "fast": fast},
+    )
+    # `train` knows neither a recipe's crop and PCA nor a protocol's own views.
+    if not calibrate or paper or rules.sizes:
+        return evaluation
+    return with_models(
+        evaluation,
+        setups[0],
+        asked + baselines,
+        typed,
+        detector=None if detector == "yunet" else detector,
+        fast=fast,
+        gallery_view=gallery_view,
+        subject_pattern=subject_pattern,
     )
 
 

@@ -10,13 +10,13 @@ import numpy as np
 from crossface.arrays import Floats, Indices, Mask
 from crossface.errors import InputError
 from crossface.experiments.protocols.splits import MIN_SUBJECTS
+from crossface.experiments.results import OperatingPoint
 from crossface.experiments.scatter import Scatter
 from crossface.features.extractors import Feature
 from crossface.features.store import FeatureStore
 from crossface.learners import make_learner
 from crossface.learners.steps import unit_rows
 from crossface.model.embed import embed_store
-from crossface.model.model import Model
 from crossface.model.scores import score_matrix
 from crossface.model.template import Template
 from crossface.training.folds import Cohort, Fold
@@ -24,6 +24,8 @@ from crossface.training.methods import AUTO, UNLEARNT, Method, Settings, call_wi
 from crossface.training.trainer import train
 
 _INNER_FOLDS = 3
+# The rate whose threshold `crossface train` prints.
+_FMR = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +37,7 @@ class Scored:
         scores: (n_probes, n_gallery), with −inf for an image that failed.
         settings: Those that the learner was given.
         project: Takes rows of one view to the learnt space, if the method has one.
-        model: The calibrated model, where the method makes a whole one.
+        point: The model's own threshold, where a whole model was trained.
     """
 
     view: str
@@ -44,7 +46,7 @@ class Scored:
     settings: Settings
     project: Callable[[Indices, str], Floats] | None
     is_distance: bool = False
-    model: Model | None = None
+    point: OperatingPoint | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,9 +93,7 @@ class FoldData:
     def score(self, method: Method, settings: Settings) -> list[Scored]:
         """Fit on the training rows, then compare each view's test probes with the gallery."""
         if method.name == AUTO:
-            return self._score_model(
-                train(self.store.take(self.train), self.features, method, self.views[-1])
-            )
+            return self.score_model(method)
         values, usable = self._plain if method.name == UNLEARNT else self._reduced
         rows = self.train[usable[self.train]]
         learner, settings = method.fit(
@@ -150,8 +150,9 @@ class FoldData:
         after = scored.project(probes[i], scored.view), scored.project(gallery[j], self.views[-1])
         return Scatter.of((values[probes[i]], values[gallery[j]]), after)
 
-    def _score_model(self, model: Model) -> list[Scored]:
-        """Score the test images exactly as a `Matcher` with this model would."""
+    def score_model(self, method: Method) -> list[Scored]:
+        """Train a whole model, and score the test images exactly as a `Matcher` would."""
+        model = train(self.store.take(self.train), self.features, method, self.views[-1])
         test = self.fold.test
         outcomes = dict(zip(test.tolist(), embed_store(model, self.store.take(test)), strict=True))
         vectors = {row: each.vector for row, each in outcomes.items() if isinstance(each, Template)}
@@ -164,7 +165,9 @@ class FoldData:
             probes = self._in_views(test, view)
             first, second = ([outcomes[row] for row in rows] for rows in (probes, self.gallery))
             scores = score_matrix(model, first, second, (view, self.views[-1]))
-            found.append(Scored(view, probes, scores, {}, project, model=model))
+            threshold = model.calibration(view, self.views[-1]).threshold(_FMR)
+            point = OperatingPoint(float(threshold), _FMR, threshold.basis)
+            found.append(Scored(view, probes, scores, {}, project, point=point))
         return found
 
     @cached_property

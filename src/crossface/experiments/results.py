@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
 from pathlib import Path
 from statistics import fmean
-from typing import Any, ParamSpec
+from typing import Any, ParamSpec, Self
 
 import numpy as np
 
@@ -93,6 +93,11 @@ class FoldResult:
     rows: tuple[Indices, Indices] | None = None
     scatter: Scatter | None = None
     parameters: Mapping[str, object] = field(default_factory=dict)
+
+    def with_mistakes_of(self, other: Self) -> Self:
+        """These figures, with all that depends on the operating point taken from `other`."""
+        names = "point", "n_misses", "n_false_matches", "spread", "histogram", "hardest"
+        return replace(self, **{name: getattr(other, name) for name in names})
 
 
 @dataclass(frozen=True, eq=False)

@@ -120,5 +120,6 @@ def _run_method(
             scatter=data.scatter(scored, baseline) if drawn else None,
             parameters=scored.settings,
             keep_scores=options.keep_scores,
+            point=scored.point,
         )
     return results

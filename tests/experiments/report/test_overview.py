@@ -23,6 +23,12 @@ def test_the_verdict_follows_the_paired_interval(before, after, verdict):
     assert f"{ours - theirs:+z.1f} points".replace("-", "−") in text
 
 
+def test_too_few_subjects_get_no_verdict():
+    few = {"subjects": numbered(4)}
+    text = text_of(result_of("f", "hda", 0, **few), result_of("f", "none", 9, **few))
+    assert text.startswith("The test subjects are too few to tell")
+
+
 def test_a_threshold_from_test_subjects_is_never_offered():
     result = result_of("f", "none", 2)
     text = text_of(result)

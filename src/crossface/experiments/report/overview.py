@@ -17,7 +17,7 @@ _MEANINGS = {
 def described(evaluation: Evaluation) -> list[Result]:
     """The results that the page goes into: the leading method's, for the hardest few views."""
     leaders = evaluation.leaders
-    hardest = sorted(leaders, key=lambda result: result.accuracy(evaluation.lead_figure))
+    hardest = sorted(leaders, key=lambda r: (r.accuracy(evaluation.lead_figure), r.accuracy("eer")))
     return [result for result in leaders if result in hardest[:_MAX_VIEWS]]
 
 
@@ -46,7 +46,7 @@ def caveats(evaluation: Evaluation) -> Iterator[str]:
     if folds[0].point.basis == "test":
         yield (
             "This run gives no threshold to use: its rates are taken at thresholds read off the "
-            "test subjects, which don't hold for new people. crossface train sets one that does."
+            "test subjects, which don't hold for new people. Use a trained model's."
         )
     elif len(leaders[0].folds) > 1:
         yield "A threshold belongs to its model, so use the one that crossface train prints."
@@ -68,12 +68,13 @@ def _gain(result: Result, evaluation: Evaluation) -> tuple[str, str]:
     if evaluation.baseline_of(result) is None:
         return "Nothing was trained." if result.baseline else "", _standing(result, evaluation)
     sentences: list[str] = []
-    effects = set()
+    effects, has_interval = set(), False
     for figure in _telling_figures(result, evaluation):
         baseline = evaluation.baseline_of(result, figure)
         if not (baseline and (gain := evaluation.differences(result).get(figure))):
             continue
         low, high = gain.interval or (0, 0)
+        has_interval |= gain.interval is not None
         if low > 0 or high < 0:
             effects.add("helped" if (low > 0) != is_error_rate(figure) else "did harm")
         points = labels.difference_text(gain, labels.decimals_of(figure)).replace("-", "−")
@@ -84,6 +85,8 @@ def _gain(result: Result, evaluation: Evaluation) -> tuple[str, str]:
             f"{labels.name_of(baseline, evaluation)}: "
             f"{points} points{f' (95% interval {interval}' if bracket else ''}."
         )
+    if not has_interval:
+        return "The test subjects are too few to tell whether training helped.", " ".join(sentences)
     verdict = " and also ".join(sorted(effects, reverse=True)) or "made no clear difference"
     return f"Training {verdict}.", " ".join(sentences)
 
