@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from crossface.arrays import Floats, Labels
+from crossface.arrays import Floats, Labels, Pixels
 from crossface.errors import InputError
 from crossface.features.compression import compress
 from crossface.features.network_file import NetworkFile
@@ -21,6 +21,8 @@ from crossface.vision.faces import Face
 Vectors: TypeAlias = Callable[["Feature"], Floats]
 """Gives any feature's rows, for one set of images."""
 
+_Pass: TypeAlias = tuple[list[Pixels], dict[int | str, Floats]]
+
 
 class FaceBatch:
     """Faces that are described together. Features of one network share its pass over them."""
@@ -28,11 +30,11 @@ class FaceBatch:
     def __init__(self, faces: Sequence[Face], wanted: Sequence["Extractor"], mirror: bool) -> None:
         self.faces = faces
         self._mirror = mirror
-        self._inner = {each.network for each in wanted if isinstance(each, Layer) and each.depth}
-        self._passes: dict[tuple[NetworkFile, Preparation], dict[int, Floats]] = {}
+        self._inner = {each.reads_inner_layers for each in wanted}
+        self._passes: dict[tuple[NetworkFile, Preparation], _Pass] = {}
 
-    def activations(self, file: NetworkFile, preparation: Preparation, depth: int) -> Floats:
-        """A layer's values, of shape (faces, crops of each face, values)."""
+    def run(self, file: NetworkFile, preparation: Preparation) -> _Pass:
+        """Each face's first crop, and each output as (faces, crops of each face, values)."""
         if (file, preparation) not in self._passes:
             network = file.load(inner=file in self._inner)
             crops = [
@@ -40,8 +42,10 @@ class FaceBatch:
                 for face in self.faces
                 for crop in preparation.crops(face, network.preset.crop, self._mirror)
             ]
-            self._passes[file, preparation] = network.run(crops)
-        return self._passes[file, preparation][depth].reshape(len(self.faces), 1 + self._mirror, -1)
+            shape = len(self.faces), 1 + self._mirror, -1
+            outputs = {name: rows.reshape(shape) for name, rows in network.run(crops).items()}
+            self._passes[file, preparation] = crops[:: shape[1]], outputs
+        return self._passes[file, preparation]
 
 
 class Feature(ABC):
@@ -98,6 +102,11 @@ class Extractor(Feature):
     width: int = 0
     preparation: Preparation = PLAIN
 
+    @property
+    def reads_inner_layers(self) -> NetworkFile | None:
+        """The network that must show its inner layers for this feature, if any."""
+        return None
+
     @abstractmethod
     def describe(self, batch: FaceBatch) -> Floats:
         """One row a face, uncompressed and of any length."""
@@ -113,6 +122,14 @@ class Extractor(Feature):
         preparation = "" if self.preparation == PLAIN else self.preparation.name
         parts = zip("./~:@", (depth, self.width, preparation, weights, crop), strict=True)
         return name + "".join(f"{mark}{value}" for mark, value in parts if value)
+
+
+@dataclass(frozen=True)
+class Measurement(Extractor):
+    """Numbers that describe the image and not its subject. They keep their own scale."""
+
+    def transform(self, batch: FaceBatch) -> Floats:
+        return self.describe(batch).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -146,8 +163,12 @@ class Layer(Extractor):
         hint = self.network.hint
         return self._spell(self.network.preset, self.depth, hint.name if hint else "")
 
+    @property
+    def reads_inner_layers(self) -> NetworkFile | None:
+        return self.network if self.depth else None
+
     def describe(self, batch: FaceBatch) -> Floats:
-        values = batch.activations(self.network, self.preparation, self.depth)
+        values = batch.run(self.network, self.preparation)[1][self.depth]
         summed: Floats = np.sum([unit_rows(crop) for crop in values.swapaxes(0, 1)], axis=0)
         return summed
 

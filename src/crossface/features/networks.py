@@ -26,9 +26,9 @@ class Network:
 
     def __init__(self, name: str, path: Path, digest: str, inner: bool) -> None:
         self._path = path
-        self._batched = digest == WEIGHTS["sface"].sha256
+        is_sface = self._batched = digest == WEIGHTS["sface"].sha256
         depths = DEPTHS if inner else ()
-        self._session = open_session(path, digest, (0,) if self._batched else (), depths)
+        self._session = open_session(path, digest, (0,) if is_sface else (), depths, is_sface)
         self._input = self._session.get_inputs()[0]
         self.preset = _preset_for(name, self._session)
         fed = (1 if self.preset.channels == "gray" else 3, *self.preset.crop.size[::-1])
@@ -41,10 +41,12 @@ class Network:
             )
         # Exports that keep their classifier put its scores before the embedding.
         outputs = [output.name for output in self._session.get_outputs()]
-        self._outputs = {0: outputs[-1 - len(depths)], **{d: f"inner{d}" for d in depths}}
+        added: dict[int | str, str] = {depth: f"inner{depth}" for depth in depths}
+        added |= {name: name for name in ["moments"] * inner + ["drifts"] * is_sface}
+        self._outputs = {0: outputs[-1 - len(added)], **added}
 
-    def run(self, crops: Sequence[Pixels]) -> dict[int, Floats]:
-        """One row a crop, for each depth: 0 for the output, and `DEPTHS` if it was opened so."""
+    def run(self, crops: Sequence[Pixels]) -> dict[int | str, Floats]:
+        """One row a crop for each output: 0 is its own, and `graphs.rewrite` names the others."""
         blobs = np.concatenate([self.preset.blob(crop) for crop in crops])
         step = _CROPS_AT_ONCE if self._batched else 1
         try:

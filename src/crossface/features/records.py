@@ -9,7 +9,7 @@ import numpy as np
 from crossface.arrays import Floats
 from crossface.datasets import Sample
 from crossface.errors import Failure, ImageError, InputError
-from crossface.features.extractors import Extractor, FaceBatch, Feature, extractors_of
+from crossface.features.extractors import Extractor, FaceBatch, Feature, Measurement, extractors_of
 from crossface.vision.faces import Face, Locator, Place
 
 _MOST_PIXELS_HELD = 8_000_000
@@ -95,7 +95,7 @@ def extract(
         for extractor in extractors:
             for (record, _), vector in zip(group, extractor.transform(batch), strict=True):
                 record.vectors[extractor] = vector
-                if not 0 < vector @ vector < np.inf:
+                if not (isinstance(extractor, Measurement) or 0 < vector @ vector < np.inf):
                     record.fail("the face's region is blank; check the image and its landmarks")
 
 

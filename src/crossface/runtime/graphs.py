@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -14,16 +15,18 @@ from crossface.errors import InputError
 _ACTIVATIONS = {"Relu", "PRelu", "LeakyRelu", "Clip", "HardSwish", "Max"}
 _BOOKKEEPING = {"Identity", "Constant", "DequantizeLinear", "Reshape"}
 _INNER_SIDE = 7
+_EARLY_DEPTHS = (8, 23, 38, 54)
 
 
-def rewrite(path: Path, free_axes: Sequence[int], depths: Sequence[int]) -> bytes:
+def rewrite(path: Path, free_axes: Sequence[int], depths: Sequence[int], drifts: bool) -> bytes:
     """The network at `path`, ready for ONNX Runtime.
 
     Args:
         path: An ONNX file with one image input.
         free_axes: Axes of the input that may take any size.
         depths: For each, an output `inner<depth>` is added: the activation that many percent of
-            the way through the network, pooled to about 7 × 7.
+            the way through the network, pooled to about 7 × 7. With any, so is `moments`.
+        drifts: Whether to add the output `drifts`, for SFace.
     """
     model = _load(path, weights=True)
     graph = model.graph
@@ -45,6 +48,11 @@ def rewrite(path: Path, free_axes: Sequence[int], depths: Sequence[int]) -> byte
         raise InputError(f"{path} has no inner layers to read; use its output alone")
     for depth in depths:
         _add_pooled_output(graph, *maps[round(depth / 100 * (len(maps) - 1))], f"inner{depth}")
+    if depths:
+        early = (maps[round(depth / 100 * (len(maps) - 1))][0] for depth in _EARLY_DEPTHS)
+        _add_moments(graph, list(dict.fromkeys(early)))
+    if drifts:
+        _add_drifts(graph)
     _replace_prelu(graph, {name for name, _ in maps})
     graph.ClearField("value_info")
     for axis in free_axes:
@@ -85,6 +93,55 @@ def _add_pooled_output(graph: onnx.GraphProto, source: str, height: int, name: s
         helper.make_node("AveragePool", [source], [name], kernel_shape=window, strides=window)
     )
     graph.output.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None))
+
+
+def _add(graph: onnx.GraphProto, operator: str, *inputs: str, **attributes: Any) -> str:
+    name = f"crossface/{len(graph.node)}"
+    graph.node.append(helper.make_node(operator, inputs, [name], **attributes))
+    return name
+
+
+def _add_columns(graph: onnx.GraphProto, columns: Sequence[str], name: str) -> None:
+    graph.node.append(helper.make_node("Concat", columns, [name], axis=1))
+    graph.output.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None))
+
+
+def _channel_means(graph: onnx.GraphProto, source: str, squared: bool = False) -> str:
+    source = _add(graph, "Mul", source, source) if squared else source
+    return _add(graph, "Flatten", _add(graph, "GlobalAveragePool", source))
+
+
+def _add_moments(graph: onnx.GraphProto, sources: Sequence[str]) -> None:
+    """Add `moments`: the mean of each channel of these maps, and then each one's mean square."""
+    columns = [
+        _channel_means(graph, each, squared) for squared in (False, True) for each in sources
+    ]
+    _add_columns(graph, columns, "moments")
+
+
+def _add_drifts(graph: onnx.GraphProto) -> None:
+    """Add `drifts`: four numbers that say how unlike its training photographs SFace finds a crop.
+
+    They are how far the channels' means are from the batch norm's own in the 15th and 23rd
+    layers, and the channels' mean deviation before the 23rd activation and after the last.
+    """
+    channels = _add(graph, "Constant", value_ints=[1])
+
+    def shift(source: str) -> str:
+        errors = _add(graph, "Sub", _channel_means(graph, source), f"{source}_beta")
+        squares = _add(graph, "Mul", errors, errors)
+        return _add(graph, "Sqrt", _add(graph, "ReduceMean", squares, channels))
+
+    def deviation(source: str) -> str:
+        means, squares = (_channel_means(graph, source, squared) for squared in (False, True))
+        variances = _add(
+            graph, "Relu", _add(graph, "Sub", squares, _add(graph, "Mul", means, means))
+        )
+        return _add(graph, "ReduceMean", _add(graph, "Sqrt", variances), channels)
+
+    layers = [node for node in graph.node if node.op_type == "PRelu"]
+    early, late, last = layers[14].input[0], layers[22].input[0], layers[-1].output[0]
+    _add_columns(graph, [shift(early), shift(late), deviation(late), deviation(last)], "drifts")
 
 
 def _replace_prelu(graph: onnx.GraphProto, maps: set[str]) -> None:

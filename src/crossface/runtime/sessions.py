@@ -30,7 +30,11 @@ _opening = threading.Lock()
 
 
 def open_session(
-    path: Path, digest: str, free_axes: tuple[int, ...] = (), depths: tuple[int, ...] = ()
+    path: Path,
+    digest: str,
+    free_axes: tuple[int, ...] = (),
+    depths: tuple[int, ...] = (),
+    drifts: bool = False,
 ) -> Any:
     """The session for the network at `path`, whose SHA-256 is `digest`.
 
@@ -41,13 +45,12 @@ def open_session(
     providers.append("CPUExecutionProvider")
     # An optimised graph is specific to the runtime and to the processor's instructions.
     versions = __version__, onnxruntime.__version__, cv2.getCPUFeaturesLine(), providers
-    key = hashlib.sha256(repr((digest, free_axes, depths, versions)).encode()).hexdigest()
+    changes = free_axes, depths, drifts
+    key = hashlib.sha256(repr((digest, changes, versions)).encode()).hexdigest()
     with _opening:
         if key not in _sessions:
             kept = cache_folder() / "networks" / f"{key[:32]}.onnx"
-            _sessions[key] = _reopen(kept, providers) or _optimise(
-                path, free_axes, depths, kept, providers
-            )
+            _sessions[key] = _reopen(kept, providers) or _optimise(path, changes, kept, providers)
         return _sessions[key]
 
 
@@ -71,14 +74,13 @@ def _reopen(kept: Path, providers: list[str]) -> Any:
 
 def _optimise(
     path: Path,
-    free_axes: tuple[int, ...],
-    depths: tuple[int, ...],
+    changes: tuple[tuple[int, ...], tuple[int, ...], bool],
     kept: Path,
     providers: list[str],
 ) -> Any:
     from crossface.runtime.graphs import rewrite
 
-    graph = rewrite(path, free_axes, depths)
+    graph = rewrite(path, *changes)
     options = _options()
     # Weights in a file of their own are mapped into memory on opening, instead of being parsed.
     weights = kept.with_suffix(".weights")
