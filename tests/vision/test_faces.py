@@ -278,7 +278,7 @@ def test_given_landmarks_stand_where_no_face_is_seen(detector):
 
 
 def test_exact_landmarks_need_no_detector(drawn, monkeypatch):
-    monkeypatch.setattr(Locator, "_detector", None)
+    monkeypatch.setattr(Locator, "backend", None)
     face = Locator(exact=True).locate(drawn[0].image, drawn[0].landmarks + 2)
     np.testing.assert_allclose(face.landmarks[:2], drawn[0].landmarks[:2] + 2)
     assert face.place.confidence == 1

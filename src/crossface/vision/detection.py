@@ -39,6 +39,9 @@ class Detector(Protocol):
     def scan(self, image: Pixels) -> list[Detection]:
         """The possible faces of every size. A face may be listed once for each size tried."""
 
+    def glance(self, image: Pixels, zoom: float) -> list[Detection]:
+        """The possible faces in one pass, which suits eyes from 8 to 60 px apart once zoomed."""
+
     def check(self, image: Pixels, landmarks: Floats) -> Detection:
         """The face at these rough landmarks, from one quick close-up. They set which way is up."""
 

@@ -194,7 +194,7 @@ class Locator:
             face = _read_around(source, size, face.landmarks, n_others)
         if self.fast:
             return _placed(face, Detection(face.place.points, subject.confidence))
-        refined = self._detector.refine(face.decoded, face.place.points)
+        refined = self.backend.refine(face.decoded, face.place.points)
         if refined is None:
             raise ImageError(NO_FACE)
         return _placed(face, refined)
@@ -210,28 +210,32 @@ class Locator:
         if self.detector == "none":
             return [self.locate(source)]
         pixels = read_image(source)
-        seeds = find_faces(self._detector, pixels) if thorough else []
+        seeds = find_faces(self.backend, pixels) if thorough else []
         subject = pick_subject(seeds, pixels) if seeds else None
         turned, back = turn_image(pixels, turn_of(subject.landmarks) if subject else 0)
-        scanned = [face.moved(back) for face in self._detector.scan(turned)]
+        scanned = [face.moved(back) for face in self.backend.scan(turned)]
         scanned.sort(key=lambda face: -face.confidence)
-        refine = self._detector.check if self.fast else self._detector.refine
         found: list[Detection] = []
         for rough in seeds + scanned:
             if any(map(rough.overlaps, found)):
                 continue
-            face = refine(pixels, rough.landmarks)
-            if not face or any(map(face.overlaps, found)):
-                continue
-            # Close-ups blur a tiny face, so the scan's opinion of it counts too.
-            mean = (face.confidence + rough.confidence) / 2
-            if max(face.confidence, mean) >= SURE or rough is subject:
+            face = self.confirm(pixels, rough, 0 if rough is subject else SURE)
+            if face and not any(map(face.overlaps, found)):
                 found.append(face)
         found.sort(key=lambda face: -eye_distance(face.landmarks))
         return [_placed(Face(pixels, Place(face.landmarks)), face) for face in found]
 
+    def confirm(self, pixels: Pixels, rough: Detection, least: float = SURE) -> Detection | None:
+        """A possible face, placed by close-ups, or None if it is less sure than `least`."""
+        face = (self.backend.check if self.fast else self.backend.refine)(pixels, rough.landmarks)
+        # Close-ups blur a tiny face, so the first opinion of it counts too.
+        if face and max(face.confidence, (face.confidence + rough.confidence) / 2) >= least:
+            return face
+        return None
+
     @property
-    def _detector(self) -> Detector:
+    def backend(self) -> Detector:
+        """The detector itself."""
         return cast(Detector, import_module(DETECTORS[self.detector]))
 
     def _search(self, source: ImageSource, size: tuple[int, int]) -> tuple[Pixels, list[Detection]]:
@@ -239,7 +243,7 @@ class Locator:
         best, confidence = None, 0.0
         for side in _SEARCH_SIDES:
             pixels = read_image(source, largest_reduction(max(size) / side))
-            faces = find_faces(self._detector, pixels)
+            faces = find_faces(self.backend, pixels)
             if faces and pick_subject(faces, pixels).confidence > confidence:
                 best, confidence = (pixels, faces), pick_subject(faces, pixels).confidence
             if confidence >= SURE or max(pixels.shape[:2]) >= min(max(size), _SEARCH_SIDES[-1]):
@@ -256,7 +260,7 @@ class Locator:
         if exact:
             return _placed(face, Detection(face.place.points, 1))
         given = move_points(given, invert(scaling(face.place.reduction, face.place.reduction)))
-        return _placed(face, refine_given(self._detector, face.decoded, given))
+        return _placed(face, refine_given(self.backend, face.decoded, given))
 
 
 def _placed(face: Face, found: Detection) -> Face:

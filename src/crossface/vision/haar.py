@@ -62,7 +62,13 @@ def search(image: Pixels) -> Iterator[list[Detection]]:
 
 def scan(image: Pixels) -> list[Detection]:
     """The possible faces at twice the image's size."""
-    return _detect_whole(image, min(max(2 * max(image.shape[:2]), 128), _LARGEST_SCAN), 4)
+    return glance(image, 1)
+
+
+def glance(image: Pixels, zoom: float) -> list[Detection]:
+    """The possible faces at twice the zoom, because the cascade needs a large face."""
+    side = round(2 * zoom * max(image.shape[:2]))
+    return _detect_whole(image, min(max(side, 128), _LARGEST_SCAN), 4)
 
 
 def _detect_whole(image: Pixels, side: int, votes: int) -> list[Detection]:

@@ -120,7 +120,7 @@ def read_image(source: ImageSource, reduce: int = 1) -> Pixels:
             _check_size(source.size)
             pixels = _decode(source)
     else:
-        with _explained(), _stream(source) as stream:
+        with _explained(), open_file(source) as stream:
             pixels = _read_file(stream, reduce)
     # A few scattered pixels clear nearly every image, without a pass over all of it.
     if _is_flat(pixels[:: len(pixels) // 8 + 1, :: pixels.shape[1] // 8 + 1]) and _is_flat(pixels):
@@ -137,7 +137,7 @@ def image_size(source: ImageSource) -> tuple[int, int]:
         if isinstance(source, Image.Image):
             with _lock_of(source):
                 return _upright_size(source)
-        with _stream(source) as stream:
+        with open_file(source) as stream:
             if _is_pdf(stream):
                 return _pdf_size(stream)
             image = _open(stream)
@@ -153,7 +153,7 @@ def image_digest(source: ImageSource) -> bytes:
     """A digest of a file's bytes, or of an image's pixels."""
     if not isinstance(source, str | os.PathLike | bytes):
         return hashlib.sha256(read_image(source).tobytes()).digest()[:16]
-    with _explained(), _stream(source) as stream:
+    with _explained(), open_file(source) as stream:
         return hashlib.sha256(stream.read()).digest()[:16]
 
 
@@ -235,7 +235,8 @@ def _hushed() -> Iterator[None]:
         yield
 
 
-def _stream(source: str | os.PathLike[str] | bytes) -> IO[bytes]:
+def open_file(source: str | os.PathLike[str] | bytes) -> IO[bytes]:
+    """A local file, or its bytes, as a stream."""
     if isinstance(source, bytes):
         return io.BytesIO(source)
     try:

@@ -86,10 +86,14 @@ def scan(image: Pixels) -> list[Detection]:
     longest = max(image.shape[:2])
     side, found = min(max(2.0 * longest, 160), _LARGEST_SCAN), []
     while side > 64:
-        for faces in _detect_whole(image, side / longest, 1, _PLAIN):
-            found += faces
+        found += glance(image, side / longest)
         side /= 3
     return found
+
+
+def glance(image: Pixels, zoom: float) -> list[Detection]:
+    """The possible faces at one size."""
+    return [face for faces in _detect_whole(image, zoom, 1, _PLAIN) for face in faces]
 
 
 def _detect_whole(

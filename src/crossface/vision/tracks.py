@@ -1,0 +1,239 @@
+"""Follow the faces of a video, and pick the frames that are worth embedding.
+
+A search of a whole frame costs a hundred times a look at one face's surroundings. So whole frames
+are searched seldom, and in between each face is followed in a small window.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import cv2
+import numpy as np
+
+from crossface.arrays import Floats, Pixels
+from crossface.errors import ImageError
+from crossface.vision.alignment import (
+    MEAN_FACE,
+    eye_distance,
+    fit_similarity,
+    invert,
+    move_points,
+    scaling,
+    warp,
+)
+from crossface.vision.detection import SURE, Detection, Detector
+from crossface.vision.faces import Face, Locator, Place
+from crossface.vision.video import Frame
+
+INTERVAL = 0.11
+"""The least time between two frames that are looked at, in seconds."""
+
+# Seconds between searches of the whole frame: for small faces, at most, and for the rest.
+_FINE_INTERVAL, _COARSE_INTERVAL = 0.95, 0.22
+# A frame is searched at up to twice its size to reach the first side, and shrunk to the second.
+_FINEST_SIDES = (1280, 1920)
+# A hidden face is waited for this long.
+_PATIENCE = 1.0
+# A track yields one frame for each span. Spans grow with its age, because later ones add less.
+_SHORTEST_SPAN, _LONGEST_SPAN, _SPAN_PER_AGE = 0.2, 3.0, 0.5
+_WINDOW, _WINDOW_EYES = 128, 14
+_STILL_A_FACE = 0.65
+_MOST_GROWTH = 1.5
+# A head's patch correlates less than this with its last one only across a cut, or a sudden turn.
+_SAME_HEAD = 0.55
+# A change this much larger than a track's usual one may be a cut between two like pictures.
+_SUDDEN_FACTOR, _SUDDEN_MARGIN = 2, 0.06
+_PATCH, _PATCH_EYES, _PATCH_SLACK = 32, 7, 3
+
+
+@dataclass(eq=False)
+class Track:
+    """One face, for as long as it is followed.
+
+    Attributes:
+        first: When it was first seen, in seconds.
+        last: When it was last seen so far.
+    """
+
+    first: float
+    last: float
+
+
+@dataclass(frozen=True, eq=False)
+class Sighting:
+    """A track's face, placed precisely, in the best frame of the span from `first` to `last`."""
+
+    track: Track
+    first: float
+    last: float
+    frame: Frame
+    face: Face
+
+
+@dataclass(eq=False)
+class _Span:
+    """A stretch of a track, with the most promising of its frames."""
+
+    first: float
+    last: float
+    due: float
+    promise: float
+    frame: Frame
+    face: Detection
+
+
+@dataclass(eq=False)
+class _Follower:
+    """A track's state: where the face is, how it looks and moves, and its unreported spans."""
+
+    track: Track
+    landmarks: Floats
+    patch: Pixels
+    velocity: Floats = field(default_factory=lambda: np.zeros(2))
+    usual_change: float = 0.05
+    spans: list[_Span] = field(default_factory=list)
+
+    def expect(self, time: float) -> Floats:
+        return self.landmarks + self.velocity * (time - self.track.last)
+
+    def move(self, frame: Frame, face: Detection, patch: Pixels, change: float) -> None:
+        time = frame.time
+        if elapsed := time - self.track.last:
+            step = (face.landmarks - self.landmarks).mean(axis=0)
+            self.velocity = (self.velocity + step / elapsed) / 2
+        self.landmarks, self.patch, self.track.last = face.landmarks, patch, time
+        length = min(max(_SPAN_PER_AGE * (time - self.track.first), _SHORTEST_SPAN), _LONGEST_SPAN)
+        if self.spans and change > _SUDDEN_FACTOR * self.usual_change + _SUDDEN_MARGIN:
+            self.spans[-1].due, length = time, _SHORTEST_SPAN
+        self.usual_change += (change - self.usual_change) / 4
+        promise = _promise(frame.pixels, face)
+        if not self.spans or time >= self.spans[-1].due:
+            self.spans.append(_Span(time, time, time + length, promise, frame, face))
+        span = self.spans[-1]
+        span.last = time
+        if promise > span.promise:
+            span.promise, span.frame, span.face = promise, frame, face
+
+    def report(self, locator: Locator, time: float) -> Iterator[Sighting]:
+        """The best frame of each span that is over, if close-ups agree that it shows a face."""
+        while self.spans and self.spans[0].due <= time:
+            span = self.spans.pop(0)
+            if found := locator.confirm(span.frame.pixels, span.face):
+                face = Face(span.frame.pixels, Place(found.landmarks, confidence=found.confidence))
+                yield Sighting(self.track, span.first, span.last, span.frame, face)
+
+
+def follow_faces(locator: Locator, frames: Iterable[Frame]) -> Iterator[Sighting | Track]:
+    """Yield each track's chosen sightings as they come, and then the track itself when it ends.
+
+    A track breaks at a cut, or where its face is hidden for long. Only the frames that may yet be
+    chosen are held.
+    """
+    if locator.detector == "none":
+        raise ImageError("a video needs a detector, and the model has none; give aligned images")
+    followers: list[_Follower] = []
+    fine_due = coarse_due = -math.inf
+    for frame in frames:
+        taken = _follow(locator.backend, followers, frame)
+        if frame.time >= coarse_due:
+            fine = frame.time >= fine_due
+            if fine:
+                fine_due = frame.time + _FINE_INTERVAL * min(frame.pixels.size / 3 / 480**2, 1)
+            coarse_due = frame.time + _COARSE_INTERVAL
+            for face in _newcomers(locator.backend, frame.pixels, taken, fine):
+                patch, track = _patch(frame.pixels, face.landmarks), Track(frame.time, frame.time)
+                followers.append(_Follower(track, face.landmarks, patch))
+                followers[-1].move(frame, face, patch, 0)
+        for follower in list(followers):
+            is_lost = frame.time - follower.track.last > _PATIENCE
+            yield from follower.report(locator, math.inf if is_lost else frame.time)
+            if is_lost:
+                followers.remove(follower)
+                yield follower.track
+    for follower in followers:
+        yield from follower.report(locator, math.inf)
+        yield follower.track
+
+
+def _follow(detector: Detector, followers: list[_Follower], frame: Frame) -> list[Detection]:
+    """Move each follower to the face that is most like its own, and return the faces taken."""
+    offers = []
+    for follower in followers:
+        expected = follower.expect(frame.time)
+        for face in _look_around(detector, frame.pixels, expected):
+            patch = _patch(frame.pixels, face.landmarks)
+            if (likeness := _likeness(follower.patch, patch)) >= _SAME_HEAD:
+                fit = likeness - 0.05 * _offset(face, expected)
+                offers.append((fit, follower, face, patch, 1 - likeness))
+    taken: dict[_Follower, Detection] = {}
+    for _, follower, face, patch, change in sorted(offers, key=lambda offer: -offer[0]):
+        if follower not in taken and not any(map(face.overlaps, taken.values())):
+            taken[follower] = face
+            follower.move(frame, face, patch, change)
+    return list(taken.values())
+
+
+def _newcomers(
+    detector: Detector, pixels: Pixels, taken: list[Detection], fine: bool
+) -> list[Detection]:
+    """The sure faces of a whole frame that no track has."""
+    longest = max(pixels.shape[:2])
+    side = min(2 * longest, float(np.clip(longest, *_FINEST_SIDES)))
+    sides = [side / 3**step for step in range(not fine, 5) if side / 3**step > 48]
+    seeds = [face for each in sides for face in detector.glance(pixels, each / longest)]
+    found: list[Detection] = []
+    for seed in sorted(seeds, key=lambda face: -face.confidence):
+        if any(map(seed.overlaps, taken + found)):
+            continue
+        for face in filter(seed.overlaps, _look_around(detector, pixels, seed.landmarks)):
+            if max(face.confidence, seed.confidence) >= SURE and not any(
+                map(face.overlaps, taken + found)
+            ):
+                found.append(face)
+    return found
+
+
+def _look_around(detector: Detector, pixels: Pixels, landmarks: Floats) -> list[Detection]:
+    """The faces of about this one's size, in a window around it."""
+    eyes = eye_distance(landmarks)
+    to_window = _centring(landmarks, _WINDOW_EYES / eyes, _WINDOW)
+    seen = detector.glance(warp(pixels, to_window, (_WINDOW, _WINDOW)), 1)
+    faces = (face.moved(invert(to_window)) for face in seen if face.confidence >= _STILL_A_FACE)
+    return [
+        face
+        for face in faces
+        if 1 / _MOST_GROWTH < eye_distance(face.landmarks) / eyes < _MOST_GROWTH
+        and (abs(face.landmarks.mean(axis=0) / pixels.shape[1::-1] - 0.5) < 0.5).all()
+    ]
+
+
+def _centring(landmarks: Floats, zoom: float, side: int) -> Floats:
+    transform = scaling(zoom, zoom)
+    transform[:, 2] = side / 2 - zoom * landmarks.mean(axis=0)
+    return transform
+
+
+def _offset(face: Detection, expected: Floats) -> float:
+    """How far a face is from where it was expected, in eye distances."""
+    return float(np.hypot(*(face.landmarks - expected).mean(axis=0))) / eye_distance(expected)
+
+
+def _patch(pixels: Pixels, landmarks: Floats) -> Pixels:
+    """The head, at a size at which only its coarse shape and colours are left."""
+    to_patch = _centring(landmarks, _PATCH_EYES / eye_distance(landmarks), _PATCH)
+    return warp(pixels, to_patch, (_PATCH, _PATCH))
+
+
+def _likeness(before: Pixels, now: Pixels) -> float:
+    inner = slice(_PATCH_SLACK, -_PATCH_SLACK)
+    return float(cv2.matchTemplate(now, before[inner, inner], cv2.TM_CCOEFF_NORMED).max())
+
+
+def _promise(pixels: Pixels, face: Detection) -> float:
+    """A guess at a frame's quality that needs no network: sure, frontal, large and sharp."""
+    to_crop = fit_similarity(face.landmarks, MEAN_FACE / 2)
+    turned = abs(move_points(face.landmarks[2], to_crop)[0] - MEAN_FACE[2, 0] / 2) / 9
+    gray = cv2.cvtColor(warp(pixels, to_crop, (56, 56))[16:52, 12:44], cv2.COLOR_RGB2GRAY)
+    detail = float(cv2.Laplacian(gray, cv2.CV_32F).std()) / (float(gray.std()) + 4)
+    return float(face.confidence**4 * math.exp(-(turned**2)) * math.sqrt(detail))
