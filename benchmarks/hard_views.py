@@ -35,7 +35,33 @@ def inverted(pixels, random):
     return 255 - pixels
 
 
-SPOILERS = {spoil.__name__: spoil for spoil in (dark, noisy, blurred, compressed, inverted)}
+def sidelit(pixels, random):
+    """One lamp, 60° to 95° to the side, on a model head that casts shadows on itself."""
+    azimuth, from_right = np.radians(random.uniform(60, 95)), random.random() < 0.5
+    height, across = _head(), np.arange(pixels.shape[1])
+    down, right = np.gradient(height)
+    facing = (np.cos(azimuth) + np.sin(azimuth) * right) / np.sqrt(1 + down**2 + right**2)
+    along_ray = height + across / np.tan(azimuth)
+    lit = (along_ray >= np.maximum.accumulate(along_ray, axis=1) - 0.5) * facing.clip(0)
+    light = 0.04 + 1.5 * cv2.GaussianBlur(lit, (0, 0), 1.5)
+    return pixels * (light[:, ::-1] if from_right else light) + random.normal(0, 1, pixels.shape)
+
+
+def _head():
+    """The height, in pixels, of a head where LFW's alignment puts it."""
+    y, x = np.mgrid[:250, :250] - 124.5
+
+    def bump(column, row, width, length):
+        return np.exp(-(((x - column) / width) ** 2 + ((y - row) / length) ** 2) / 2)
+
+    skull = 50 * np.sqrt((1 - (x / 58) ** 2 - (y / 95) ** 2).clip(0))
+    sockets = bump(-21, -11, 9, 6) + bump(21, -11, 9, 6)
+    return skull + 15 * bump(0, 9, 5.5, 12) + 4 * bump(0, 36, 13, 5) - 6 * sockets
+
+
+SPOILERS = {
+    spoil.__name__: spoil for spoil in (dark, sidelit, noisy, blurred, compressed, inverted)
+}
 
 
 def hard_view(name):
