@@ -60,7 +60,7 @@ def test_each_row_takes_its_fullest_landmarks(load):
     [
         (["path,subject", "a,s1"], "no column 'view'"),
         ([HEADER, "a,s1,photo"], "one view"),
-        ([HEADER, "a,s1,photo", "b,,sketch"], "row 3: the subject is empty"),
+        ([HEADER, "a,s1,photo", "b,s1,"], "row 3: the view is empty"),
         ([f"{HEADER},split", "a,s1,photo,train", "b,s1,sketch,"], "row 3: the split is empty"),
         ([f"{HEADER},split", "a,s1,photo,val"], "row 2: unknown split 'val'"),
         ([EYES, "a,s1,photo,30,1,10,1"], "row 2: the eyes are swapped"),

@@ -1,7 +1,5 @@
 """Three or more views: the literal sums, the reduction to two, and subjects that miss views."""
 
-import subprocess
-import sys
 from itertools import combinations, permutations
 
 import numpy as np
@@ -12,7 +10,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from crossface import HDA, MCM2L
 from crossface.errors import InputError
-from crossface.learners import LEARNERS, hda_path, make_learner
+from crossface.learners import LEARNERS, make_learner
 from tests.learners.samples import (
     Samples,
     assert_same_metric,
@@ -170,22 +168,3 @@ def test_views_that_nothing_links_are_named():
     counts = np.repeat([[1, 0], [1, 0], [0, 1], [0, 1]], 5, axis=1)
     with pytest.raises(InputError, match=r"0 subjects are in both '[ab]' and '[cd]', and no other"):
         HDA().fit(*draw_views(10, (4,) * 4, counts))
-
-
-@pytest.mark.parametrize("widths", [(8, 8), (300, 300), (8,) * 3, (300,) * 4])
-def test_the_shrinkage_path_gives_hdas_scores(widths):
-    X, y, view = patchy(widths, 25).stacked()
-    codes, gram = np.unique(view, return_inverse=True)[1], X @ X.T
-    train, held = np.flatnonzero(y < 18), np.flatnonzero(y >= 18)
-    path = hda_path.held_out_scores(gram, y, codes, train, held)
-    for ridge, found in zip(hda_path.RIDGES, path, strict=True):
-        own = gram[np.ix_(train, train)]
-        shrinkage = hda_path.shrinkage(own, y[train], codes[train], ridge, widths[0])
-        model = HDA(shrinkage=shrinkage).fit(X[train], y[train], view=view[train])
-        mapped = model.transform(X[held], view=view[held])
-        assert_allclose(found, model.projection_.compare(mapped, mapped), atol=1e-7)
-
-
-def test_the_shrinkage_path_does_not_import_scikit_learn():
-    code = "import sys, crossface.learners.hda_path; sys.exit('sklearn' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

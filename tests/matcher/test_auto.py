@@ -6,6 +6,7 @@ from scipy.optimize import minimize
 
 from crossface import Matcher
 from crossface.datasets import make_faces
+from crossface.features.preparations import PREPARATIONS
 from crossface.matcher import FeatureStore
 from crossface.model.calibration import count_repeats
 from crossface.model.normaliser import Normaliser
@@ -21,13 +22,13 @@ from tests.matcher.vectors import rank1, saved, scores, two_views
 def test_held_out_subjects_are_never_trained_on(seed, n_views):
     random = np.random.default_rng(seed)
     subjects, codes = random.integers([30, n_views], size=(45 * n_views, 2)).T
-    cohort = Cohort(subjects, codes, tuple("abcd")[:n_views])
+    cohort = Cohort(subjects, codes, tuple("abcd")[:n_views], np.zeros(len(codes), bool))
     tested = []
     for fold in cohort.repeated_folds():
         assert not set(subjects[fold.train]) & set(subjects[fold.test])
         assert cohort.take(fold.train).fewest_paired >= 2
         tested += set(subjects[fold.test])
-    assert sorted(tested) == cohort.paired.repeat(count_repeats(cohort.fewest_paired)).tolist()
+    assert sorted(tested) == np.unique(subjects).repeat(count_repeats(cohort.size)).tolist()
 
 
 def test_the_fusion_is_the_optimum_of_its_literal_criterion():
@@ -118,3 +119,13 @@ def test_the_normaliser_evens_out_the_spread_of_impostor_scores():
     typical = np.sqrt(np.mean((own @ other.T) ** 2))
     spreads = np.sqrt(np.mean((new @ other.T) ** 2, axis=1))
     np.testing.assert_allclose(factors, (spreads / typical) ** -0.5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["gamma", "relight"])
+def test_a_shadowed_half_is_brought_nearer_to_the_lit_one(name):
+    face = make_faces(1, ["photo"]).samples[0].image
+    middle = face.shape[1] // 2
+    shadowed = np.hstack([face[:, :middle], face[:, middle:] // 16])
+    lit, dark = np.split(PREPARATIONS[name](shadowed), [middle], axis=1)
+    assert dark.mean() > lit.mean() / 4
+    assert dark.std() > 3 * shadowed[:, middle:].std()

@@ -128,9 +128,9 @@ def test_untrained_it_works_and_says_so(real_data):
     ("spoil", "cause"),
     [
         (lambda data: {**data, "X": data["X"] * np.inf}, "row 0 of X holds NaN or infinity"),
-        (lambda data: {**data, "X": data["X"][1:]}, "X has 11 rows and subject has 12"),
+        (lambda data: {**data, "X": data["X"][1:]}, "X has 11 rows and view has 12"),
         (lambda data: {**data, "view": data["view"].astype(object)}, "holds Python objects"),
-        (lambda data: {"X": data["X"]}, "need arrays called subject and view"),
+        (lambda data: {"X": data["X"]}, "need an array called view"),
         (lambda data: {**data, "view": np.repeat("a", 12)}, "one view"),
         (lambda data: {**data, "subject": data["subject"] % 3}, "at least 4"),
         (lambda data: {**data, "split": np.repeat("test", 12)}, "only test rows"),

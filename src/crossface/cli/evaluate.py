@@ -41,6 +41,7 @@ from crossface.cli import options
     default=None,
     help="Choose settings on training subjects. Default: in comparisons and recipes.",
 )
+@click.option("--unpaired", is_flag=True, help="Train without the labels; they only measure.")
 @click.option(
     "--by",
     multiple=True,
@@ -73,6 +74,7 @@ def evaluate(
     recipe: str | None,
     sweep: tuple[str, ...],
     tune: bool | None,
+    unpaired: bool,
     by: tuple[str, ...],
     output: Path | None,
     no_images: bool,
@@ -103,6 +105,7 @@ def evaluate(
     settings: dict[str, Any] = {
         "protocol": protocol,
         "recipe": recipe,
+        "unpaired": unpaired,
         "seed": seed,
         "detector": detector,
         "gallery_view": gallery_view,

@@ -10,7 +10,14 @@ from crossface.cli.output import print_json, printable, say
 
 
 @click.command()
-@options.data
+@click.argument(
+    "data",
+    type=options.PATH,
+    nargs=-1,
+    required=True,
+    metavar="DATA...",
+    help="Manifests, folders of views, folders of one view each, or saved features.",
+)
 @click.option(
     "-o", "--output", type=options.PATH, required=True, metavar="MODEL", help="The file to write."
 )
@@ -21,6 +28,12 @@ from crossface.cli.output import print_json, printable, say
     metavar="M",
     help="auto, a learner such as hda or hda,shrinkage=0.5, or module:Class.",
 )
+@click.option("--unpaired", is_flag=True, help="Ignore subjects: learn with no labels at all.")
+@click.option(
+    "--degrade",
+    metavar="size=N,blur=S,jpeg=Q",
+    help="Make the second view from sharp images, by any of these.",
+)
 @options.detector
 @options.fast
 @options.gallery_view
@@ -28,10 +41,12 @@ from crossface.cli.output import print_json, printable, say
 @options.scheduler
 @options.as_json
 def train(
-    data: Path,
+    data: tuple[Path, ...],
     output: Path,
     features: tuple[str, ...],
     method: str,
+    unpaired: bool,
+    degrade: str | None,
     detector: str,
     fast: bool,
     gallery_view: str | None,
@@ -39,28 +54,33 @@ def train(
     scheduler: str | None,
     as_json: bool,
 ) -> None:
-    """Learn a matcher from people seen in two views or more."""
-    from crossface.datasets import check_dataset
+    """Learn a matcher from two views or more, with labels or without."""
     from crossface.files.atomic import check_output
-    from crossface.matcher import FeatureStore, Matcher
+    from crossface.matcher import Matcher
     from crossface.model.model_file import check_replaceable
     from crossface.parallel import cluster
+    from crossface.training.data import open_data, training_rows
 
     options.allow_own_methods([method])
-    store = FeatureStore.open(data, detector, fast, subject_pattern=subject_pattern)
-    check_output(output, [data, *store.files(features)])
+    labels = {"unpaired": unpaired, "degraded": degrade is not None}
+    store = open_data(data, detector, fast, subject_pattern, **labels)
+    check_output(output, [*data, *store.files(features)])
     check_replaceable(output)
-    check_dataset(store.dataset, gallery_view)
     store = store.for_features(list(map(store.feature, features)))
+    store = training_rows(store, gallery_view, **labels)
+    matcher = Matcher(
+        features, method, gallery_view=gallery_view, unpaired=unpaired, degrade=degrade
+    )
     with cluster(scheduler):
-        matcher = Matcher(features, method, gallery_view=gallery_view).fit_rows(store.training())
+        matcher.fit_rows(store)
     matcher.save(output)
     *probe_views, gallery_view = matcher.views
     account = matcher.account
     thresholds = {view: matcher.threshold(1e-3, view) for view in probe_views}
     if as_json:
         views = {"views": matcher.views, "probe_view": probe_views[0], "gallery_view": gallery_view}
-        figures = {"before": asdict(account.before), "after": asdict(account.after)}
+        before, after = asdict(account)["figures"].get(probe_views[0], (None, None))
+        figures = {"before": before, "after": after}
         print_json({"model": str(output), **views, **asdict(account), **figures})
     else:
         lines = [

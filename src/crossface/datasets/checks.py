@@ -21,10 +21,13 @@ def check_dataset(dataset: Dataset, gallery_view: str | None = None) -> None:
     Warns of subjects that are seen in one view only.
 
     Raises:
-        InputError: A view shares under two subjects with the gallery's, or `check_leaks` fails.
+        InputError: A view shares under two subjects with the gallery's, and every image is
+            labelled; or `check_leaks` fails.
     """
     *probe_views, gallery = views = choose_views(dataset, gallery_view)
     check_leaks(dataset)
+    if not dataset.labelled.all():
+        return
     seen = {v: dict.fromkeys(s.subject for s in dataset.samples if s.view == v) for v in views}
     for view in probe_views:
         if (n_paired := len(seen[view].keys() & seen[gallery].keys())) < 2:
@@ -34,7 +37,7 @@ def check_dataset(dataset: Dataset, gallery_view: str | None = None) -> None:
             raise InputError(
                 f"{dataset.source} has {('no', 'only one')[n_paired]} subject in both views "
                 f"({examples}); give at least two subjects, each with the same name in "
-                f"both{spelling}"
+                f"both{spelling}; or train with --unpaired"
             )
     probes = dict.fromkeys(subject for view in probe_views for subject in seen[view])
     sides = (gallery, seen[gallery], probes), (" or ".join(probe_views), probes, seen[gallery])
@@ -46,7 +49,7 @@ def check_dataset(dataset: Dataset, gallery_view: str | None = None) -> None:
 def check_leaks(dataset: Dataset) -> None:
     """Refuse a subject under two spellings or in both splits, and an image under two subjects."""
     spellings: dict[str, Sample] = {}
-    for sample in dataset.samples:
+    for sample in dataset.take(dataset.labelled).samples:
         key = "".join(unicodedata.normalize("NFKC", sample.subject).casefold().split())
         first = spellings.setdefault(key, sample)
         if first.subject != sample.subject:
@@ -63,7 +66,12 @@ def check_leaks(dataset: Dataset) -> None:
     in_both_views = []
     for first, *copies in _identical_images(dataset.samples):
         for copy in copies:
-            if copy.subject != first.subject:
+            if copy.split != first.split and not (copy.subject and first.subject):
+                raise InputError(
+                    f"{dataset.source}: {first.name} and {copy.name} are the same image, in both "
+                    "splits; remove one"
+                )
+            if copy.subject and first.subject and copy.subject != first.subject:
                 splits = " and in both splits" if copy.split != first.split else ""
                 raise InputError(
                     f"{dataset.source}: {first.name} and {copy.name} are the same image, under "

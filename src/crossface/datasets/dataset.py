@@ -21,6 +21,7 @@ class Sample:
     Attributes:
         name: What messages and reports call the image.
         image: A file, an image in memory, or None where only features were saved.
+        subject: Who it shows, or "" where nobody has said.
         split: "train", "test", or "" where the data have no split.
         landmarks: (x, y) rows in pixels: the two eyes; the eyes and the mouth; or the eyes, the
             nose tip and the mouth's corners. Of a pair, the one on the image's left comes first.
@@ -50,6 +51,12 @@ class Dataset:
     def subjects(self) -> Labels:
         """Each sample's subject."""
         return np.array([sample.subject for sample in self.samples], dtype=str)
+
+    @cached_property
+    def labelled(self) -> Mask:
+        """Which samples have a subject."""
+        named: Mask = self.subjects != ""
+        return named
 
     @cached_property
     def views(self) -> Labels:

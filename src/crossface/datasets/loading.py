@@ -1,13 +1,13 @@
 """From a path to a data set, whatever kind of path it is."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from crossface.datasets.benchmarks import read_benchmark
 from crossface.datasets.dataset import Dataset, Sample
 from crossface.datasets.folders import check_pairing, read_folder, subject_from
-from crossface.datasets.manifest import SPLITS, read_manifest
+from crossface.datasets.manifest import SPLITS, LabelRule, read_manifest
 from crossface.datasets.views import (
     GALLERY_VIEWS,
     choose_views,
@@ -21,6 +21,9 @@ from crossface.files.atomic import StrPath
 
 _MANIFEST_NAMES = ("manifest.csv", "manifest.tsv", "manifest.xlsx")
 _MOST_UNFAMILIAR_VIEWS = 4
+_ENROL_APART = (
+    "if the folders are people, name the folder above them; if not, enrol one folder at a time"
+)
 
 
 def load_dataset(
@@ -35,13 +38,83 @@ def load_dataset(
         one_view: Take any number of views. A folder may then be laid out as `<subject>/*`, and
             a manifest needs no `view`; that view is called photo.
 
+    Returns:
+        The samples. Where a manifest gives no subject, a sample's is "".
+
     Raises:
         InputError: The data can't be read, or have one view.
     """
-    dataset = _read(Path(path), subject_pattern, GALLERY_VIEWS[0] if one_view else None)
+    dataset = load_datasets([path], subject_pattern, one_view=one_view)
     if not one_view:
         views_of(dataset)
     return dataset
+
+
+def load_datasets(
+    paths: Sequence[StrPath], subject_pattern: str | None, *, unpaired: bool = False, one_view: bool
+) -> Dataset:
+    """Read several manifests and folders as one. Among several, a folder may itself be a view.
+
+    Args:
+        unpaired: Whether the subjects will be ignored, so that their names needn't pair.
+    """
+    sources = list(dict.fromkeys(map(Path, paths)))
+    folders = {
+        path: find_images(path)
+        for path in sources
+        if path.is_dir() and (subject_pattern is not None or not _manifest_in(path))
+    }
+    if subject_pattern is None:
+        folders = {path: each for path, each in folders.items() if not read_benchmark(path, each)}
+    views = _folders_that_are_views(folders) if sources[1:] and not one_view else {}
+    parts, named_by_file = [], dict[tuple[str, str], Path]()
+    for path in sources:
+        # Beside a folder, a manifest isn't what the pattern is meant for.
+        pattern = subject_pattern if path in folders or not folders else None
+        if path in views:
+            parts.append(read_folder(path, folders[path], pattern, views[path]))
+        else:
+            parts.append(_read(path, pattern, GALLERY_VIEWS[0] if one_view else None, "optional"))
+        if path in folders and sources[1:] and not (unpaired or one_view):
+            _check_namesakes(parts[-1].samples, named_by_file, "rename one, or use a manifest")
+    dataset = join_datasets(parts)
+    if len(folders) == len(sources) and not one_view:
+        _check_view_folders(dataset, check_names=subject_pattern is None and not unpaired)
+    return dataset
+
+
+def join_datasets(parts: Sequence[Dataset]) -> Dataset:
+    """One data set of several. One name is one subject, and data with no split are for training."""
+    if len(parts) == 1:
+        return parts[0]
+    unsplit = "train" if any(sample.split for part in parts for sample in part.samples) else ""
+    samples = (
+        replace(
+            sample,
+            name=str(sample.image) if isinstance(sample.image, Path) else sample.name,
+            split=sample.split or unsplit,
+        )
+        for part in parts
+        for sample in part.samples
+    )
+    return Dataset(tuple(samples), " and ".join(part.source for part in parts))
+
+
+def _folders_that_are_views(folders: Mapping[Path, Sequence[Parts]]) -> dict[Path, str]:
+    """Those that hold one view's images, as opposed to a folder for each view, and their views."""
+    names = {path: view_name(path.resolve().name) for path in folders}
+    known = {
+        names[path]
+        for path, images in folders.items()
+        if names[path] in GALLERY_VIEWS or any(len(parts) == 1 for parts in images)
+    }
+    for tops in map(_top_folders, folders.values()):
+        known |= set() if tops.isdisjoint(GALLERY_VIEWS) else tops
+    return {
+        path: names[path]
+        for path, images in folders.items()
+        if known and images and not _has_view_folders(images, list(known))
+    }
 
 
 def gather_images(
@@ -61,29 +134,31 @@ def gather_images(
     samples: list[Sample] = []
     named_by_file: dict[tuple[str, str], Path] = {}
     sources = list(map(Path, paths))
+    labels: LabelRule = "required" if labelled else "paths"
     for path in sources:
         is_one_image = not path.is_dir() and is_image(str(path))
         if is_one_image:
             subject = subject_from(path.stem, subject_pattern, str(path))
             found: Sequence[Sample] = [Sample(str(path), path.absolute(), subject, view)]
         else:
-            found = _read(path, subject_pattern, view, labelled, known_views).samples
+            found = _read(path, subject_pattern, view, labels, known_views).samples
             found = [replace(s, name=str(s.image)) for s in found] if sources[1:] else found
         if labelled and sources[1:] and (is_one_image or path.is_dir()):
-            _check_namesakes(found, named_by_file)
+            _check_namesakes(found, named_by_file, _ENROL_APART)
         samples += found
     return Dataset(tuple(samples), str(sources[0]) if len(sources) == 1 else "the images")
 
 
-def _check_namesakes(samples: Sequence[Sample], seen: dict[tuple[str, str], Path]) -> None:
+def _check_namesakes(
+    samples: Sequence[Sample], seen: dict[tuple[str, str], Path], cure: str
+) -> None:
     """`s1/1.jpg` and `s2/1.jpg` are more likely two people than one called 1."""
     for sample in samples:
         if isinstance(image := sample.image, Path) and image.stem == sample.subject:
             first = seen.setdefault((sample.subject, sample.view), image)
             if first.parent != image.parent:
                 raise InputError(
-                    f"{first} and {image} would both be subject {sample.subject!r}; if the folders "
-                    "are people, name the folder above them; if not, enrol one folder at a time"
+                    f"{first} and {image} would both be subject {sample.subject!r}; {cure}"
                 )
 
 
@@ -91,7 +166,7 @@ def _read(
     path: Path,
     subject_pattern: str | None,
     default_view: str | None,
-    labelled: bool = True,
+    labels: LabelRule,
     known_views: Sequence[str] = (),
 ) -> Dataset:
     if not path.exists():
@@ -99,11 +174,9 @@ def _read(
     if not path.is_dir():
         if subject_pattern is not None:
             raise InputError(f"--subject-pattern is for folders, and {path} names its subjects")
-        return read_manifest(path, default_view, labelled)
-    if subject_pattern is None:
-        for name in _MANIFEST_NAMES:
-            if (path / name).is_file():
-                return read_manifest(path / name, default_view, labelled)
+        return read_manifest(path, default_view, labels)
+    if subject_pattern is None and (manifest := _manifest_in(path)):
+        return read_manifest(manifest, default_view, labels)
     images = find_images(path)
     if subject_pattern is None and (benchmark := read_benchmark(path, images)):
         if default_view is None:
@@ -116,10 +189,11 @@ def _read(
         raise InputError(f"{path} holds no images; lay them out as <view>/<subject>/*")
     if default_view is not None and not _has_view_folders(images, [default_view, *known_views]):
         return read_folder(path, images, subject_pattern, default_view)
-    dataset = read_folder(path, images, subject_pattern)
-    if default_view is None:
-        _check_view_folders(dataset, check_names=subject_pattern is None)
-    return dataset
+    return read_folder(path, images, subject_pattern)
+
+
+def _manifest_in(folder: Path) -> Path | None:
+    return next((folder / name for name in _MANIFEST_NAMES if (folder / name).is_file()), None)
 
 
 def _check_view_folders(dataset: Dataset, check_names: bool) -> None:
@@ -135,6 +209,9 @@ def _check_view_folders(dataset: Dataset, check_names: bool) -> None:
 
 def _has_view_folders(images: Sequence[Parts], views: Sequence[str]) -> bool:
     """Whether the top folders are views, not subjects: one of them is named as a view."""
+    return not _top_folders(images).isdisjoint({*map(view_name, views), *GALLERY_VIEWS})
+
+
+def _top_folders(images: Sequence[Parts]) -> set[str]:
     below_split = (parts[1:] if view_name(parts[0]) in SPLITS else parts for parts in images)
-    tops = {view_name(parts[0]) for parts in below_split if len(parts) > 1}
-    return not tops.isdisjoint({*map(view_name, views), *GALLERY_VIEWS})
+    return {view_name(parts[0]) for parts in below_split if len(parts) > 1}

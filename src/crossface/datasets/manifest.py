@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -18,19 +19,26 @@ MAX_IMAGES = 10_000_000
 SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 FOLD_COLUMN = re.compile(r"split_(\d+|dev)")
 
+LabelRule = Literal["required", "optional", "paths"]
+"""Whether every row needs a subject, any may be unlabelled, or each row's path stands in for it."""
+
 _EYES = ("left_eye", "right_eye")
 _LAYOUTS = ((*_EYES, "nose", "left_mouth", "right_mouth"), (*_EYES, "mouth"), _EYES)
 _LANDMARK_COLUMNS = {f"{point}_{axis}" for points in _LAYOUTS for point in points for axis in "xy"}
 _BYTES_A_SAMPLE = 1000
 
 
-def read_manifest(path: Path, default_view: str | None = None, labelled: bool = True) -> Dataset:
-    """Read a manifest. It needs `view` without a `default_view`, and `subject` if `labelled`."""
-    required = ("path", *["subject"] * labelled, *["view"] * (default_view is None))
+def read_manifest(
+    path: Path, default_view: str | None = None, labels: LabelRule = "optional"
+) -> Dataset:
+    """Read a manifest. It needs a `view` column unless there is a `default_view`."""
+    required = ("path", *["subject"] * (labels == "required"), *["view"] * (default_view is None))
     table = read_table(path, required, max_rows=MAX_IMAGES)
     require_memory(len(table) * _BYTES_A_SAMPLE, f"reading {path}", "split the manifest")
     names = [name.replace("\\", "/") for name in _filled(table, "path", table.text("path"))]
-    subjects = _filled(table, "subject", _labels(table, "subject")) if labelled else names
+    subjects = _labels(table, "subject") if "subject" in table.columns else [""] * len(table)
+    if labels != "optional":
+        subjects = _filled(table, "subject", subjects) if labels == "required" else names
     if default_view is not None and "view" not in table.columns:
         views = [default_view] * len(table)
     else:

@@ -42,6 +42,7 @@ def evaluate(
     cache: bool = False,
     seed: int = 0,
     keep_scores: bool = True,
+    unpaired: bool = False,
     calibrate: bool = False,
 ) -> Evaluation:
     """Measure methods on subjects that they weren't fitted or tuned on.
@@ -64,6 +65,7 @@ def evaluate(
         cache: Keep fixed features in the user's cache, and read them from it.
         seed: Decides the folds and the impostor pairs that are drawn.
         keep_scores: Keep what `report.write_report` needs for score files and pictures.
+        unpaired: Train without the labels, which then serve only to split and to measure.
         calibrate: Train the leading method's whole model in each fold, so that the report can
             give its threshold and the `train` command. With `auto` this costs nothing.
 
@@ -76,6 +78,9 @@ def evaluate(
     typed = _listed(features) or list(paper.features if paper else ())
     specs = _listed(methods) or list(paper.methods if paper else [AUTO])
     asked, baselines, tune = _methods(specs, paper, sweep or {}, tune)
+    asked = [replace(each, unpaired=unpaired and each.name != UNLEARNT) for each in asked]
+    for method in asked:
+        method.check()
     columns = [column_name(column) for column in _listed(by)]
 
     if rules.sizes:
@@ -106,7 +111,7 @@ def evaluate(
     evaluation = Evaluation(
         store.source,
         results,
-        protocol=setups[0].plan.phrase,
+        protocol=setups[0].plan.phrase + ", trained without labels" * unpaired,
         failures=failures,
         headline=rules.headline,
         inputs=[] if isinstance(data, Dataset) else [Path(data)],

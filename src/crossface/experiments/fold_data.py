@@ -68,7 +68,9 @@ class FoldData:
 
     @cached_property
     def train(self) -> Indices:
-        return self._in_views(self.fold.train, *self.views)
+        """The labelled training rows. Only `auto` can use the others."""
+        rows = self._in_views(self.fold.train, *self.views)
+        return rows.compress(self.store.dataset.labelled[rows])
 
     @cached_property
     def gallery(self) -> Indices:
@@ -152,7 +154,12 @@ class FoldData:
 
     def score_model(self, method: Method) -> list[Scored]:
         """Train a whole model, and score the test images exactly as a `Matcher` would."""
-        model = train(self.store.take(self.train), self.features, method, self.views[-1])
+        model = train(
+            self.store.take(self._in_views(self.fold.train, *self.views)),
+            self.features,
+            method,
+            self.views[-1],
+        )
         test = self.fold.test
         outcomes = dict(zip(test.tolist(), embed_store(model, self.store.take(test)), strict=True))
         vectors = {row: each.vector for row, each in outcomes.items() if isinstance(each, Template)}

@@ -1,6 +1,6 @@
 """From the data and a protocol to the views that are measured together, and their folds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
@@ -8,10 +8,12 @@ import numpy as np
 from crossface.datasets import Dataset, check_dataset, choose_views
 from crossface.datasets.checks import check_leaks
 from crossface.datasets.views import choose_gallery_view
+from crossface.errors import InputError
 from crossface.experiments.protocols import Protocol
 from crossface.experiments.protocols.resolution import at_sizes
 from crossface.experiments.protocols.splits import Plan, check_fold
 from crossface.features.store import FeatureStore
+from crossface.training.folds import Fold
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +29,9 @@ def given_views(
     store: FeatureStore, protocol: Protocol, gallery_view: str | None, seed: int
 ) -> Setup:
     """The data's own views."""
-    check_dataset(store.dataset, gallery_view)
+    if not store.dataset.labelled.all():
+        check_leaks(store.dataset)
+    check_dataset(_labelled(store.dataset), gallery_view)
     return _planned(store, choose_views(store.dataset, gallery_view), protocol, seed)
 
 
@@ -43,7 +47,7 @@ def resized_views(
 ) -> list[Setup]:
     """Every pair of the protocol's sizes, the gallery's the larger, from the gallery's view."""
     view = choose_gallery_view(dataset.views.tolist(), gallery_view)
-    dataset = dataset.take(dataset.views == view)
+    dataset = _labelled(dataset.take(dataset.views == view))
     check_leaks(dataset)
     resized, enrolled = at_sizes(dataset, protocol.sizes, detector, fast)
     store = FeatureStore.open(resized, detector, fast, cache).for_features((), exact=True)
@@ -54,10 +58,28 @@ def resized_views(
     return setups
 
 
+def _labelled(dataset: Dataset) -> Dataset:
+    if not dataset.labelled.any():
+        raise InputError(
+            f"{dataset.source} names no subject, and nothing can be measured without them; add a "
+            "subject column for some people who are in both views"
+        )
+    return dataset.take(dataset.labelled)
+
+
 def _planned(store: FeatureStore, views: tuple[str, ...], protocol: Protocol, seed: int) -> Setup:
-    plan = protocol.split(store.dataset, views[-1], seed)
+    """Folds of the labelled rows. The unlabelled training rows join every fold's training."""
+    dataset = _labelled(store.dataset)
+    plan = protocol.split(dataset, views[-1], seed)
     for number, fold in enumerate(plan.folds, 1):
-        check_fold(store.dataset, views, fold, f"fold {number}" if plan.folds[1:] else "the split")
+        check_fold(dataset, views, fold, f"fold {number}" if plan.folds[1:] else "the split")
     if plan.dev:
-        check_fold(store.dataset, views, plan.dev, "split_dev")
-    return Setup(store, views, plan)
+        check_fold(dataset, views, plan.dev, "split_dev")
+    rows = np.flatnonzero(store.dataset.labelled)
+    extra = np.flatnonzero(~store.dataset.labelled & (store.dataset.splits != "test"))
+
+    def placed(fold: Fold) -> Fold:
+        return Fold(np.concatenate([rows[fold.train], extra]), rows[fold.test])
+
+    folds = list(map(placed, plan.folds))
+    return Setup(store, views, replace(plan, folds=folds, dev=plan.dev and placed(plan.dev)))

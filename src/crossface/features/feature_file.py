@@ -61,7 +61,7 @@ def write_features(
 
 
 def read_features(path: StrPath) -> tuple[list[Record], Locator | None, dict[str, Feature]]:
-    """Read `subject`, `view`, perhaps `split`, and a matrix for each feature.
+    """Read `view`, perhaps `subject` and `split`, and a matrix for each feature.
 
     Returns:
         A record a row; how crossface found the faces, if it did; and the features by name.
@@ -70,16 +70,16 @@ def read_features(path: StrPath) -> tuple[list[Record], Locator | None, dict[str
     locator, digests = _read_header(arrays.pop("crossface", None), path)
     matrices = {name: array for name, array in arrays.items() if array.ndim == 2}
     columns = {name: _text(array) for name, array in arrays.items() if array.ndim == 1}
-    if not matrices or not {"subject", "view"} <= columns.keys():
+    if not matrices or "view" not in columns:
         raise InputError(
-            f"{path} holds {', '.join(arrays) or 'nothing'}; saved features need arrays called "
-            "subject and view, and a matrix with one row a sample"
+            f"{path} holds {', '.join(arrays) or 'nothing'}; saved features need an array called "
+            "view, one called subject if that is known, and a matrix with one row a sample"
         )
-    n_rows = len(columns["subject"])
+    n_rows = len(columns["view"])
     for name in (*columns, *matrices):
         if len(arrays[name]) != n_rows:
             raise InputError(
-                f"{path}: {name} has {len(arrays[name])} rows and subject has {n_rows}; "
+                f"{path}: {name} has {len(arrays[name])} rows and view has {n_rows}; "
                 "give every array one row a sample"
             )
     records = [Record(_sample(columns, row, path)) for row in range(n_rows)]
@@ -132,8 +132,8 @@ def _sample(columns: Mapping[str, list[str]], row: int, path: StrPath) -> Sample
     if split not in ("", "train", "test"):
         raise InputError(f"{path}, row {row}: the split is {split!r}; write train or test")
     groups = {k.removeprefix("group:"): v for k, v in cells.items() if k not in _OWN_COLUMNS}
-    name = cells.get("name", f"row {row}")
-    return Sample(name, None, cells["subject"], view_name(cells["view"]), split, groups=groups)
+    name, subject = cells.get("name", f"row {row}"), cells.get("subject", "")
+    return Sample(name, None, subject, view_name(cells["view"]), split, groups=groups)
 
 
 def _checked(matrix: Labels, name: str, path: StrPath) -> Floats:

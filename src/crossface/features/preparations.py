@@ -42,6 +42,21 @@ def _sharpen(crop: Pixels) -> Pixels:
     return np.asarray(cv2.addWeighted(crop, 2.5, blurred, -1.5, 0), np.uint8)
 
 
+def _gamma(crop: Pixels) -> Pixels:
+    return np.asarray(cv2.LUT(crop, (255 * np.linspace(0, 1, 256) ** 0.4).round()), np.uint8)
+
+
+def _relight(crop: Pixels) -> Pixels:
+    """Divide out most of the lighting, and smooth the shadows whose noise that magnifies."""
+    pixels = crop.astype(np.float32) + 2
+    light = np.log(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY))
+    light = cv2.GaussianBlur(light, (0, 0), len(crop) / 40)
+    gain = np.exp(0.6 * (np.percentile(light, 85) - light))[..., None]
+    smooth = cv2.GaussianBlur(pixels, (0, 0), len(crop) / 93)
+    lit = gain * (pixels + np.clip((gain - 1.5) / 3, 0, 1) * (smooth - pixels))
+    return np.asarray((215 * lit / np.percentile(lit, 97)).clip(0, 255).round(), np.uint8)
+
+
 PREPARATIONS: dict[str, Callable[[Pixels], Pixels]] = {
     "plain": _unchanged,
     "gray": _gray,
@@ -49,6 +64,8 @@ PREPARATIONS: dict[str, Callable[[Pixels], Pixels]] = {
     "equalize": _equalize,
     "smooth": _smooth,
     "sharpen": _sharpen,
+    "gamma": _gamma,
+    "relight": _relight,
 }
 
 

@@ -47,6 +47,7 @@ class FeatureStore:
         saved: The features of a file, by their names in it. A store of images has none.
         cache: Whether the feature cache on disk is used.
         n_images: The size of each view in the whole data, of which this store may be a part.
+        unpaired: Whether `dataset` hides the samples' subjects.
     """
 
     records: tuple[Record, ...]
@@ -55,6 +56,7 @@ class FeatureStore:
     saved: Mapping[str, Feature]
     cache: bool
     n_images: Mapping[str, int]
+    unpaired: bool = False
 
     @classmethod
     def open(
@@ -87,7 +89,9 @@ class FeatureStore:
     @cached_property
     def dataset(self) -> Dataset:
         """The samples."""
-        return Dataset(tuple(record.sample for record in self.records), self.source)
+        samples = (record.sample for record in self.records)
+        shown = (replace(sample, subject="") for sample in samples) if self.unpaired else samples
+        return Dataset(tuple(shown), self.source)
 
     @property
     def failures(self) -> dict[int, Failure]:

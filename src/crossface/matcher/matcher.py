@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from crossface.arrays import Floats
-from crossface.datasets import Dataset, Sample, check_dataset
+from crossface.datasets import Dataset, Sample
 from crossface.errors import CrossfaceWarning, Failure, ImageError, InputError
 from crossface.features.extractors import Feature
 from crossface.features.names import parse_feature
@@ -48,6 +48,8 @@ class Matcher:
         detector: `"yunet"`, `"haar"`, or `"none"` for images that are already aligned.
         fast: One detector pass and no mirror image: about three times as quick, and less accurate.
         gallery_view: By default the view called photo, vis or visible, else the first listed.
+        unpaired: Ignore the data's subjects. Data that name none need no such flag.
+        degrade: Make the second view from the only one, as in `"size=32"` or `"blur=2,jpeg=30"`.
     """
 
     def __init__(
@@ -57,6 +59,8 @@ class Matcher:
         detector: str = "yunet",
         fast: bool = False,
         gallery_view: str | None = None,
+        unpaired: bool = False,
+        degrade: str | None = None,
     ) -> None:
         Locator(detector, fast)  # Refuses an unknown detector now, and not at the first image.
         self.features = features
@@ -64,16 +68,23 @@ class Matcher:
         self.detector = detector
         self.fast = fast
         self.gallery_view = gallery_view
+        self.unpaired = unpaired
+        self.degrade = degrade
         self._model: Model | None = None
         self._loaded: Parameters | None = None
 
-    def fit(self, data: StrPath | Dataset | FeatureStore) -> Self:
-        """Learn from a manifest, a folder or saved features; from the training split, if any."""
+    def fit(self, data: StrPath | Dataset | Sequence[StrPath | Dataset] | FeatureStore) -> Self:
+        """Learn from manifests, folders or saved features; from the training split, if any.
+
+        Images with no subject, and subjects who are in one view only, are learnt from too.
+        """
+        from crossface.training.data import open_data, training_rows
+
+        options = {"unpaired": self.unpaired, "degraded": self.degrade is not None}
         if not isinstance(data, FeatureStore):
-            data = FeatureStore.open(data, self.detector, self.fast)
+            data = open_data(data, self.detector, self.fast, None, **options)
             data = data.for_features(self._parse_features(data))
-        check_dataset(data.dataset, self._gallery_view_in(data.dataset))
-        self.fit_rows(data.training())
+        self.fit_rows(training_rows(data, self._gallery_view_in(data.dataset), **options))
         for failure in self.account.failures:
             warnings.warn(str(failure), CrossfaceWarning, stacklevel=2)
         return self
@@ -83,19 +94,21 @@ class Matcher:
 
         Faces are found the store's way, unless this matcher names another detector or `fast`.
         """
+        from crossface.training.data import with_degraded_view
         from crossface.training.trainer import train
 
         store = store.located_by(self.detector, self.fast)
+        if self.degrade is not None:
+            store = with_degraded_view(store, self.degrade)
         if self._loaded and self.method is self._loaded.method and ":" in self.method:
             raise InputError(
                 f"a model file can't make crossface import {self.method}; to train with it again, "
                 "set matcher.method yourself"
             )
         features = self._parse_features(store)
-        model = train(
-            store, features, find_method(self.method), self._gallery_view_in(store.dataset)
-        )
-        self._adopt(replace(model, parameters=Parameters(features, method_text(self.method))))
+        method = replace(find_method(self.method), unpaired=self.unpaired)
+        model = train(store, features, method, self._gallery_view_in(store.dataset))
+        self._adopt(replace(model, parameters=self._parameters(features)))
         return self
 
     @property
@@ -104,7 +117,8 @@ class Matcher:
         if self._model is None:
             features = self._parse_features()
             locator = Locator(self.detector, self.fast, takes_landmarks_exactly(features))
-            self._model = untrained(features, method_text(self.method), locator)
+            model = untrained(features, method_text(self.method), locator)
+            self._model = replace(model, parameters=self._parameters(features))
         return self._model
 
     @property
@@ -258,6 +272,7 @@ class Matcher:
     def _of(cls, model: Model) -> Self:
         matcher = cls(list(map(str, model.parameters.features)) or None, model.parameters.method)
         matcher._loaded = model.parameters
+        matcher.unpaired, matcher.degrade = model.parameters.unpaired, model.parameters.degrade
         matcher.gallery_view = model.views[-1] if model.trained else None
         matcher._adopt(model)
         return matcher
@@ -267,6 +282,9 @@ class Matcher:
         self._model = model
         if model.locator:
             self.detector, self.fast = model.locator.detector, model.locator.fast
+
+    def _parameters(self, features: tuple[Feature, ...]) -> Parameters:
+        return Parameters(features, method_text(self.method), self.unpaired, self.degrade)
 
     def _gallery_view_in(self, dataset: Dataset) -> str | None:
         """Training again keeps the gallery's view, if the new data have it."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from crossface.errors import Failure
+from crossface.errors import Failure, InputError
 
 _FAILURES_LISTED = 20
 
@@ -36,6 +36,8 @@ class Account:
         choices: A line for each thing that was chosen.
         figures: For each probe view against the gallery's, the baseline's figures and the model's.
         failures: The images that couldn't be used. They aren't saved with the model.
+        n_unlabelled: How many of the images have no subject. `n_subjects` counts those of the rest.
+        unmeasured: The probe views that lack figures, for want of labelled pairs.
     """
 
     method: str
@@ -45,21 +47,34 @@ class Account:
     choices: tuple[str, ...]
     figures: Mapping[str, tuple[CrossValidated, CrossValidated]]
     failures: tuple[Failure, ...] = ()
+    n_unlabelled: int = 0
+    unmeasured: tuple[str, ...] = ()
 
     @property
     def before(self) -> CrossValidated:
         """The baseline's figures for the first probe view."""
-        return next(iter(self.figures.values()))[0]
+        return self._first_figures()[0]
 
     @property
     def after(self) -> CrossValidated:
         """The model's figures for the first probe view."""
-        return next(iter(self.figures.values()))[1]
+        return self._first_figures()[1]
+
+    def _first_figures(self) -> tuple[CrossValidated, CrossValidated]:
+        if not self.figures:
+            raise InputError("no accuracy was measured; that takes people labelled in both views")
+        return next(iter(self.figures.values()))
 
     def lines(self) -> list[str]:
         """The account as text."""
+        images = f"{self.n_images - self.n_unlabelled:,} images of {self.n_subjects:,} subjects"
+        if self.n_unlabelled:
+            images = (
+                f"{images} and " * bool(self.n_subjects)
+                + f"{self.n_unlabelled:,} unlabelled images"
+            )
         lines = [
-            f"Trained {self.method} on {self.n_images:,} images of {self.n_subjects:,} subjects.",
+            f"Trained {self.method} on {images}.",
             *(f"  {choice}" for choice in self.choices),
         ]
         for view, (before, after) in self.figures.items():
@@ -69,6 +84,11 @@ class Account:
                 f"  after   {after}",
             ]
         lines += [
+            *(
+                f"Not measured for {view}: accuracy and miss rates, which take people labelled in "
+                "both views. Its thresholds come from images that seem to show different people."
+                for view in self.unmeasured
+            ),
             f"Images that couldn't be used: {len(self.failures) or 'none'}",
             *(f"  {failure}" for failure in self.failures[:_FAILURES_LISTED]),
         ]
@@ -82,7 +102,8 @@ class Account:
             view: (CrossValidated.from_json(before), CrossValidated.from_json(after))
             for view, (before, after) in dict(fields["figures"]).items()
         }
-        if not figures:
+        unmeasured = tuple(map(str, fields.get("unmeasured", ())))
+        if not (figures or unmeasured):
             raise ValueError("an account has figures")
         return cls(
             str(fields["method"]),
@@ -91,4 +112,6 @@ class Account:
             str(fields["plain_features"]),
             tuple(map(str, fields["choices"])),
             figures,
+            n_unlabelled=int(fields.get("n_unlabelled", 0)),
+            unmeasured=unmeasured,
         )

@@ -40,6 +40,8 @@ def write_model(model: Model) -> tuple[Json, dict[str, Any]]:
         "account": account,
         "features": [writer.feature(each) for each in model.parameters.features],
         "method": model.parameters.method,
+        "unpaired": model.parameters.unpaired,
+        "degrade": model.parameters.degrade,
         "projections": list(writer.projections.values()),
     }
     return header, writer.arrays
@@ -66,7 +68,12 @@ def read_model(header: Json, arrays: Mapping[str, Any], folder: Path) -> Model:
         _read_calibrations(header["calibrations"]),
         _read_calibrations(header["plain_calibrations"]),
         None if header["account"] is None else Account.from_json(header["account"]),
-        Parameters(tuple(map(reader.feature, header["features"])), str(header["method"])),
+        Parameters(
+            tuple(map(reader.feature, header["features"])),
+            str(header["method"]),
+            bool(header.get("unpaired")),
+            str(header.get("degrade") or "") or None,
+        ),
     )
     pairs = set(map(frozenset, combinations_with_replacement(model.views, 2)))
     shapes = {(each.size, each.dtype, each.embedding and each.embedding.size) for each in encoders}

@@ -25,6 +25,8 @@ class Parameters:
 
     features: tuple[Feature, ...] = ()
     method: str = "auto"
+    unpaired: bool = False
+    degrade: str | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""The default method: several channels, each whitened by HDA, fused into one template."""
+"""The default method: several channels, each whitened, fused into one template."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,21 +12,28 @@ from crossface.features.extractors import Feature, Layer
 from crossface.features.names import default_channels
 from crossface.features.preparations import PLAIN, Preparation
 from crossface.features.store import FeatureStore
-from crossface.learners import make_learner
+from crossface.learners.projection import Projection
+from crossface.learners.steps import Center
 from crossface.model.encoder import Channel, Encoder, condition
 from crossface.model.model import Model
 from crossface.model.normaliser import Normaliser
 from crossface.training.cross_validation import by_view, learnt_vectors
+from crossface.training.degradation import copies_in
 from crossface.training.folds import Cohort
-from crossface.training.fusion import Whitening, choose_fusion
-from crossface.training.plan import MAX_EMBEDDING_SIZE, Plan, cohort_of
+from crossface.training.fusion import Whitening, choose_fusion, prior_fusion
+from crossface.training.linkage import guess_subjects
+from crossface.training.plan import MAX_EMBEDDING_SIZE, Plan, check_enough_people, cohort_of
 from crossface.training.preparation import choose_preparations
+from crossface.training.priors import Prior
+from crossface.training.unpaired import describe_unpaired, limit_unlabelled, unlike_the_pairs
+from crossface.training.whitening import fit_whitening
 
 MAX_TEMPLATE_VALUES = 8192
 
 # Choices are made on a sample this large; the channels are then fitted on everything.
 _CHOOSING_SUBJECTS = 1000
 _CHOOSING_IMAGES = 2400
+_CHOOSING_UNPAIRED = 200
 
 _Fusion = Mapping[str, Mapping[Whitening, float]]
 
@@ -38,13 +45,15 @@ class _ChannelPlan:
     features: Mapping[str, Feature]
     weights: Mapping[str, float]
     matrix: Floats
-    shrinkage: float | None
+    total: bool
+    ridge: float | None
 
 
 def plan_auto(store: FeatureStore, views: tuple[str, ...], asked: Sequence[Feature]) -> Plan:
-    """Choose preparations, shrinkages and weights on a store's samples."""
+    """Choose preparations, ridges and weights on a store's samples."""
     if any(feature.is_trainable for feature in asked):
         raise InputError("auto can't use lcsse; name a method too, such as hda")
+    store, notes = limit_unlabelled(store)
     if store.saved:
         features, preparations = list(asked or store.saved.values()), dict.fromkeys(views, PLAIN)
     else:
@@ -59,19 +68,40 @@ def plan_auto(store: FeatureStore, views: tuple[str, ...], asked: Sequence[Featu
     widths = [matrix.shape[1] for matrix in matrices]
     width = _widest_that_fits(widths, widths[0] if features[0].networks else max(widths))
     matrices = [condition(matrix, width) for matrix in matrices]
+    priors = list(map(Prior.of, features, widths))
+
+    def channels_of(fusion: _Fusion) -> list[_ChannelPlan]:
+        return [
+            _ChannelPlan(
+                prepared[c.source],
+                _weights(fusion, c, views),
+                matrices[c.source],
+                priors[c.source].total,
+                c.ridge,
+            )
+            for c in dict.fromkeys(channel for weights in fusion.values() for channel in weights)
+        ]
+
+    def learn(cohort: Cohort) -> Floats:
+        channels = channels_of(prior_fusion(matrices, priors, cohort))
+        return learnt_vectors(_whitened(channels, width, cohort, np.arange(len(cohort))), store)
+
+    if cohort.guessed.any():
+        cohort = guess_subjects(cohort, matrices[0], learn, copies_in(store.dataset))
+    unlike = unlike_the_pairs(cohort, matrices[0])
+    notes += describe_unpaired(cohort, unlike)
+    if unlike.any():
+        store, cohort = store.take(~unlike), cohort.take(~unlike)
+        matrices = [matrix[~unlike] for matrix in matrices]
+    check_enough_people(cohort, store.source)
+
     rows = _choosing_rows(cohort)
-    fusion = choose_fusion([matrix[rows] for matrix in matrices], cohort.take(rows))
-    kept = list(dict.fromkeys(channel for weights in fusion.values() for channel in weights))
-    channels = [
-        _ChannelPlan(
-            prepared[c.source], _weights(fusion, c, views), matrices[c.source], c.shrinkage
-        )
-        for c in kept
-    ]
+    fusion = choose_fusion([matrix[rows] for matrix in matrices], priors, cohort.take(rows))
     # A network's output is worth keeping even if the fusion has no use for it.
-    embedded = 0 if features[0].networks else min(channel.source for channel in kept)
-    fit = partial(_fit, channels, width, store, cohort)
-    choices = _describe(preparations, features, fusion)
+    used = (channel.source for weights in fusion.values() for channel in weights)
+    embedded = 0 if features[0].networks else min(used)
+    fit = partial(_fit, channels_of(fusion), width, store, cohort)
+    choices = *notes, *_describe(preparations, features, fusion)
     return Plan(store, cohort, fit, features[0], prepared[embedded], choices)
 
 
@@ -89,20 +119,24 @@ def _weights(fusion: _Fusion, channel: Whitening, views: Sequence[str]) -> dict[
 def _fit(
     plans: Sequence[_ChannelPlan], width: int, store: FeatureStore, cohort: Cohort, rows: Indices
 ) -> Model:
+    model = _whitened(plans, width, cohort, rows)
+    if all(plan.ridge is None for plan in plans):
+        return model
+    shown = rows[cohort.take(rows).sample(_CHOOSING_SUBJECTS, 1)]
+    return _normalised(model, learnt_vectors(model, store.take(shown)), cohort.take(shown))
+
+
+def _whitened(plans: Sequence[_ChannelPlan], width: int, cohort: Cohort, rows: Indices) -> Model:
     cohort = cohort.take(rows)
-    labels = np.take(cohort.views, cohort.codes)
     channels: dict[str, list[Channel]] = {view: [] for view in cohort.views}
     for plan in plans:
-        learnt = plan.shrinkage is not None
-        learner = make_learner("hda", shrinkage=plan.shrinkage) if learnt else make_learner("none")
-        projection = learner.fit(plan.matrix[rows], cohort.subjects, view=labels).projection_
+        if plan.ridge is None:
+            projection = Projection((Center(np.zeros_like(plan.matrix[0])),), cohort.views)
+        else:
+            projection = fit_whitening(plan.matrix[rows], cohort, plan.total, plan.ridge)
         for view, own in channels.items():
             own.append(Channel(plan.features[view], projection, plan.weights[view], width))
-    model = Model({view: Encoder(view, tuple(own)) for view, own in channels.items()})
-    if all(plan.shrinkage is None for plan in plans):
-        return model
-    shown = cohort.sample(_CHOOSING_SUBJECTS, 1)
-    return _normalised(model, learnt_vectors(model, store.take(rows[shown])), cohort.take(shown))
+    return Model({view: Encoder(view, tuple(own)) for view, own in channels.items()})
 
 
 def _normalised(model: Model, vectors: Floats, cohort: Cohort) -> Model:
@@ -111,15 +145,16 @@ def _normalised(model: Model, vectors: Floats, cohort: Cohort) -> Model:
     for view, encoder in model.encoders.items():
         others = ~gallery if view == cohort.views[-1] else gallery
         own = cohort.in_view(view)
-        normaliser = Normaliser.fit(vectors[own], vectors[others], len(cohort.paired))
+        normaliser = Normaliser.fit(vectors[own], vectors[others], cohort.size)
         encoders[view] = replace(encoder, normaliser=normaliser)
     return Model(encoders)
 
 
 def _choosing_rows(cohort: Cohort) -> Indices:
-    n_subjects = min(len(cohort.paired), _CHOOSING_SUBJECTS)
-    if len(cohort) <= _CHOOSING_IMAGES:
-        return cohort.sample(n_subjects, len(cohort))
+    n_subjects = max(len(cohort.labelled.paired), min(cohort.size, _CHOOSING_UNPAIRED))
+    n_subjects = min(n_subjects, _CHOOSING_SUBJECTS)
+    if len(rows := cohort.sample(n_subjects, len(cohort))) <= _CHOOSING_IMAGES:
+        return rows
     return cohort.sample(n_subjects, _CHOOSING_IMAGES // (len(cohort.views) * n_subjects) or 1)
 
 
@@ -148,13 +183,13 @@ def _describe(
     ]
     for view, weights in fusion.items():
         whose = f" for {view}" if len(fusion) > 1 else ""
-        if all(channel.shrinkage is None for channel in weights):
+        if all(channel.ridge is None for channel in weights):
             lines.append(
                 f"Learning didn't help{whose}, so the plain {features[0]} embedding is kept."
             )
             continue
         for channel, weight in sorted(weights.items(), key=lambda pair: -pair[1]):
-            how = "as it is" if channel.shrinkage is None else f"shrinkage {channel.shrinkage:.3g}"
+            how = "as it is" if channel.ridge is None else f"ridge {channel.ridge:g}"
             lines.append(f"Channel {features[channel.source]}{whose}: weight {weight:.2f}, {how}")
         kept = {channel.source for channel in weights}
         if dropped := [str(each) for source, each in enumerate(features) if source not in kept]:

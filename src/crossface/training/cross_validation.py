@@ -37,11 +37,16 @@ class Pairs:
 
     @classmethod
     def between(cls, cohort: Cohort, folds: Sequence[ScoredFold], first: str, second: str) -> Self:
-        """Every fold's comparisons of one view with another."""
+        """Every fold's comparisons of one view with another.
+
+        Two images that are only guessed to show one person are neither genuine nor impostors.
+        """
         parts = []
         for fold in folds:
             held = cohort.take(fold.rows)
-            i, j = np.nonzero(np.outer(held.in_view(first), held.in_view(second)))
+            same = np.equal.outer(held.subjects, held.subjects)
+            unsure = same & np.logical_or.outer(held.guessed, held.guessed)
+            i, j = np.nonzero(np.outer(held.in_view(first), held.in_view(second)) & ~unsure)
             if first == second:
                 i, j = i[i < j], j[i < j]
             parts.append((fold.scores[i, j], held.subjects[i], held.subjects[j]))

@@ -11,6 +11,9 @@ from crossface.arrays import Indices, Mask
 from crossface.datasets import Dataset
 from crossface.model.calibration import N_FOLDS, count_repeats
 
+MIN_SUBJECTS = 4
+"""The fewest labelled pairs that anything is chosen or measured on."""
+
 _LARGEST_FOLD = 1500
 
 
@@ -33,32 +36,47 @@ class Cohort:
     Attributes:
         codes: Each sample's view, as its place in `views`.
         views: The probes' views, then the gallery's.
+        guessed: Which samples have no label. Their subjects are guesses, and prove no accuracy.
     """
 
     subjects: Indices
     codes: Indices
     views: tuple[str, ...]
+    guessed: Mask
 
     @classmethod
     def of(cls, dataset: Dataset, views: Sequence[str]) -> Self:
-        subjects = np.unique(dataset.subjects, return_inverse=True)[1]
-        return cls(subjects, np.equal.outer(dataset.views, views).argmax(axis=1), tuple(views))
+        """Each unlabelled sample starts as a subject of its own."""
+        subjects, guessed = np.unique(dataset.subjects, return_inverse=True)[1], ~dataset.labelled
+        subjects[guessed] = len(dataset) + np.arange(guessed.sum())
+        codes = np.equal.outer(dataset.views, views).argmax(axis=1)
+        return cls(subjects, codes, tuple(views), guessed)
 
     def __len__(self) -> int:
         return len(self.subjects)
 
     def take(self, rows: Indices | Mask) -> Self:
-        return replace(self, subjects=self.subjects[rows], codes=self.codes[rows])
+        return replace(
+            self, subjects=self.subjects[rows], codes=self.codes[rows], guessed=self.guessed[rows]
+        )
+
+    @cached_property
+    def labelled(self) -> Self:
+        """The samples whose subjects were given."""
+        return self.take(~self.guessed)
 
     def in_view(self, view: str) -> Mask:
         """Which samples are in a view."""
         found: Mask = self.codes == self.views.index(view)
         return found
 
+    def subjects_in(self, view: str) -> Indices:
+        """The subjects seen in a view."""
+        return np.unique(self.subjects[self.in_view(view)])
+
     def paired_in(self, view: str) -> Indices:
         """The subjects seen in a probe view and in the gallery's."""
-        probes, gallery = (self.subjects[self.in_view(each)] for each in (view, self.views[-1]))
-        return np.intersect1d(probes, gallery)
+        return np.intersect1d(self.subjects_in(view), self.subjects_in(self.views[-1]))
 
     @cached_property
     def paired(self) -> Indices:
@@ -66,49 +84,82 @@ class Cohort:
         gallery = self.in_view(self.views[-1])
         return np.intersect1d(self.subjects[~gallery], self.subjects[gallery])
 
+    @cached_property
+    def is_paired(self) -> Mask:
+        """Which samples are of those subjects."""
+        return np.isin(self.subjects, self.paired)
+
     @property
     def fewest_paired(self) -> int:
         """The number of paired subjects in the probe view that has fewest."""
         return min(len(self.paired_in(view)) for view in self.views[:-1])
 
-    def sample(self, n_subjects: int, n_images: int) -> Indices:
-        """The rows of a seeded draw of paired subjects, with at most `n_images` each a view.
+    @cached_property
+    def measurable(self) -> dict[str, int]:
+        """The probe views with enough labelled pairs to measure accuracy, and how many each has."""
+        counts = {view: len(self.labelled.paired_in(view)) for view in self.views[:-1]}
+        return {view: count for view, count in counts.items() if count >= MIN_SUBJECTS}
 
-        It has `n_subjects` for each probe view, and a smaller draw is part of a larger one.
+    @property
+    def size(self) -> int:
+        """How many paired subjects would give as many impostors as the smallest probe view does."""
+        *probes, gallery = (len(self.subjects_in(view)) for view in self.views)
+        return round(float(np.sqrt(min(probes) * gallery)))
+
+    @cached_property
+    def cells(self) -> Indices:
+        """For each sample, a number that it shares with those of its subject and view."""
+        return len(self.views) * self.subjects + self.codes
+
+    @cached_property
+    def places(self) -> Indices:
+        """How many samples of its subject and view come before each, labelled ones first."""
+        order = np.lexsort([self.guessed, self.cells])
+        places = np.empty(len(self), np.intp)
+        places[order] = np.arange(len(self)) - np.searchsorted(self.cells[order], self.cells[order])
+        return places
+
+    def sample(self, n_subjects: int, n_images: int) -> Indices:
+        """The rows of a seeded draw of subjects, with at most `n_images` each a view.
+
+        Each view has `n_subjects` if it can: labelled pairs first, then any others. A smaller draw
+        is part of a larger one.
         """
-        shuffled = np.random.default_rng(0).permutation(self.paired)
-        chosen = [
-            shuffled[np.isin(shuffled, self.paired_in(view))][:n_subjects]
-            for view in self.views[:-1]
-        ]
-        rows = np.flatnonzero(np.isin(self.subjects, np.concatenate(chosen)))
-        groups = len(self.views) * self.subjects[rows] + self.codes[rows]
-        order = np.argsort(groups, kind="stable")
-        place = np.arange(len(rows)) - np.searchsorted(groups[order], groups[order])
-        return np.sort(rows[order[place < n_images]])
+        random, pairs = np.random.default_rng(0), self.labelled.paired
+        queue = np.concatenate(
+            [random.permutation(pairs), random.permutation(np.setdiff1d(self.subjects, pairs))]
+        )
+        chosen = [queue[np.isin(queue, self.subjects_in(view))][:n_subjects] for view in self.views]
+        taken = np.isin(self.subjects, np.intersect1d(np.concatenate(chosen[:-1]), pairs))
+        for view, own in zip(self.views, chosen, strict=True):
+            taken |= self.in_view(view) & np.isin(self.subjects, np.setdiff1d(own, pairs))
+        return np.flatnonzero(taken & (self.places < n_images))
 
     def folds(self, n_folds: int, seed: int) -> list[Fold]:
-        """Folds that test each subject once, with each view's paired subjects spread evenly.
+        """Folds that test each subject once, with each view's subjects spread evenly.
 
-        There are fewer than `n_folds` if a fold would lack two paired subjects of some view.
+        There are fewer than `n_folds` if a fold would lack two subjects of some view, or two
+        labelled pairs of a view that has enough to be measured.
         """
-        n_folds = min(n_folds, self.fewest_paired // 2)
-        place = np.random.default_rng(seed).permutation(len(self.paired))
+        sizes = (len(self.subjects_in(view)) for view in self.views)
+        n_folds = min(n_folds, min(*sizes, *self.measurable.values()) // 2)
+        random, pairs = np.random.default_rng(seed), self.labelled.paired
+        place = random.permutation(len(pairs))
         # The rarest view's subjects are dealt first, so that no fold misses them.
-        by_size = sorted(map(self.paired_in, self.views[:-1]), key=len, reverse=True)
-        order = np.lexsort([place, *(~np.isin(self.paired, each) for each in by_size)])
-        single = np.setdiff1d(self.subjects, self.paired)
-        tested = (
-            np.isin(self.subjects, [*self.paired[order[k::n_folds]], *single[k::n_folds]])
-            for k in range(n_folds)
-        )
+        by_size = sorted(map(self.labelled.paired_in, self.views[:-1]), key=len, reverse=True)
+        pairs = pairs[np.lexsort([place, *(~np.isin(pairs, each) for each in by_size)])]
+        others = random.permutation(np.setdiff1d(self.subjects, pairs))
+        others = others[np.lexsort([np.isin(others, self.subjects_in(v)) for v in self.views])]
+        dealt = np.concatenate([pairs, others])
+        tested = (np.isin(self.subjects, dealt[k::n_folds]) for k in range(n_folds))
         return [Fold.where(~test, test) for test in tested]
 
     def repeated_folds(self) -> Iterator[Fold]:
         """The folds of cross-validation, drawn several times, each testing a bounded sample."""
-        for seed in range(count_repeats(self.fewest_paired)):
+        for seed in range(count_repeats(self.size)):
             for fold in self.folds(N_FOLDS, seed):
                 tested = self.take(fold.test)
-                n_subjects = min(len(tested.paired), _LARGEST_FOLD // 2)
+                most = max(len(tested.subjects_in(view)) for view in self.views)
+                n_subjects = min(most, _LARGEST_FOLD // 2)
                 sample = tested.sample(n_subjects, _LARGEST_FOLD // 2 // n_subjects)
                 yield Fold(fold.train, fold.test[sample])

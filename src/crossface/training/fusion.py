@@ -1,21 +1,27 @@
-"""Choose each channel's shrinkage, and its weight for each probe view, by cross-validation."""
+"""Choose each channel's ridge, and its weight for each probe view.
+
+Cross-validation chooses them where there are labelled pairs enough, and priors stand in elsewhere.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from crossface.arrays import Floats
-from crossface.learners import hda_path
 from crossface.parallel import run_jobs
 from crossface.training.cross_validation import Pairs, ScoredFold, plain_folds
 from crossface.training.folds import Cohort, Fold
+from crossface.training.priors import Prior
 from crossface.training.separation import Separation, gain, separate
+from crossface.training.whitening import RIDGES, held_out_scores
 
 _LEAST_SHARE = 0.04
-# A channel or a lower shrinkage must raise the separation by this much to be worth its risk.
+# A channel or a lower ridge must raise the separation by this much to be worth its risk.
 _WORTHWHILE = 0.02
+# A network's priors count for as much as this many labelled pairs, until there are enough.
+_PRIOR_PAIRS, _ENOUGH_PAIRS = 30, 60
 
 
 @dataclass(frozen=True)
@@ -24,47 +30,81 @@ class Whitening:
 
     Attributes:
         source: Which feature it is made from.
-        shrinkage: HDA's λ, or None for the feature as it is.
+        ridge: How gently it is whitened, or None for the feature as it is.
     """
 
     source: int
-    shrinkage: float | None
+    ridge: float | None
 
 
 _Scored = dict[Whitening, list[ScoredFold]]
 
 
-def choose_fusion(features: Sequence[Floats], cohort: Cohort) -> dict[str, dict[Whitening, float]]:
+def choose_fusion(
+    features: Sequence[Floats], priors: Sequence[Prior], cohort: Cohort
+) -> dict[str, dict[Whitening, float]]:
     """For each probe view, the channels worth keeping and their weights, which sum to 1.
 
     The first feature is the plain embedding, which stands alone unless learning beats it.
     """
-    work = partial(_choose_shrinkage, cohort, list(cohort.repeated_folds()))
-    learnt = dict(run_jobs(work, list(enumerate(features)), "Cross-validating"))
-    plain = plain_folds(features[0], next(iter(learnt.values())))
-    scored = {Whitening(0, None): plain, **learnt}
-    return {view: _choose_weights(cohort, view, scored) for view in cohort.views[:-1]}
+    enough = _ENOUGH_PAIRS if priors[0].is_output else 0
+    decided = [view for view, n_pairs in cohort.measurable.items() if n_pairs >= enough]
+    channels = [Whitening(source, prior.ridge) for source, prior in enumerate(priors)]
+    if cohort.measurable:
+        work = partial(_choose_ridge, cohort, list(cohort.repeated_folds()), decided)
+        jobs = list(zip(range(len(priors)), features, priors, strict=True))
+        learnt = dict(run_jobs(work, jobs, "Cross-validating"))
+        channels = list(learnt)
+    fusion = {}
+    for view in cohort.views[:-1]:
+        if view in decided:
+            plain = plain_folds(features[0], learnt[channels[0]])
+            fusion[view] = _choose_weights(cohort, view, {Whitening(0, None): plain, **learnt})
+            continue
+        weights = _prior_weights(features, priors, cohort, view)
+        if n_pairs := cohort.measurable.get(view):
+            found = _separate(cohort, view, list(learnt.values())).weights
+            weights = _PRIOR_PAIRS * weights + n_pairs * found / found.sum()
+        fusion[view] = dict(zip(channels, (weights / weights.sum()).tolist(), strict=True))
+    return fusion
 
 
-def _choose_shrinkage(
-    cohort: Cohort, folds: Sequence[Fold], job: tuple[int, Floats]
+def prior_fusion(
+    features: Sequence[Floats], priors: Sequence[Prior], cohort: Cohort
+) -> dict[str, dict[Whitening, float]]:
+    """The fusion that needs no label."""
+    return choose_fusion(features, priors, replace(cohort, guessed=np.ones(len(cohort), bool)))
+
+
+def _prior_weights(
+    features: Sequence[Floats], priors: Sequence[Prior], cohort: Cohort, view: str
+) -> Floats:
+    weights = np.array([prior.weight for prior in priors])
+    for source, prior in enumerate(priors):
+        if prior.is_output:
+            weights[source] *= max(features[source][cohort.in_view(view)].var(axis=0).sum(), 0.1)
+    shares: Floats = weights / weights.sum()
+    return shares
+
+
+def _choose_ridge(
+    cohort: Cohort, folds: Sequence[Fold], views: Sequence[str], job: tuple[int, Floats, Prior]
 ) -> tuple[Whitening, list[ScoredFold]]:
-    source, vectors = job
+    """The ridge that is best for some views, or the prior's if there are none, and its scores."""
+    source, vectors, prior = job
+    ridges = RIDGES if views else (prior.ridge,)
     # Rounding would swamp features that differ little from a large mean.
     shifted = vectors - vectors.mean(axis=0)
-    samples = shifted @ shifted.T, cohort.subjects, cohort.codes
-    scores = [hda_path.held_out_scores(*samples, fold.train, fold.test) for fold in folds]
+    gram = shifted @ shifted.T
+    scores = [held_out_scores(gram, cohort, fold, prior.total, ridges) for fold in folds]
     options = [
         [ScoredFold(fold.test, each[i]) for fold, each in zip(folds, scores, strict=True)]
-        for i in range(len(hda_path.RIDGES))
+        for i in range(len(ridges))
     ]
-    values = np.mean(
-        [[_separate(cohort, view, [each]).value for each in options] for view in cohort.views[:-1]],
-        axis=0,
-    )
-    best = np.flatnonzero(values >= values.max() - _WORTHWHILE)[-1]
-    shrinkage = hda_path.shrinkage(*samples, hda_path.RIDGES[best], vectors.shape[1])
-    return Whitening(source, shrinkage), options[best]
+    values = np.array([[_separate(cohort, v, [each]).value for v in views] for each in options])
+    totals = values.sum(axis=1)
+    best = np.flatnonzero(totals >= totals.max() - _WORTHWHILE * len(views))[-1]
+    return Whitening(source, ridges[best]), options[best]
 
 
 def _choose_weights(cohort: Cohort, view: str, scored: _Scored) -> dict[Whitening, float]:
@@ -80,7 +120,7 @@ def _choose_weights(cohort: Cohort, view: str, scored: _Scored) -> dict[Whitenin
         if fused.shares[weakest] > _LEAST_SHARE and fused.value - without.value > _WORTHWHILE:
             break
         kept, fused = fewer, without
-    mean, error = gain(fused, fuse([plain]), len(cohort.paired_in(view)))
+    mean, error = gain(fused, fuse([plain]), cohort.measurable[view])
     if mean - error < _WORTHWHILE:
         return {plain: 1.0}
     return dict(zip(kept, (fused.weights / fused.weights.sum()).tolist(), strict=True))
@@ -89,4 +129,4 @@ def _choose_weights(cohort: Cohort, view: str, scored: _Scored) -> dict[Whitenin
 def _separate(cohort: Cohort, view: str, channels: Sequence[Sequence[ScoredFold]]) -> Separation:
     pairs = [Pairs.between(cohort, folds, view, cohort.views[-1]) for folds in channels]
     scores = np.array([each.scores for each in pairs])
-    return separate(scores, pairs[0].genuine, len(cohort.paired_in(view)))
+    return separate(scores, pairs[0].genuine, cohort.measurable[view])

@@ -44,6 +44,7 @@ class Method:
         sweep: The values of this point of a sweep.
         defaults: Settings of a recipe, which `asked` and `sweep` override.
         space: Settings to try, if the method is tuned.
+        unpaired: Whether the training subjects' labels are ignored. Only `auto` can do without.
     """
 
     name: str
@@ -53,6 +54,7 @@ class Method:
     sweep: Settings = field(default_factory=dict)
     defaults: Settings = field(default_factory=dict)
     space: Sequence[Settings] = ({},)
+    unpaired: bool = False
 
     @property
     def label(self) -> str:
@@ -71,6 +73,8 @@ class Method:
 
     def check(self) -> None:
         """Refuse a value that a built-in learner can't take, before any work is done."""
+        if self.unpaired and self.name != AUTO:
+            raise InputError(f"{self.name} learns from labelled pairs; without them, use auto")
         if self.name in LEARNERS:
             self.build(**{**self.asked, **self.sweep})
 

@@ -8,10 +8,11 @@ from crossface.errors import InputError
 from crossface.features.extractors import Feature
 from crossface.features.store import FeatureStore
 from crossface.model.model import Model
-from crossface.training.folds import Cohort
+from crossface.training.folds import MIN_SUBJECTS, Cohort
 
-MIN_SUBJECTS = 4
 MAX_EMBEDDING_SIZE = 1024
+
+_MIN_UNPAIRED = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,13 +36,25 @@ class Plan:
 
 
 def cohort_of(store: FeatureStore, views: Sequence[str]) -> Cohort:
-    """A store's samples, if each probe view shares enough subjects with the gallery's."""
+    """A store's samples, if each probe view has enough labelled pairs, or unlabelled images."""
     cohort = Cohort.of(store.dataset, views)
     for view in views[:-1]:
-        if (n_paired := len(cohort.paired_in(view))) < MIN_SUBJECTS:
+        if view not in cohort.measurable and not cohort.guessed.any():
             raise InputError(
-                f"{store.source} has {n_paired} training subjects with a usable image in both "
-                f"{view} and {views[-1]}; a threshold takes at least {MIN_SUBJECTS}, and ten or "
-                "more are needed to learn much"
+                f"{store.source} has {len(cohort.paired_in(view))} training subjects with a usable "
+                f"image in both {view} and {views[-1]}; a threshold takes at least {MIN_SUBJECTS}, "
+                "and ten or more are needed to learn much. Without pairs, use --unpaired"
             )
+    check_enough_people(cohort, store.source)
     return cohort
+
+
+def check_enough_people(cohort: Cohort, source: str) -> None:
+    """Refuse a view that has no labelled pairs to rely on, and too few people to do without."""
+    for probes in cohort.views[:-1]:
+        for view in () if probes in cohort.measurable else (probes, cohort.views[-1]):
+            if (n_people := len(cohort.subjects_in(view))) < _MIN_UNPAIRED:
+                raise InputError(
+                    f"the usable {view} images of {source} show about {n_people} people; training "
+                    f"without pairs takes at least {_MIN_UNPAIRED} in each view, and 50 do better"
+                )

@@ -1,4 +1,8 @@
-"""Choose how each view's images are prepared, by a race over growing numbers of subjects."""
+"""Choose how each view's images are prepared.
+
+Labelled pairs choose by a race over growing numbers of subjects. Without them, the choice is the
+one under which a network's features vary along the same directions in both views.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,7 +14,7 @@ from crossface.features.preparations import PLAIN, PREPARATIONS, RESTORE, Prepar
 from crossface.features.restoration import Restorer
 from crossface.features.store import FeatureStore
 from crossface.learners.steps import unit_rows
-from crossface.training.folds import Cohort
+from crossface.training.folds import MIN_SUBJECTS, Cohort
 from crossface.training.separation import Separation, gain, separate
 from crossface.vision.alignment import eye_distance
 from crossface.vision.faces import Face
@@ -23,6 +27,8 @@ _ROUNDS = ((20, 4), (60, 2), (160, 2))
 _TINY_EYE_DISTANCE = 10
 _FEWEST_TO_RESTORE, _MOST_TO_RESTORE = 30, 500
 _WORTHWHILE = 0.15
+_N_OVERLAP_IMAGES = 40
+_WORTHWHILE_OVERLAP = 1.03
 
 
 def choose_preparations(
@@ -36,12 +42,50 @@ def choose_preparations(
     for view in views[:-1]:
         pair = view, views[-1]
         both = store.take(np.isin(store.dataset.views, pair))
-        chosen[view], gallery = _race(both, pair, features, fix_gallery=len(views) > 2)
+        cohort, fix_gallery = Cohort.of(both.dataset, pair), len(views) > 2
+        choice = _starting_choice(both, cohort, fix_gallery)
+        n_pairs = cohort.measurable.get(view, 0)
+        # A race among a few pairs is noisier than the overlap of many more images.
+        is_outnumbered = not n_pairs or 3 * n_pairs <= min(cohort.size, _N_OVERLAP_IMAGES)
+        if is_outnumbered and features[0].networks:
+            choice = _most_overlap(both, cohort, features[:2][-1], choice)
+        elif n_pairs:
+            choice = _race(both.take(cohort.is_paired), pair, features, choice, fix_gallery)
+        chosen[view], gallery = choice
     return chosen | {views[-1]: gallery}
 
 
+def _most_overlap(store: FeatureStore, cohort: Cohort, feature: Feature, start: _Choice) -> _Choice:
+    """Change the probes' preparation if that clearly raises the spread of cross-view scores.
+
+    Of rows that have lost their views' means, that spread is √tr(C₁C₂) for covariances C₁ and C₂.
+    It grows as more of what tells probes apart is what tells gallery images apart.
+    """
+    if start != (PLAIN, PLAIN):
+        return start
+    sample, views = store.take(cohort.sample(_N_OVERLAP_IMAGES, 1)), cohort.views
+    named = list(dict.fromkeys([PLAIN, *map(Preparation, PREPARATIONS)]))
+    sample.extract({views[0]: [feature.prepared(each) for each in named], views[1]: [feature]})
+    probes, gallery = (sample.take(sample.usable & (sample.dataset.views == v)) for v in views)
+    if min(len(probes), len(gallery)) < MIN_SUBJECTS:
+        return start
+
+    def centred(part: FeatureStore, preparation: Preparation) -> Floats:
+        vectors = part.vectors(feature.prepared(preparation))[0]
+        shifted: Floats = vectors - vectors.mean(axis=0)
+        return shifted
+
+    overlaps = np.array([(centred(probes, p) @ centred(gallery, PLAIN).T).std() for p in named])
+    overlaps[0] *= _WORTHWHILE_OVERLAP
+    return named[int(overlaps.argmax())], PLAIN
+
+
 def _race(
-    store: FeatureStore, views: tuple[str, str], features: Sequence[Feature], fix_gallery: bool
+    store: FeatureStore,
+    views: tuple[str, str],
+    features: Sequence[Feature],
+    start: _Choice,
+    fix_gallery: bool,
 ) -> _Choice:
     """Each rival changes one view's preparation.
 
@@ -49,7 +93,6 @@ def _race(
     The best for each view are then tried together.
     """
     cohort = Cohort.of(store.dataset, views)
-    start = _starting_choice(store, cohort, fix_gallery)
     named = list(map(Preparation, PREPARATIONS))
     rivals = [(each, start[1]) for each in named if each != start[0]]
     rivals += [(start[0], each) for each in named if each != start[1] and not fix_gallery]
@@ -74,7 +117,8 @@ def _race(
 
 def _starting_choice(store: FeatureStore, cohort: Cohort, fix_gallery: bool) -> _Choice:
     """The choice to beat: plain images, but restored ones for a view whose faces are tiny."""
-    if len(cohort.paired) < _FEWEST_TO_RESTORE:
+    counts = [len(cohort.subjects_in(view)) for view in cohort.views]
+    if max(counts) < _FEWEST_TO_RESTORE:
         return PLAIN, PLAIN
     rows = cohort.sample(_ROUNDS[0][0], 1)
     sizes = [
@@ -89,6 +133,7 @@ def _starting_choice(store: FeatureStore, cohort: Cohort, fix_gallery: bool) -> 
         eyes[tiny] > _TINY_EYE_DISTANCE
         or eyes[1 - tiny] < 2.5 * eyes[tiny]
         or (tiny and fix_gallery)
+        or counts[1 - tiny] < _FEWEST_TO_RESTORE
     ):
         return PLAIN, PLAIN
     rows = cohort.sample(_MOST_TO_RESTORE, 1)
@@ -118,7 +163,7 @@ def _gains(
     )
     rows = _paired_rows(sample, views)
     n_subjects = len(rows[0])
-    if n_subjects < 4:
+    if n_subjects < MIN_SUBJECTS:
         return {}
 
     def centred(feature: Feature, choice: _Choice, side: int) -> Floats:

@@ -15,7 +15,7 @@ from crossface.features.names import first_feature
 from crossface.features.store import FeatureStore
 from crossface.learners.projection import Projection
 from crossface.model.account import Account, CrossValidated
-from crossface.model.calibration import Calibration
+from crossface.model.calibration import N_FOLDS, Calibration
 from crossface.model.encoder import Channel, Embedding, Encoder, condition
 from crossface.model.model import Model, ViewPair
 from crossface.training.auto import plan_auto
@@ -41,6 +41,7 @@ def train(
 ) -> Model:
     """Train on every sample of a store. With no features, the method takes its default ones."""
     views = choose_views(store.dataset, gallery_view)
+    store = replace(store, unpaired=store.unpaired or method.unpaired)
     if method.name == AUTO:
         plan = plan_auto(store, views, features)
     else:
@@ -58,12 +59,14 @@ def train(
     }
     account = Account(
         method.label.lower(),
-        len(set(plan.store.dataset.subjects)),
+        len(set(plan.cohort.labelled.subjects)),
         len(plan.store),
         str(plan.baseline),
         plan.choices,
         _figures(plan, folds),
         tuple(store.failures.values()),
+        int(plan.cohort.guessed.sum()),
+        tuple(view for view in views[:-1] if view not in plan.cohort.measurable),
     )
     return Model(encoders, store.locator, *_calibrate(plan.cohort, folds, embeddings), account)
 
@@ -71,7 +74,8 @@ def train(
 def _plan_learner(
     store: FeatureStore, views: tuple[str, ...], feature: Feature, method: Method
 ) -> Plan:
-    method.check()
+    store = store.take(store.dataset.labelled)
+    replace(method, unpaired=not len(store)).check()
     if len(views) > 2 and not method.takes_many_views:
         raise InputError(
             f"{method.name} takes two views, and {store.source} has {len(views)}; keep two, or "
@@ -136,9 +140,12 @@ def _figures(
 ) -> dict[str, tuple[CrossValidated, CrossValidated]]:
     """Figures before and after, on few images, since the baseline's may need extracting."""
     cohort = plan.cohort
-    if cohort.fewest_paired > _SUBJECTS_IN_ACCOUNT:
-        folds = folds[: _SUBJECTS_IN_ACCOUNT // cohort.take(folds[0].rows).fewest_paired or 1]
+    if not cohort.measurable:
+        return {}
+    if (fewest := min(cohort.measurable.values())) > _SUBJECTS_IN_ACCOUNT:
+        folds = folds[: _SUBJECTS_IN_ACCOUNT * N_FOLDS // fewest or 1]
     rows = np.unique(np.concatenate([fold.rows for fold in folds]))
+    rows = rows[~cohort.guessed[rows] & np.isin(cohort.subjects[rows], cohort.labelled.paired)]
     rows = rows[cohort.take(rows).sample(len(rows), 1)]
     narrowed = []
     for fold in folds:
@@ -149,5 +156,5 @@ def _figures(
     shown = cohort.take(rows)
     return {
         view: (measure(shown, plain, view), measure(shown, narrowed, view))
-        for view in cohort.views[:-1]
+        for view in cohort.measurable
     }

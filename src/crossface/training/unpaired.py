@@ -1,0 +1,63 @@
+"""Which images beyond the labelled pairs are learnt from, and what the user is told of them."""
+
+import numpy as np
+
+from crossface.arrays import Floats, Mask
+from crossface.features.store import FeatureStore
+from crossface.training.folds import Cohort
+
+_MOST_UNLABELLED = 2000
+# A squared gap between two groups' means, against what chance gives and against their variance.
+_BEYOND_CHANCE, _LARGE_GAP = 2.5, 0.2
+
+
+def limit_unlabelled(store: FeatureStore) -> tuple[FeatureStore, list[str]]:
+    """The store with a seeded draw of each view's unlabelled images, and a line if any are left."""
+    dataset, kept, notes = store.dataset, np.ones(len(store), bool), []
+    for view in dict.fromkeys(dataset.views.tolist()):
+        rows = np.flatnonzero((dataset.views == view) & ~dataset.labelled)
+        kept[np.random.default_rng(0).permutation(rows)[_MOST_UNLABELLED:]] = False
+        if len(rows) > _MOST_UNLABELLED:
+            notes.append(f"Drew {_MOST_UNLABELLED:,} of the {len(rows):,} unlabelled {view} images")
+    return store.take(kept), notes
+
+
+def unlike_the_pairs(cohort: Cohort, embeddings: Floats) -> Mask:
+    """The samples outside the labelled pairs, in each view where they are clearly another kind.
+
+    Such images are easy impostors, so a threshold that was measured on them would be too low.
+    """
+    unlike, pairs = np.zeros(len(cohort), bool), np.isin(cohort.subjects, cohort.labelled.paired)
+    views = list(cohort.measurable)
+    # A view without pairs needs every gallery image that there is.
+    for view in [*views, cohort.views[-1]] if len(views) == len(cohort.views) - 1 else views:
+        firsts = cohort.in_view(view) & (cohort.places == 0)
+        ours, others = embeddings[firsts & pairs], embeddings[firsts & ~pairs]
+        if len(others):
+            squares = sum(len(rows) * rows.var(axis=0).sum() for rows in (ours, others))
+            variance = squares / (len(ours) + len(others) - 2)
+            chance = 1 / len(ours) + 1 / len(others)
+            gap = np.square(ours.mean(axis=0) - others.mean(axis=0)).sum()
+            if gap > variance * max(_BEYOND_CHANCE * chance, chance + _LARGE_GAP):
+                unlike |= cohort.in_view(view) & ~pairs
+    return unlike
+
+
+def describe_unpaired(cohort: Cohort, unlike: Mask) -> list[str]:
+    """A line for each view that has images outside the labelled pairs."""
+    lines = []
+    for view in cohort.views:
+        own = cohort.in_view(view)
+        if n_unlike := (own & unlike).sum():
+            lines.append(
+                f"Left out {n_unlike:,} unpaired {view} images: they are unlike the paired ones, "
+                "and would make the thresholds too low"
+            )
+        elif (guessed := own & cohort.guessed).any():
+            people = np.unique(cohort.subjects[guessed])
+            n_shared = np.isin(people, cohort.subjects[~own]).sum()
+            lines.append(
+                f"{guessed.sum():,} unlabelled {view} images: at most about {len(people):,} "
+                f"people, of whom {n_shared or 'none'} were found in another view"
+            )
+    return lines

@@ -1,0 +1,123 @@
+"""A channel's centring and whitening, from subjects seen in several views or in one.
+
+The scatter is HDA's S_W, to which a wide feature adds the scatter of the subjects themselves. That
+part needs no pairs. Without it, and with every subject paired, the result is HDA's.
+
+With `S = RᵀR`, whitening by `S + rI` makes the dot product of two samples proportional to
+`x·y − (Rx)ᵀ (RRᵀ + rI)⁻¹ (Ry)`. Only dot products appear, so one Gram matrix and one
+decomposition give a fold's scores at every ridge.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from crossface.arrays import Floats, Indices
+from crossface.learners.cells import Cells, averaging
+from crossface.learners.eigen import mean_eigenvalue, principal_axes, shrunk_whitener
+from crossface.learners.projection import Projection, Stage
+from crossface.learners.steps import Center, Linear, LowRank
+from crossface.training.folds import Cohort, Fold
+
+# Ridges in units of the scatter's typical large eigenvalue, which suits any width and cohort.
+RIDGES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)
+
+# Each term adds an axis to the model, and time to every image.
+_MOST_TERMS_WITHOUT_PAIRS = 1000
+
+
+class Scatter:
+    """A cohort's view means and scatter, as linear maps of its rows or of their Gram matrix.
+
+    Attributes:
+        mean_weights: The (n_views, n_rows) matrix that takes rows to their views' means.
+    """
+
+    def __init__(self, cohort: Cohort, total: bool) -> None:
+        self._paired = np.flatnonzero(cohort.is_paired)
+        pairs = cohort.take(self._paired)
+        self._cells = Cells(pairs.subjects, pairs.codes, len(cohort.views))
+        self._subjects = _subject_terms(cohort)[: total * _MOST_TERMS_WITHOUT_PAIRS]
+
+        single = np.flatnonzero(~cohort.is_paired)
+        shares = 1 / np.bincount(cohort.cells)[cohort.cells]
+        weights = np.zeros((len(cohort.views), len(cohort)))
+        weights[cohort.codes[single], single] = shares[single]
+        if len(pairs):
+            sizes = np.bincount(self._cells.views, minlength=len(cohort.views))
+            weights[:, self._paired] = sizes[:, None] * self._cells.mean_weights()
+        self.mean_weights: Floats = weights / np.bincount(cohort.codes, shares)[:, None]
+
+    def terms(self, X: Floats) -> Floats:
+        """The rows R of `S = RᵀR`, from rows that have lost their views' means."""
+        subjects: Floats = self._subjects.astype(X.dtype) @ X
+        if not len(self._paired):
+            return subjects
+        paired = X if len(self._paired) == len(X) else X[self._paired]
+        return np.concatenate([self._cells.residuals(paired), subjects])
+
+
+def fit_whitening(vectors: Floats, cohort: Cohort, total: bool, ridge: float) -> Projection:
+    """Subtract each view's mean, and whiten by the scatter with a ridge."""
+    scatter = Scatter(cohort, total)
+    means = scatter.mean_weights.astype(vectors.dtype) @ vectors
+    stages: list[Stage] = [dict(zip(cohort.views, map(Center, means), strict=True))]
+    terms = scatter.terms(vectors - means[cohort.codes])
+    if len(terms) >= terms.shape[1]:
+        square = terms.T @ terms
+        added = ridge * _typical_eigenvalue(np.square(square).sum(), square.trace())
+        shrinkage = added / (added + mean_eigenvalue(square))
+        stages.append(Linear(shrunk_whitener(square, shrinkage, terms.dtype).astype(terms.dtype)))
+    elif len(terms):
+        values, axes = principal_axes(terms)
+        added = ridge * _typical_eigenvalue(values @ values, values.sum())
+        stages.append(LowRank(axes, ((1 + values / added) ** -0.5 - 1).astype(terms.dtype)))
+    return Projection(tuple(stages), cohort.views)
+
+
+def held_out_scores(
+    gram: Floats, cohort: Cohort, fold: Fold, total: bool, ridges: Sequence[float]
+) -> list[Floats]:
+    """For each ridge, the cosines among a fold's test rows, whitened by its training rows."""
+    rows, n_train = np.concatenate([fold.train, fold.test]), len(fold.train)
+    scatter = Scatter(cohort.take(fold.train), total)
+    centered = _center(gram[np.ix_(rows, rows)], cohort.codes[rows], scatter.mean_weights)
+    products = scatter.terms(centered[:n_train])
+    values, axes = np.linalg.eigh(scatter.terms(products[:, :n_train].T.copy()))
+    values = np.maximum(values, 0)
+    inside = products[:, n_train:].T @ axes
+    unit = _typical_eigenvalue(values @ values, values.sum())
+    scores = []
+    for ridge in ridges:
+        dots = centered[n_train:, n_train:] - (inside / (values + ridge * unit)) @ inside.T
+        lengths = np.sqrt(np.maximum(dots.diagonal(), 1e-15))
+        scores.append(dots / np.outer(lengths, lengths))
+    return scores
+
+
+def _subject_terms(cohort: Cohort) -> sparse.csr_array:
+    """A term for each paired subject's mean, and one for each image of any other subject.
+
+    Every subject weighs the same, and every subject's first term comes before any second one.
+    """
+    groups = np.where(cohort.is_paired, -1 - cohort.subjects, np.arange(len(cohort)))
+    _, firsts, groups = np.unique(groups, return_index=True, return_inverse=True)
+    shuffled = np.random.default_rng(0).permutation(len(firsts))
+    order = shuffled[np.argsort(cohort.places[firsts[shuffled]], kind="stable")]
+    owners = cohort.subjects[firsts[order[:_MOST_TERMS_WITHOUT_PAIRS]]]
+    weights = sparse.diags_array(np.bincount(owners)[owners] ** -0.5)
+    return sparse.csr_array(weights @ averaging(groups, len(firsts))[order[: len(owners)]])
+
+
+def _typical_eigenvalue(squares: Any, trace: Any) -> float:
+    return max(float(squares), 1e-30) / max(float(trace), 1e-15)
+
+
+def _center(gram: Floats, codes: Indices, weights: Floats) -> Floats:
+    """Subtract from each sample its view's mean over the training rows, which come first."""
+    weights = weights.astype(gram.dtype)
+    gram = gram - (weights @ gram[: weights.shape[1]])[codes]
+    gram -= np.take(gram[:, : weights.shape[1]] @ weights.T, codes, axis=1)
+    return gram
