@@ -31,6 +31,7 @@ nav:
       - data.md
       - features.md
       - matcher.md
+      - unlabelled.md
       - methods.md
       - evaluation.md
       - papers.md

@@ -107,9 +107,8 @@ def test_tiny_faces_are_restored_alike_from_a_file_and_from_a_store(
     assert "Preparation of lowres: restore" in matcher.account.choices
     matcher.save(tmp_path / "tiny.cfm")
     streamed = Matcher.load(tmp_path / "tiny.cfm").embed(faces).templates
-    np.testing.assert_allclose(
-        streamed, matcher.embed(FeatureStore.open(faces)).templates, atol=1e-3
-    )
+    store = FeatureStore.open(faces).for_features(matcher.model.gallery.features)
+    np.testing.assert_allclose(streamed, matcher.embed(store).templates, atol=1e-3)
 
 
 def test_the_normaliser_evens_out_the_spread_of_impostor_scores():
