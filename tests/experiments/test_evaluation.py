@@ -11,10 +11,10 @@ from crossface.datasets import Dataset, make_faces
 from crossface.errors import CrossfaceWarning, InputError
 from crossface.experiments import evaluate
 from crossface.experiments.recipes import RECIPES
-from crossface.learners import LEARNERS, search_space
+from crossface.learners import LEARNERS, make_learner, search_space
 from crossface.learners.pca import PCA as SharedPCA
 from crossface.matcher import FeatureStore
-from crossface.training.methods import TUNING_BUDGET
+from crossface.training.methods import TUNING_BUDGET, find_method
 
 
 @pytest.fixture(scope="module")
@@ -92,8 +92,21 @@ def test_tuning_keeps_to_its_budget_and_finds_the_best(split, fits):
     assert result.folds[0].parameters == {"sign": 1}
     assert {fit.sign for fit in fits} == {-1, np.inf, 1, -3}
     spaces = [search_space(name) for name in LEARNERS if name != "none"]
-    spaces += [space for recipe in RECIPES.values() for space in recipe.spaces.values()]
     assert {len(space) for space in spaces} == {TUNING_BUDGET}
+
+
+@pytest.mark.parametrize("recipe", RECIPES.values())
+def test_a_recipe_gives_every_method_the_same_budget_and_anchors(recipe):
+    tried = {n: recipe.apply(find_method(n)).candidates() for n in LEARNERS if n != "none"}
+    assert {len(candidates) for candidates in tried.values()} == {8}
+    built = {n: [make_learner(n, **each) for each in candidates] for n, candidates in tried.items()}
+    kernels = [each for name in built if name.startswith("k") for each in built[name]]
+    assert {each.max_anchors for each in kernels} == {2000}
+    assert "own" not in {each.anchors for each in kernels}
+    for ours, theirs in ("hda", "lda"), ("khda", "kda"):
+        assert tried[ours] == [{**each, "center": False} for each in tried[theirs]]
+    assert tried["mmcm"] == tried["mcm2l"]
+    assert {each.sigma for each in built["kmcm2l"]} == {0.1, 0.5, 1, 1.5, 2, 5}
 
 
 def test_a_recipes_pca_is_fitted_once_a_fold(faces, monkeypatch):
@@ -114,6 +127,7 @@ def test_one_method_is_measured_as_train_would_fit_it(split, method):
     np.testing.assert_allclose(ours.folds[0].comparisons.scores, expected, atol=5e-3)
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_the_first_papers_recipe_runs_its_sixteen_rows(split):
     results = run(split, None, "lbp", recipe="huo2017", tune=False).results
     assert len(results) == 17
@@ -121,7 +135,6 @@ def test_the_first_papers_recipe_runs_its_sixteen_rows(split):
     assert focal == ["photo", "sketch"]
     by_name = {result.method: result.folds[0] for result in results}
     assert by_name["mcm2l"].parameters["solver"] == "subgradient"
-    assert by_name["mcm2l"].parameters["step"] == pytest.approx(1.5 / (8 * 14))
 
 
 def test_a_sweep_covers_the_methods_that_have_the_parameter(split):

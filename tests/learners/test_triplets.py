@@ -9,7 +9,7 @@ from sklearn.preprocessing import KernelCenterer
 from crossface import HDA, KMCM2L, MCM2L
 from crossface.errors import InputError
 from crossface.learners import make_learner
-from crossface.learners.descent import lbfgs
+from crossface.learners.descent import lbfgs, subgradient
 from crossface.learners.triplets.loss import TripletLoss
 from crossface.learners.triplets.targets import same_subject_pairs
 from crossface.learners.views import parse_views
@@ -101,6 +101,7 @@ def test_each_method_descends_its_literal_loss(name, settings, sides, limits):
     assert model.loss_curve_ == pytest.approx([expected])
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_the_subgradient_solver_takes_the_papers_steps():
     samples = ragged((3, 3))
     settings = {"init": "pca", "step": 1e-4, "max_step": 1.015e-4, **PAPER}
@@ -113,6 +114,7 @@ def test_the_subgradient_solver_takes_the_papers_steps():
     assert model.n_iter_ == 3
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_the_papers_kernel_solver_steps_on_the_coefficients_of_kernel_values():
     samples = ragged((3, 4))
     X, Y, ya, yb = samples.arrays()
@@ -213,6 +215,50 @@ def test_a_solver_that_fails_says_so():
         MCM2L(max_iter=1).fit(*samples)
     with pytest.raises(InputError, match=r"diverged.*lower step"):
         MCM2L(step=1, max_step=1, **PAPER).fit(*samples)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [("mcm2l", {"init": "pca"}), ("kmcm2l", {}), ("kmcm2l", {"anchors": "own", "max_iter": 3000})],
+)
+@pytest.mark.parametrize("unit", [1e-3, 1e3])
+@pytest.mark.filterwarnings("error")
+def test_the_papers_settings_converge_on_features_of_any_scale(name, settings, unit):
+    samples = draw_views(15, (40, 40), (1, 1), noise=2).map(lambda rows: unit * rows)
+    settings = {**PAPER, "margin": 0.5, "init": "csr", "max_iter": 2000, **settings}
+    model = make_learner(name, n_components=450, **settings).fit(*samples)
+    assert 0 < model.n_iter_ < model.max_iter
+    assert model.loss_curve_[-1] < 0.2 * model.loss_curve_[0]
+
+
+def test_steps_too_short_to_learn_are_not_called_convergence():
+    with pytest.warns(ConvergenceWarning):
+        model = MCM2L(step=1e-12, max_step=1e-9, **PAPER).fit(*draw_views(noise=1))
+    assert model.n_iter_ == model.max_iter
+
+
+@pytest.mark.parametrize("limit", [None, 0.001])
+def test_the_subgradient_solver_stops_at_a_kink(limit):
+    def objective(x):
+        return 1 + np.abs(x - 1).sum(), np.sign(x - 1)
+
+    descent = subgradient(objective, np.array([0.7, 1.2]), 9999, 1e-5, 0.001, limit)
+    assert descent.converged
+    assert_allclose(descent.point, 1, atol=0.002)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_mmcm_takes_the_same_first_step_as_mcm2l():
+    samples = draw_views(noise=1)
+
+    def move(name, **settings):
+        models = (make_learner(name, max_iter=n, init="pca", **PAPER, **settings) for n in (1, 0))
+        return np.subtract(*(linear_part(model.fit(*samples), "a") for model in models))
+
+    # With μ = 0, MCM²L's loss is the sum of MMCM's two.
+    halves = [move("mmcm", mu=0, focal_view=view) for view in "ab"]
+    assert np.abs(halves[0]).max() > 1e-3
+    assert_allclose(sum(halves), move("mcm2l", mu=0), atol=1e-9)
 
 
 def test_lbfgs_finds_the_bottom_of_a_curved_valley():

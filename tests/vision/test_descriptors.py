@@ -87,6 +87,16 @@ def test_dsift_is_the_three_sizes_in_turn(face, gray):
     assert len(sift.dsift(face, patch=48, step=16)) == (8**2 + 4**2) * 128
 
 
+def test_detected_sift_is_taken_at_the_faces_own_landmarks(sample):
+    crop, landmarks = CROPS["dhamecha2021"], sample.landmarks + np.outer(np.eye(5)[2], [9, 5])
+    pixels = align(sample.image, landmarks, crop)
+    nose = crop.transform(landmarks) @ (*landmarks[2], 1)
+    assert np.linalg.norm(nose - crop.points[2]) > 3
+    described = DESCRIPTORS["dsift-detected"].on(crop).describe_face(pixels, landmarks)
+    expected = literal_sift(to_gray(pixels), *nose, 32)
+    assert described.reshape(3, 5, 128)[1, 2] == pytest.approx(expected, abs=1e-3)
+
+
 def test_landmark_sift_follows_the_crop(sample):
     crop = CROPS["dhamecha2021"]
     pixels = align(sample.image, sample.landmarks, crop)

@@ -2,10 +2,43 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from crossface.errors import unknown
 from crossface.learners import LEARNERS
-from crossface.training.methods import Method, PerTriplet, Settings
+from crossface.training.methods import Method, Settings
+
+BUDGET = 8
+
+
+def _grid(names: str, *rows: Any) -> list[Settings]:
+    return [dict(zip(names.split(), row if " " in names else [row], strict=True)) for row in rows]
+
+
+# Huo et al.'s six values of σ, for features of length 1.
+_SIGMAS = (2, 5, 1.5, 1, 0.5, 0.1)
+_SHRINKAGES = _grid("shrinkage", 0.5, 0.8, 0.95, 1, 0.2, 0.05, 0.01, 0)
+_KERNEL_SHRINKAGES = _grid(
+    "sigma shrinkage", *((2, s) for s in (0.5, 0.8, 0.95, 0.99, 0.2, 0.02)), (1, 0.2), (0.5, 0.5)
+)
+_RIDGES = (1, 10), (1, 1), (0.3, 10), (0.1, 10), (3, 100), (10, 10)
+# Only stopping early keeps the bare triplet loss from overfitting. 1,000 steps converge.
+_STEPS = _grid("max_iter", 200, 1000, 100, 50, 20, 8, 3, 1)
+
+# What each method tries under a recipe, the default first. Methods that are compared share a grid.
+SPACES = {
+    "pca": _grid("n_components", 0.99, None, 0.95, 0.9, 0.8, 0.7, 0.6, 0.5),
+    "kpca": _grid("sigma", *_SIGMAS, 10, 0.25),
+    **dict.fromkeys(("lda", "hda", "cca", "mvda"), _SHRINKAGES),
+    **dict.fromkeys(("kda", "khda", "kcca"), _KERNEL_SHRINKAGES),
+    "nca": _grid("bandwidth", 0.3, 0.2, 0.15, 0.1, 0.05, 0.4, 0.5, 0.7),
+    "lmnn": _grid("regularization", 0.01, 0.1, 1, 10, 0.003, 0.001, 3e-4, 1e-4),
+    "csr": _grid("ridge coupling", *_RIDGES, (1, 100), (3, 1)),
+    "kcsr": _grid("sigma ridge coupling", *((2, *r) for r in _RIDGES), (1, 1, 10), (0.5, 1, 10)),
+    "cdfe": _grid("alpha", 0.6, 0.4, 0.8, 0.2, 1, 0.1, 0.05, 1.5),
+    **dict.fromkeys(("mmcm", "mcm2l"), _STEPS),
+    "kmcm2l": _grid("sigma max_iter", *((s, 200) for s in _SIGMAS), (2, 20), (2, 3)),
+}
 
 
 @dataclass(frozen=True)
@@ -17,7 +50,6 @@ class Recipe:
         pca: The share of the variance that a PCA keeps before each learner.
         common: Settings for every built-in method that has such a parameter.
         settings: Settings by method.
-        spaces: By method, settings to tune over instead of its usual ones, the default first.
     """
 
     crop: str
@@ -26,45 +58,24 @@ class Recipe:
     pca: float
     common: Settings
     settings: Mapping[str, Settings] = field(default_factory=dict)
-    spaces: Mapping[str, Sequence[Settings]] = field(default_factory=dict)
 
     def apply(self, method: Method) -> Method:
         """`method` as this paper sets it."""
         if method.name not in LEARNERS:
-            return method
+            return replace(method, budget=BUDGET)
         common = {name: value for name, value in self.common.items() if name in method.parameters}
-        first = self.spaces.get(method.name, [{}])[0]
-        return replace(
-            method,
-            defaults={**common, **self.settings.get(method.name, {}), **first},
-            space=self.spaces.get(method.name, method.space),
-        )
+        space = SPACES.get(method.name, method.space)
+        defaults = {**common, **self.settings.get(method.name, {}), **space[0]}
+        return replace(method, defaults=defaults, space=space, budget=BUDGET)
 
 
-def _steps(longest: float) -> Settings:
-    # The paper's own steps suit its features' scale and its numbers of triplets, and no others.
-    return {"step": PerTriplet(longest / 2), "max_step": PerTriplet(longest)}
-
-
-_DESCENT = {
-    "solver": "subgradient",
-    "max_iter": 100,
-    "n_components": 450,
-    "mu": 0.4,
-    "margin": None,
-}
-_LONGEST_STEPS = (3, 6, 1, 0.3)
-_HUO_SPACES: dict[str, list[Settings]] = {
-    "mcm2l": [_steps(longest) for longest in _LONGEST_STEPS],
-    # MMCM sums half of the triplets, so twice the step takes it as far.
-    "mmcm": [_steps(2 * longest) for longest in _LONGEST_STEPS],
-    "kmcm2l": [{"sigma": sigma, **_steps(s)} for sigma in (2.0, 1.0) for s in (0.03, 0.003)],
-}
+_DESCENT = {"solver": "subgradient", "n_components": 450, "mu": 0.4, "margin": 0.5}
 _HUO_SETTINGS = {
     "mcm2l": {**_DESCENT, "init": "pca"},
     "mmcm": {**_DESCENT, "init": "pca"},
-    "kmcm2l": {**_DESCENT, "init": "csr", "anchors": "own"},
+    "kmcm2l": {**_DESCENT, "init": "csr"},
 }
+_EQUAL_ANCHORS = {"anchors": "shared", "max_anchors": 2000}
 
 RECIPES = {
     "huo2017": Recipe(
@@ -76,16 +87,15 @@ RECIPES = {
             *("csr", "kcsr", "cca", "kcca", "cdfe", "mvda", "mcm2l", "kmcm2l"),
         ),
         pca=0.99,
-        common={"metric": "euclidean", "center": False},
+        common={"metric": "euclidean", "center": False, **_EQUAL_ANCHORS},
         settings=_HUO_SETTINGS,
-        spaces=_HUO_SPACES,
     ),
     "dhamecha2021": Recipe(
         crop="dhamecha2021",
-        features=("dsift+dsift-landmarks", "lcsse"),
+        features=("dsift+dsift-detected", "lcsse"),
         methods=("lda", "hda", "khda"),
         pca=0.99,
-        common={"metric": "cosine", "center": False},
+        common={"metric": "cosine", "center": False, **_EQUAL_ANCHORS},
         settings={name: {"n_components": "c-1"} for name in ("lda", "kda", "hda", "khda")},
     ),
 }

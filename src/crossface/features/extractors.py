@@ -145,8 +145,8 @@ class Descriptor(Extractor):
     def describe(self, batch: FaceBatch) -> Floats:
         descriptor = DESCRIPTORS[self.name]
         descriptor = descriptor.on(CROPS[self.crop]) if self.crop else descriptor
-        crops = (self.preparation.crops(face, descriptor.crop)[0] for face in batch.faces)
-        return np.array([descriptor.describe(crop) for crop in crops])
+        crops = ((self.preparation.crops(f, descriptor.crop)[0], f.landmarks) for f in batch.faces)
+        return np.array([descriptor.describe_face(*each) for each in crops])
 
     def on_crop(self, crop: str) -> "Descriptor":
         return replace(self, crop=self.crop or crop)

@@ -55,6 +55,8 @@ class CCA(Learner):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class KCCA(Kernelized, CCA):
-    """`CCA` on a kernel feature map of each view. The parameters are those of `KMCM2L`."""
+    """`CCA` on a kernel feature map. The parameters are those of `KMCM2L`."""
 
-    anchors, center = "own", True
+    center = True
+
+    anchors: str = "own"

@@ -15,6 +15,9 @@ _HISTORY = 5
 _MAX_BACKTRACKS = 12
 _SUFFICIENT_FALL = 1e-4
 _STEP_GROWTH = 1.01
+_FIRST_FALL = 0.3
+_WINDOW = 20
+_ROUNDING = 1e-5
 
 
 class Descent(NamedTuple):
@@ -75,21 +78,46 @@ def _inverse_hessian_times(
     return direction
 
 
+def first_step(objective: Objective, point: Floats) -> float:
+    """The step that would take 30% off the value if the slope held, whatever the units."""
+    value, direction = objective(point)
+    if not direction.any():
+        return 1.0
+    # The direction needn't be the gradient, so the slope along it is measured.
+    probe = 1e-3 * float(np.linalg.norm(point) / np.linalg.norm(direction))
+    fall = value - objective(point - probe * direction)[0]
+    return _FIRST_FALL * value * probe / fall if fall > 0 else probe
+
+
 def subgradient(
-    objective: Objective, point: Floats, max_iter: int, step: float, max_step: float
+    objective: Objective, point: Floats, max_iter: int, tol: float, step: float, limit: float | None
 ) -> Descent:
-    """Take `max_iter` plain steps, each 1% longer than the last, up to `max_step`."""
+    """Take plain steps, each 1% longer than the last, up to `limit`.
+
+    With no limit, a step that raises the value is taken back and halved. It has converged when
+    20 steps gain under `tol` of the value each, and one of them overshoots: steps that are merely
+    too short also gain little.
+    """
     value, gradient = objective(point)
-    values = [value]
-    for _ in range(max_iter):
-        point = point - float(min(step, max_step)) * gradient
-        step = min(_STEP_GROWTH * step, max_step)
+    values, last_rise = [value], -_WINDOW
+    for count in range(1, max_iter + 1):
+        step = min(step, limit or step)
+        moved = point - float(step) * gradient
         with np.errstate(over="ignore", invalid="ignore"):
-            value, gradient = objective(point)
-        if not value <= 1e3 * values[0]:
+            new_value, new_gradient = objective(moved)
+        if limit and not new_value <= 1e3 * values[0]:
             raise InputError(
                 f"the subgradient solver diverged at a step of {step:.2g}; "
-                "lower step and max_step, or use solver='lbfgs'"
+                "lower step and max_step, or leave them out"
             )
+        if not new_value <= (1 + _ROUNDING) * value:
+            last_rise = count
+        if limit or last_rise < count:
+            point, value, gradient, step = moved, new_value, new_gradient, _STEP_GROWTH * step
+        else:
+            step /= 2
         values.append(value)
-    return Descent(point, values, True)
+        stalled = count >= _WINDOW and values[-1 - _WINDOW] - value <= _WINDOW * tol * value
+        if value <= _ROUNDING * values[0] or (stalled and count - last_rise < _WINDOW):
+            return Descent(point, values, True)
+    return Descent(point, values, False)

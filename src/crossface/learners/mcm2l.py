@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from crossface.arrays import Floats
 from crossface.errors import unknown
+from crossface.learners.descent import Descent, first_step, subgradient
 from crossface.learners.kernel import Kernelized
 from crossface.learners.projection import Projection
 from crossface.learners.trial import Solver
-from crossface.learners.triplets.learner import Losses, TripletLearner
+from crossface.learners.triplets.learner import Losses, TripletLearner, join
 from crossface.learners.triplets.loss import TripletLoss
 from crossface.learners.triplets.start import make_start
 from crossface.learners.triplets.targets import same_subject_pairs
@@ -25,7 +26,7 @@ class MCM2L(TripletLearner):
     Minimised alone, it wrecks a good embedding, so the default starts from `HDA` and stays near it.
 
     Huo et al., IEEE Trans. Cybernetics 48(6), doi:10.1109/TCYB.2017.2715660. Its settings are
-    `n_components=450, solver="subgradient", init="pca", margin=None, center=False,
+    `n_components=450, solver="subgradient", init="pca", margin=0.5, center=False,
     metric="euclidean"`.
 
     Args:
@@ -40,15 +41,16 @@ class MCM2L(TripletLearner):
             also standardises columns of mixed scales, if those subjects clearly gain by it.
         center: Subtract each view's own mean.
         metric: `"cosine"` or `"euclidean"`.
-        solver: `"lbfgs"` minimises the regularised loss. `"subgradient"` takes `max_iter` small
-            steps on the bare loss.
+        solver: `"lbfgs"` minimises the regularised loss. `"subgradient"` takes plain steps on
+            the bare loss, and only `max_iter` keeps it from overfitting.
         regularization: The weight of `‖W − W_start‖²`, for `"lbfgs"`.
         coupling: The weight of `‖Wa − Wb‖²`, in units of `regularization`. It is dropped when the
             views' columns differ.
-        step: The first subgradient step. Each later one is 1% longer.
-        max_step: The longest subgradient step.
+        step: The first subgradient step. Each later one is 1% longer. None sets it from the slope
+            of the loss, so that it suits any units.
+        max_step: The longest subgradient step. None halves any step that raises the loss instead.
         max_iter: The most iterations.
-        tol: `"lbfgs"` stops when an iteration gains less than this share of the loss.
+        tol: The solver stops when iterations gain less than this share of the loss.
 
     Attributes:
         n_iter_: How many iterations were made.
@@ -69,8 +71,18 @@ class MCM2L(TripletLearner):
     center: bool = True
     solver: str = "lbfgs"
     coupling: float = 1.0
-    step: float = 1e-9
-    max_step: float = 1e-6
+    step: float | None = None
+    max_step: float | None = None
+
+    def _descend(self, data: Views, first: Sequence[Floats]) -> Descent:
+        if self.solver == "lbfgs":
+            return super()._descend(data, first)
+        step = self.step or self._first_step(data, first)
+        objective = self._objective(data, first, self._losses(data, first))
+        return subgradient(objective, join(first), self.max_iter, self.tol, step, self.max_step)
+
+    def _first_step(self, data: Views, first: Sequence[Floats]) -> float:
+        return first_step(self._objective(data, first, self._losses(data, first)), join(first))
 
     def _losses(self, data: Views, first: Sequence[Floats]) -> Losses:
         losses = {}
@@ -98,7 +110,7 @@ class KMCM2L(Kernelized, MCM2L):
     """`MCM2L` on a kernel feature map. It takes every parameter of `MCM2L`, and those below.
 
     The model holds its anchors, which are training features. The paper's settings are those given
-    for `MCM2L`, with `init="csr", anchors="own", sigma=0.5`.
+    for `MCM2L`, with `init="csr", anchors="own"` and a search over `sigma`.
 
     Args:
         kernel: `"rbf"`, which is `exp(−‖x − z‖² / 2σ²)`, or `"linear"`.
@@ -116,12 +128,11 @@ class KMCM2L(Kernelized, MCM2L):
     max_anchors: int = 1000
 
     def _steer(self, data: Views, gradients: list[Floats]) -> list[Floats]:
-        if self.solver != "subgradient":
+        if self.solver != "subgradient" or data.comparable:
             return gradients
-        # The paper steps on the coefficients A of the kernel values. As W = ΦᵀA for the centred,
-        # mapped rows Φ, such a step moves W by ΦᵀΦ times its gradient.
-        mapped = [data.pooled().X] * len(data) if data.comparable else [view.X for view in data]
-        return [rows.T @ (rows @ G) for rows, G in zip(mapped, gradients, strict=True)]
+        # The paper steps on the coefficients A of each view's own kernel values. As W = ΦᵀA for the
+        # centred, mapped rows Φ, such a step moves W by ΦᵀΦ times its gradient.
+        return [view.X.T @ (view.X @ G) for view, G in zip(data, gradients, strict=True)]
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -136,6 +147,11 @@ class MMCM(MCM2L):
     needs_two_views = True
 
     focal_view: Hashable = None
+
+    def _first_step(self, data: Views, first: Sequence[Floats]) -> float:
+        # MCM²L's own step, so that the two differ in their losses alone.
+        twin = MCM2L(**{name: getattr(self, name) for name in MCM2L().get_params()})
+        return twin._first_step(data, first)
 
     def _focal_sides(self, data: Views) -> tuple[bool, bool]:
         focal = data.names[1] if self.focal_view is None else self.focal_view

@@ -51,8 +51,8 @@ LEARNERS = {
     "mvda": Listing("mvda", "MvDA", _tried(shrinkage=(0.3, 0.05, 0.6, 0.9))),
     "mcm2l": Listing("mcm2l", "MCM2L", _tried(regularization=_STIFFNESS)),
     "kmcm2l": Listing("mcm2l", "KMCM2L", _tried(regularization=_STIFFNESS)),
-    "hda": Listing("hda", "HDA", _tried(shrinkage=("auto", 0.5, 0.9, 0.99))),
-    "khda": Listing("hda", "KHDA", _tried(shrinkage=("auto", 0.5, 0.9, 0.99))),
+    "hda": Listing("hda", "HDA", _tried(shrinkage=("auto", 0.9, 0.2, 0.02))),
+    "khda": Listing("hda", "KHDA", _tried(shrinkage=("auto", 0.95, 0.5, 0.05))),
 }
 
 

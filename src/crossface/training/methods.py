@@ -9,8 +9,6 @@ from itertools import product
 from pkgutil import resolve_name
 from typing import Any, Self
 
-import numpy as np
-
 from crossface.arrays import Floats
 from crossface.datasets import Dataset
 from crossface.errors import InputError, unknown
@@ -25,13 +23,6 @@ TUNING_BUDGET = 4
 _WORDS = {"none": None, "true": True, "false": False}
 
 
-@dataclass(frozen=True)
-class PerTriplet:
-    """A step length that is divided by the number of training triplets, which the loss sums."""
-
-    total: float
-
-
 @dataclass(frozen=True, eq=False)
 class Method:
     """A way of learning.
@@ -44,6 +35,7 @@ class Method:
         sweep: The values of this point of a sweep.
         defaults: Settings of a recipe, which `asked` and `sweep` override.
         space: Settings to try, if the method is tuned.
+        budget: How many of them are tried.
         unpaired: Whether the training subjects' labels are ignored. Only `auto` can do without.
     """
 
@@ -54,6 +46,7 @@ class Method:
     sweep: Settings = field(default_factory=dict)
     defaults: Settings = field(default_factory=dict)
     space: Sequence[Settings] = ({},)
+    budget: int = TUNING_BUDGET
     unpaired: bool = False
 
     @property
@@ -65,7 +58,7 @@ class Method:
     def candidates(self) -> list[Settings]:
         """The distinct settings to choose from, in full."""
         found: list[Settings] = []
-        for tried in self.space[:TUNING_BUDGET]:
+        for tried in self.space[: self.budget]:
             settings = {**self.defaults, **tried, **self.asked, **self.sweep}
             if settings not in found:
                 found.append(settings)
@@ -93,7 +86,7 @@ class Method:
         Args:
             views: The probes' views, then the gallery's.
         """
-        resolved = {name: _resolve(name, value, samples, views) for name, value in settings.items()}
+        resolved = {name: _resolve(name, value, views) for name, value in settings.items()}
         learner = self.build(**resolved)
         call_with_view(learner.fit, vectors, samples.subjects, view=samples.views)
         return learner, resolved
@@ -147,13 +140,8 @@ def call_with_view(function: Callable[..., Any], *arguments: Any, view: Any) -> 
     return function(*arguments)
 
 
-def _resolve(name: str, value: Any, samples: Dataset, views: Sequence[str]) -> Any:
+def _resolve(name: str, value: Any, views: Sequence[str]) -> Any:
     """A setting that depends on the data, as the learner takes it."""
-    if isinstance(value, PerTriplet):
-        codes = np.unique(samples.subjects, return_inverse=True)[1]
-        gallery = samples.views == views[-1]
-        a, b = np.bincount(codes, ~gallery), np.bincount(codes, gallery)
-        return value.total / float(a * b @ (len(samples) - a - b))
     if name == "focal_view" and value is not None and str(value) not in views:
         return {"probe": views[0], "gallery": views[-1]}.get(value, value)
     return value

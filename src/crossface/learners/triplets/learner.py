@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from crossface.arrays import Floats
 from crossface.learners.base import Learner
-from crossface.learners.descent import Descent, lbfgs, subgradient
+from crossface.learners.descent import Descent, Objective, lbfgs
 from crossface.learners.eigen import at_unit_size
 from crossface.learners.parameters import output_size
 from crossface.learners.projection import Projection
@@ -30,7 +30,7 @@ class TripletLearner(Learner):
     """Descends the triplet loss from a closed-form start. `MCM2L` describes the parameters."""
 
     # A subclass that has no such parameter takes these.
-    init, solver, center, coupling, step, max_step = "pca", "lbfgs", False, 0.0, 0.0, 0.0
+    init, center, coupling = "pca", False, 0.0
 
     n_components: int | str | None = field(default=None, kw_only=False)
     mu: float = 0.4
@@ -53,8 +53,8 @@ class TripletLearner(Learner):
         first = [W * unit for W, unit in zip(start.weights, units, strict=True)]
         descent = self._descend(data, first)
         if not descent.converged and self.max_iter:
-            message = f"{type(self).__name__} was still improving at max_iter={self.max_iter}"
-            warnings.warn(f"{message}; raise max_iter or tol", ConvergenceWarning, stacklevel=3)
+            message = f"{type(self).__name__} was still improving when it reached max_iter"
+            warnings.warn(f"{message}; raise max_iter or tol", ConvergenceWarning, stacklevel=2)
         self.loss_curve_ = descent.values
         self.n_iter_ = len(descent.values) - 1
         weights = [W / unit for W, unit in zip(_split(descent.point, first), units, strict=True)]
@@ -85,8 +85,8 @@ class TripletLearner(Learner):
         """The direction of a step, given the gradient for each view's weights."""
         return gradients
 
-    def _descend(self, data: Views, first: Sequence[Floats]) -> Descent:
-        losses, origin = self._losses(data, first), _join(first)
+    def _objective(self, data: Views, first: Sequence[Floats], losses: Losses) -> Objective:
+        """The sum of the losses, as a function of all the weights in one vector."""
 
         def plain(point: Floats) -> tuple[float, Floats]:
             weights, value = _split(point, first), 0.0
@@ -96,11 +96,13 @@ class TripletLearner(Learner):
                 value += part
                 for place, slope in zip(pair, slopes, strict=True):
                     gradients[place] += slope
-            return value, _join(self._steer(data, gradients))
+            return value, join(self._steer(data, gradients))
 
-        if self.solver == "subgradient":
-            return subgradient(plain, origin, self.max_iter, self.step, self.max_step)
+        return plain
 
+    def _descend(self, data: Views, first: Sequence[Floats]) -> Descent:
+        losses, origin = self._losses(data, first), join(first)
+        plain = self._objective(data, first, losses)
         # The loss counts once for each subject in each view: it is more subjects, and not more
         # rows of the same ones, that should outweigh the pull toward the start.
         weight = len(data) * data.n_subjects / max(sum(s.n_triplets for s in losses.values()), 1)
@@ -122,7 +124,8 @@ class TripletLearner(Learner):
         return lbfgs(regularized, origin, self.max_iter, self.tol)
 
 
-def _join(weights: Sequence[Floats]) -> Floats:
+def join(weights: Sequence[Floats]) -> Floats:
+    """Every view's weights as one vector."""
     return np.concatenate([W.ravel() for W in weights])
 
 

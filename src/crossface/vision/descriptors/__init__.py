@@ -24,6 +24,10 @@ class Descriptor:
         """The same feature on another crop."""
         return replace(self, crop=crop)
 
+    def describe_face(self, pixels: Pixels, landmarks: Floats) -> Floats:
+        """`describe`, for a crop that was made from these landmarks."""
+        return self.describe(pixels)
+
 
 class _LandmarkSift(Descriptor):
     """Its points move with the crop."""
@@ -34,6 +38,13 @@ class _LandmarkSift(Descriptor):
         return cls(crop, partial(sift.dsift_landmarks, points=points))
 
 
+class _DetectedSift(_LandmarkSift):
+    """Its points are where each face's own landmarks land in the crop."""
+
+    def describe_face(self, pixels: Pixels, landmarks: Floats) -> Floats:
+        return sift.dsift_landmarks(pixels, move_points(landmarks, self.crop.transform(landmarks)))
+
+
 def _self_quotient_pixels(pixels: Pixels) -> Floats:
     return intensity.raw_pixels(self_quotient_filter(pixels))
 
@@ -41,6 +52,7 @@ def _self_quotient_pixels(pixels: Pixels) -> Floats:
 DESCRIPTORS = {
     "dsift": Descriptor(CROPS["face"], sift.dsift),
     "dsift-landmarks": _LandmarkSift.on(CROPS["face"]),
+    "dsift-detected": _DetectedSift.on(CROPS["face"]),
     "lbp": Descriptor(CROPS["face"], lbp.lbp),
     "gabor": Descriptor(CROPS["face"], gabor.gabor),
     "hog": Descriptor(CROPS["face"], hog.hog),
