@@ -18,6 +18,8 @@ ONE_TERM = ["mcm2l,mu=0", "mcm2l,mu=1"]
 MMCM = [name for name in HUO if name.startswith("mmcm")]
 DSIFT, LCSSE = RECIPES["dhamecha2021"].features
 METRICS = {"metric": ["cosine", "euclidean"]}
+# A gain in fewer probes can have an interval above 0, yet could not pass a sign test.
+LEAST_PROBES = 6
 
 # Mean verification rates over the five features on CUFSF, and rank-1 on CASIA: Tables III and IV.
 PUBLISHED = {
@@ -80,8 +82,10 @@ def judge(claim, better, worse, figure="rank1", published=None, testable=True):
     gain = sign * np.mean([each.value for each in gains])
     draws = sign * np.mean([each.draws for each in gains], axis=0)
     low, high = np.quantile(draws, [0.025, 0.975])
+    n_probes = sum(len(fold.rows[0]) for result in better for fold in result.folds)
+    is_clear = low > 0 and gain / 100 * n_probes > LEAST_PROBES - 0.5
     bar = 1 if published is None else published
-    verdict = "borne out" if low > 0 else "not borne out" if high < bar else "not testable"
+    verdict = "borne out" if is_clear else "not borne out" if high < bar else "not testable"
     verdict = verdict if testable else "not testable"
     paper = "" if published is None else f"{published:+.1f}"
     print(f"| {claim} | {paper} | {gain:+.1f} ({low:+.1f} to {high:+.1f}) | {verdict} |")
@@ -155,12 +159,22 @@ def dhamecha(name, features, **options):
     judge_dhamecha(results, features, "cosine", one_image=name == "cufs")
 
 
+def defaults_caricature():
+    methods = ["lda", "hda", "khda", "mmcm", "mcm2l", "kmcm2l"]
+    results = run("caricature", None, "sface", methods, tune=False)
+    print_table(results, "rank1", lambda r: r.features, lambda r: r.method)
+    pairs = ("hda", "none"), ("hda", "lda"), ("khda", "hda"), ("mcm2l", "mmcm"), ("kmcm2l", "mcm2l")
+    for ours, theirs in (*pairs, ("mcm2l", "hda"), ("kmcm2l", "khda")):
+        judge(f"{ours} > {theirs}", pick(results, ours), pick(results, theirs))
+
+
 EXPERIMENTS = {
     "huo-cufs": huo_cufs,
     "huo-caricature": huo_caricature,
     "dhamecha-orl": dhamecha_orl,
     "dhamecha-cufs": lambda: dhamecha("cufs", [DSIFT, LCSSE], protocol="e-prip"),
     "dhamecha-caricature": lambda: dhamecha("caricature", [DSIFT, LCSSE, "sface"]),
+    "defaults-caricature": defaults_caricature,
 }
 
 if __name__ == "__main__":
