@@ -217,7 +217,7 @@ def test_every_descriptor_works_on_every_crop(sample, name, crop):
 def test_dsift_imports_nothing_heavy():
     code = """
 import sys, numpy
-from crossface.vision import descriptors, images, presets
+from crossface.vision import descriptors, images
 descriptors.DESCRIPTORS["dsift"].describe(images.read_image(numpy.eye(160)))
 assert not {"numba", "scipy", "sklearn"} & set(sys.modules)
 """
