@@ -26,6 +26,7 @@ nav:
   - Tutorials:
       - tutorials/second-camera.md
       - tutorials/search.md
+      - tutorials/own-network.md
       - tutorials/own-method.md
   - Using it:
       - data.md

@@ -76,8 +76,9 @@ def test_saved_features_train_the_same_matcher_as_their_images(cli, drawn_manife
 
 def test_models_are_listed_and_a_missing_one_names_the_ways_out(pair, tmp_path, monkeypatch, cli):
     monkeypatch.setenv("CROSSFACE_MODELS", str(tmp_path))
+    monkeypatch.setenv("HOME", str(tmp_path))
     listed = json.loads(cli("models", "list", "--json").out)["models"]
-    assert [model["status"] for model in listed] == ["missing"] * 2
+    assert [model["status"] for model in listed] == ["missing"] * 4
     for arguments in (("models", "download"), ("verify", *pair)):
         done = subprocess.run(
             [sys.executable, "-m", "crossface", *arguments], capture_output=True, text=True

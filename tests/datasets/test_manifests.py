@@ -1,8 +1,10 @@
 import random
 import unicodedata
 
+import pandas as pd
 import pytest
 
+from crossface import Matcher
 from crossface.datasets import check_dataset, choose_views, load_dataset, manifest, resolve_view
 from crossface.errors import InputError
 from tests.datasets.files import labels, put_images
@@ -109,3 +111,25 @@ def test_a_misspelt_view_is_named(tmp_path):
     (tmp_path / "m.csv").write_text("\n".join(rows))
     with pytest.raises(InputError, match="spelling of 'skech' at e"):
         check_dataset(load_dataset(tmp_path / "m.csv"))
+
+
+def test_a_data_frame_is_the_manifest_that_it_was_read_from(drawn_manifest, monkeypatch):
+    monkeypatch.chdir(drawn_manifest.parent)
+    frame = pd.read_csv(drawn_manifest).rename(columns={"view": "View"})
+    from_frame, from_file = (
+        Matcher("hog/64", "hda").fit(data).fingerprint for data in (frame, drawn_manifest)
+    )
+    assert from_frame == from_file
+    with pytest.raises(InputError, match="the data frame has no column 'path'"):
+        Matcher().fit(frame.drop(columns="path"))
+
+
+def test_a_data_frames_gaps_and_numbers_read_as_they_would_in_a_file(tmp_path):
+    columns = {
+        "path": [tmp_path / "a.png", "b.png"],
+        "subject": [7, None],
+        "view": ["photo", "nir"],
+    }
+    samples = load_dataset(pd.DataFrame(columns, index=[5, 5])).samples
+    assert [each.subject for each in samples] == ["7", ""]
+    assert samples[0].image == tmp_path / "a.png"

@@ -13,6 +13,11 @@ from crossface.vision.alignment import align, move_points
 RECIPES = {
     "sface": ((112, 112), 1, (0, 0, 0), True),
     "arcface": ((112, 112), 1 / 127.5, (127.5, 127.5, 127.5), True),
+    "auraface": ((112, 112), 1 / 127.5, (127.5, 127.5, 127.5), True),
+    "buffalo_l": ((112, 112), 1 / 127.5, (127.5, 127.5, 127.5), True),
+    "onnx": ((112, 112), 1 / 127.5, (127.5, 127.5, 127.5), True),
+    "adaface": ((112, 112), 1 / 127.5, (127.5, 127.5, 127.5), False),
+    "imagenet": ((224, 224), 1 / 255, (0, 0, 0), True),
     "lightcnn": ((128, 128), 1 / 255, (0, 0, 0), False),
     "vggface": ((224, 224), 1, (93.5940, 104.7624, 129.1863), False),
     "centerloss": ((96, 112), 1 / 128, (127.5, 127.5, 127.5), False),
@@ -29,7 +34,11 @@ def published_input(name, sample):
     pixels = align(sample.image, sample.landmarks, PRESETS[name].crop)
     assert pixels.shape[1::-1] == size
     image = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY if name == "lightcnn" else cv2.COLOR_RGB2BGR)
-    return cv2.dnn.blobFromImage(image, scale, size, mean, swapRB=swap)
+    blob = cv2.dnn.blobFromImage(image, scale, size, mean, swapRB=swap)
+    if name == "imagenet":
+        means, deviations = np.float32([(0.485, 0.456, 0.406), (0.229, 0.224, 0.225)])
+        return (blob - means[:, None, None]) / deviations[:, None, None]
+    return blob
 
 
 @pytest.mark.parametrize("name", PRESETS)

@@ -15,7 +15,10 @@ def list_models(as_json: bool) -> None:
     from crossface.runtime.weights import WEIGHTS
 
     header = ("name", "status", "licence", "repository", "path")
-    rows = [(name, w.status(), w.licence, w.repository, str(w.path)) for name, w in WEIGHTS.items()]
+    rows = [
+        (name, each.status(), each.licence, each.source.repository, str(each.path))
+        for name, each in WEIGHTS.items()
+    ]
     if as_json:
         print_json({"models": [dict(zip(header, row, strict=True)) for row in rows]})
     else:
@@ -23,9 +26,21 @@ def list_models(as_json: bool) -> None:
 
 
 @models.command()
-def download() -> None:
-    """Fetch whatever is missing, so that later commands need no network."""
-    from crossface.runtime.weights import WEIGHTS
+@click.argument("names", nargs=-1)
+def download(names: tuple[str, ...]) -> None:
+    """Fetch networks now, so that later commands need no connection.
 
-    for weights in WEIGHTS.values():
-        print(weights.fetch())
+    NAMES are those of 'crossface models list', or hf:OWNER/REPO/FILE.onnx. The default is yunet
+    and sface.
+    """
+    from crossface.errors import unknown
+    from crossface.runtime.hub import PREFIX, HubFile
+    from crossface.runtime.weights import DEFAULT_WEIGHTS, WEIGHTS
+
+    for name in names or DEFAULT_WEIGHTS:
+        if name.startswith(PREFIX):
+            print(HubFile.parse(name).pinned().fetch())
+        elif name in WEIGHTS:
+            print(WEIGHTS[name].fetch())
+        else:
+            raise unknown("network", name, [*WEIGHTS, "hf:OWNER/REPO/FILE.onnx"])

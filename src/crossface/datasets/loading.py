@@ -7,7 +7,7 @@ from pathlib import Path
 from crossface.datasets.benchmarks import read_benchmark
 from crossface.datasets.dataset import Dataset, Sample
 from crossface.datasets.folders import check_pairing, read_folder, subject_from
-from crossface.datasets.manifest import SPLITS, LabelRule, read_manifest
+from crossface.datasets.manifest import SPLITS, LabelRule, read_frame, read_manifest
 from crossface.datasets.views import (
     GALLERY_VIEWS,
     choose_views,
@@ -18,6 +18,7 @@ from crossface.datasets.views import (
 from crossface.datasets.walk import Parts, find_images, is_image
 from crossface.errors import InputError
 from crossface.files.atomic import StrPath
+from crossface.files.tables import DataFrame
 
 _MANIFEST_NAMES = ("manifest.csv", "manifest.tsv", "manifest.xlsx")
 _MOST_UNFAMILIAR_VIEWS = 4
@@ -27,12 +28,13 @@ _ENROL_APART = (
 
 
 def load_dataset(
-    path: StrPath, *, subject_pattern: str | None = None, one_view: bool = False
+    path: StrPath | DataFrame, *, subject_pattern: str | None = None, one_view: bool = False
 ) -> Dataset:
     """Read a manifest, a folder of views or a benchmark's own folder.
 
     Args:
         path: The manifest or folder. A folder that holds `manifest.csv` is read through it.
+            A pandas data frame is a manifest.
         subject_pattern: In a folder, a regular expression for the part of each name that is the
             subject. Its first group counts, if it has one.
         one_view: Take any number of views. A folder may then be laid out as `<subject>/*`, and
@@ -44,7 +46,10 @@ def load_dataset(
     Raises:
         InputError: The data can't be read, or have one view.
     """
-    dataset = load_datasets([path], subject_pattern, one_view=one_view)
+    if isinstance(path, DataFrame):
+        dataset = read_frame(path, GALLERY_VIEWS[0] if one_view else None)
+    else:
+        dataset = load_datasets([path], subject_pattern, one_view=one_view)
     if not one_view:
         views_of(dataset)
     return dataset

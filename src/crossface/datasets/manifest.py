@@ -12,7 +12,7 @@ from crossface.arrays import Floats
 from crossface.datasets.dataset import Dataset, Sample
 from crossface.datasets.views import view_name
 from crossface.errors import InputError
-from crossface.files.tables import Table, read_table
+from crossface.files.tables import DataFrame, Table, frame_table, read_table
 from crossface.memory import require_memory
 
 MAX_IMAGES = 10_000_000
@@ -35,6 +35,15 @@ def read_manifest(
     required = ("path", *["subject"] * (labels == "required"), *["view"] * (default_view is None))
     table = read_table(path, required, max_rows=MAX_IMAGES)
     require_memory(len(table) * _BYTES_A_SAMPLE, f"reading {path}", "split the manifest")
+    return _dataset(table, path.absolute().parent, default_view, labels)
+
+
+def read_frame(frame: DataFrame, default_view: str | None = None) -> Dataset:
+    """Read a data frame with a manifest's columns. Its paths start from the current folder."""
+    return _dataset(frame_table(frame), Path.cwd(), default_view, "optional")
+
+
+def _dataset(table: Table, folder: Path, default_view: str | None, labels: LabelRule) -> Dataset:
     names = [name.replace("\\", "/") for name in _filled(table, "path", table.text("path"))]
     subjects = _labels(table, "subject") if "subject" in table.columns else [""] * len(table)
     if labels != "optional":
@@ -54,7 +63,6 @@ def read_manifest(
         if column not in {"", "path", "subject", "view", "split", *_LANDMARK_COLUMNS}
         and table.columns.count(column) == 1
     }
-    folder = path.absolute().parent
     landmarks = _landmarks(table)
     samples = (
         Sample(
@@ -68,7 +76,7 @@ def read_manifest(
         )
         for i, name in enumerate(names)
     )
-    return Dataset(tuple(samples), str(path))
+    return Dataset(tuple(samples), table.source)
 
 
 def _labels(table: Table, column: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,6 +13,7 @@ from crossface.experiments.labels import command_line
 from crossface.experiments.measurement import measure_fold
 from crossface.experiments.results import Evaluation, FoldResult, Result
 from crossface.experiments.setups import Setup
+from crossface.features.extractors import Feature
 from crossface.learners import LEARNERS
 from crossface.parallel import run_jobs
 from crossface.training.methods import AUTO, Method
@@ -22,13 +23,13 @@ def with_models(
     evaluation: Evaluation,
     setup: Setup,
     methods: Sequence[Method],
-    features: Sequence[str],
+    features: Mapping[Feature, str],
     **train_options: Any,
 ) -> Evaluation:
     """Give the leading results their models' thresholds, and the command that trains one.
 
     Args:
-        features: As the user typed them.
+        features: Each with the name that the user typed.
         train_options: The options that `train` shares with `evaluate`.
     """
     leaders = evaluation.leaders
@@ -36,21 +37,24 @@ def with_models(
     method = next(m for m in methods if (m.label, m.sweep) == (first.method, first.sweep))
     calibrated = leaders
     if method.name != AUTO:
-        features = [first.features]
+        named = (each for each, name in features.items() if name == first.features)
+        feature = next(named, None) or setup.store.feature(first.features)
+        features = {feature: first.features}
         try:
-            calibrated = _calibrated(leaders, setup, method)
+            calibrated = _calibrated(leaders, setup, method, feature)
         except InputError as error:
             message = f"the report gives no threshold, since train would refuse: {error}"
             warnings.warn(message, CrossfaceWarning, stacklevel=4)
             return evaluation
     command = []
-    if evaluation.inputs and (method.name in (AUTO, *LEARNERS) or ":" in method.name):
+    can_be_typed = method.name in (AUTO, *LEARNERS) or ":" in method.name
+    if evaluation.inputs and can_be_typed and not any(each.functions for each in features):
         tuned = Counter(replace(method, asked=f.parameters, sweep={}).label for f in first.folds)
         command = command_line(
             "train",
             evaluation.inputs,
             output="model.cfm",
-            features=tuple(features),
+            features=tuple(features.values()),
             method=None if method.name == AUTO else tuned.most_common(1)[0][0],
             **train_options,
         )
@@ -61,9 +65,10 @@ def with_models(
     return replace(evaluation, results=[new.get(old, old) for old in evaluation.results])
 
 
-def _calibrated(leaders: Sequence[Result], setup: Setup, method: Method) -> list[Result]:
+def _calibrated(
+    leaders: Sequence[Result], setup: Setup, method: Method, feature: Feature
+) -> list[Result]:
     """A learner's results, with their mistakes counted anew by each fold's whole model."""
-    feature = setup.store.feature(leaders[0].features)
     jobs = [
         (FoldData(setup.store, setup.views, (feature,), fold), own.parameters)
         for fold, own in zip(setup.plan.folds, leaders[0].folds, strict=True)

@@ -18,6 +18,7 @@ from crossface.experiments.studies import Options, Study, run_studies
 from crossface.features.extractors import Feature
 from crossface.features.feature_file import is_feature_file
 from crossface.features.names import first_feature
+from crossface.features.network_function import Function
 from crossface.features.store import FeatureStore
 from crossface.files.atomic import StrPath
 from crossface.files.tables import column_name
@@ -27,7 +28,7 @@ from crossface.training.methods import AUTO, UNLEARNT, Method, distinct, find_me
 @keeps_warnings
 def evaluate(
     data: StrPath | Dataset,
-    features: str | Sequence[str] | None = None,
+    features: str | Function | Sequence[str | Function] | None = None,
     methods: Any = None,
     *,
     protocol: str = "default",
@@ -100,6 +101,7 @@ def evaluate(
     store = setups[0].store
     check_groups(store.dataset, columns)
     named = {store.feature(name).on_crop(paper.crop if paper else ""): name for name in typed}
+    named = {each: str(each) if callable(name) else name for each, name in named.items()}
 
     pca = paper.pca if paper else None
     options = Options(seed, columns, pca, rules.balanced_pairs, keep_scores)
@@ -124,7 +126,7 @@ def evaluate(
         evaluation,
         setups[0],
         asked + baselines,
-        typed,
+        named,
         detector=None if detector == "yunet" else detector,
         fast=fast,
         gallery_view=gallery_view,

@@ -151,7 +151,10 @@ class FeatureCache:
 
 
 def _is_fixed(feature: Feature) -> bool:
-    return isinstance(feature, Extractor) and not feature.preparation.restorer
+    """A function is not: it may have been edited in a way that its trial doesn't show."""
+    return isinstance(feature, Extractor) and not (
+        feature.preparation.restorer or feature.functions
+    )
 
 
 def _digest(record: Record) -> bytes:

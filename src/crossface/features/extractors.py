@@ -11,6 +11,7 @@ from crossface.arrays import Floats, Labels, Pixels
 from crossface.errors import InputError
 from crossface.features.compression import compress
 from crossface.features.network_file import NetworkFile
+from crossface.features.network_function import NetworkFunction
 from crossface.features.preparations import PLAIN, Preparation
 from crossface.learners.projection import Projection
 from crossface.learners.steps import LowRank, squared_lengths, unit_rows
@@ -20,6 +21,8 @@ from crossface.vision.faces import Face
 
 Vectors: TypeAlias = Callable[["Feature"], Floats]
 """Gives any feature's rows, for one set of images."""
+
+AnyNetwork: TypeAlias = NetworkFile | NetworkFunction
 
 _Pass: TypeAlias = tuple[list[Pixels], dict[int | str, Floats]]
 
@@ -31,16 +34,16 @@ class FaceBatch:
         self.faces = faces
         self._mirror = mirror
         self._inner = {each.reads_inner_layers for each in wanted}
-        self._passes: dict[tuple[NetworkFile, Preparation], _Pass] = {}
+        self._passes: dict[tuple[AnyNetwork, Preparation], _Pass] = {}
 
-    def run(self, file: NetworkFile, preparation: Preparation) -> _Pass:
+    def run(self, file: AnyNetwork, preparation: Preparation) -> _Pass:
         """Each face's first crop, and each output as (faces, crops of each face, values)."""
         if (file, preparation) not in self._passes:
             network = file.load(inner=file in self._inner)
             crops = [
                 denoise(expose(crop))
                 for face in self.faces
-                for crop in preparation.crops(face, network.preset.crop, self._mirror)
+                for crop in preparation.crops(face, network.crop, self._mirror)
             ]
             shape = len(self.faces), 1 + self._mirror, -1
             outputs = {name: rows.reshape(shape) for name, rows in network.run(crops).items()}
@@ -66,9 +69,14 @@ class Feature(ABC):
             yield from part.walk()
 
     @property
-    def networks(self) -> dict[str, NetworkFile]:
+    def networks(self) -> dict[str, AnyNetwork]:
         """The network behind each layer that it reads, by the layer's name."""
         return {str(each): each.network for each in self.walk() if isinstance(each, Layer)}
+
+    @property
+    def functions(self) -> list[NetworkFunction]:
+        """Those of its networks that are Python functions."""
+        return [each for each in self.networks.values() if isinstance(each, NetworkFunction)]
 
     @property
     def is_trainable(self) -> bool:
@@ -103,7 +111,7 @@ class Extractor(Feature):
     preparation: Preparation = PLAIN
 
     @property
-    def reads_inner_layers(self) -> NetworkFile | None:
+    def reads_inner_layers(self) -> AnyNetwork | None:
         """The network that must show its inner layers for this feature, if any."""
         return None
 
@@ -156,19 +164,20 @@ class Descriptor(Extractor):
 class Layer(Extractor):
     """A network's output, or its activations `depth` percent of the way through it."""
 
-    network: NetworkFile
+    network: AnyNetwork
     depth: int = 0
 
     def __str__(self) -> str:
-        hint = self.network.hint
-        return self._spell(self.network.preset, self.depth, hint.name if hint else "")
+        return self._spell(self.network.preset, self.depth, self.network.label)
 
     @property
-    def reads_inner_layers(self) -> NetworkFile | None:
+    def reads_inner_layers(self) -> AnyNetwork | None:
         return self.network if self.depth else None
 
     def describe(self, batch: FaceBatch) -> Floats:
-        values = batch.run(self.network, self.preparation)[1][self.depth]
+        values = batch.run(self.network, self.preparation)[1].get(self.depth)
+        if values is None:
+            raise InputError(f"{self}: the network has no inner layers; leave out .{self.depth}")
         summed: Floats = np.sum([unit_rows(crop) for crop in values.swapaxes(0, 1)], axis=0)
         return summed
 
@@ -248,6 +257,9 @@ class Concatenation(Feature):
 def join(features: Sequence[Feature]) -> Feature:
     """The concatenation of some features, or the only one."""
     parts = [p for f in features for p in (f.joined if isinstance(f, Concatenation) else [f])]
+    layers = {each for part in parts for each in part.walk() if isinstance(each, Layer)}
+    if len(set(map(str, layers))) < len(layers):
+        raise InputError("two different networks' files have the same name; rename one")
     return Concatenation(tuple(parts)) if len(parts) > 1 else parts[0]
 
 

@@ -7,14 +7,17 @@ from pathlib import Path
 
 from crossface.errors import CrossfaceError, InputError, unknown
 from crossface.features.extractors import Descriptor, Feature, Layer, Lcsse, Stored, join
-from crossface.features.network_file import NetworkFile
-from crossface.features.networks import DEPTHS, NETWORKS
+from crossface.features.network_file import NetworkFile, split_output
+from crossface.features.network_function import Function, NetworkFunction
+from crossface.features.networks import DEPTHS
 from crossface.features.preparations import PREPARATIONS, RESTORE, Preparation
+from crossface.features.presets import PRESETS
 from crossface.features.restoration import Restorer
 from crossface.learners.projection import Projection
+from crossface.runtime.hub import PREFIX
 from crossface.vision.descriptors import CROPS, DESCRIPTORS
 
-_NAMES = (*NETWORKS, *DESCRIPTORS, "lcsse")
+_NAMES = (*PRESETS, *DESCRIPTORS, "lcsse")
 _SYNTAX = re.compile(
     r"(?P<name>[\w-]+)(\.(?P<depth>\d+))?(/(?P<width>\d+))?(~(?P<preparation>\w+))?"
     r"(:(?P<weights>.+?))?(@(?P<crop>\w+))?"
@@ -24,8 +27,12 @@ _DEFAULT_FEATURES = ("sface", "gabor/2048")
 _INNER_LAYERS = ((100, 3840), (85, 2048))
 
 
-def parse_feature(text: str) -> Feature:
+def parse_feature(text: str | Function) -> Feature:
     """The feature that a user names. `a+b` joins two, and `net.onnx` is `onnx:net.onnx`."""
+    if callable(text):
+        return Layer(NetworkFunction.of(text))
+    if not isinstance(text, str):
+        raise InputError(f"a feature is a name or a function, and not {type(text).__name__}")
     return join([_parse(part, {}, None) for part in _split(text)])
 
 
@@ -53,7 +60,7 @@ def default_channels(features: Sequence[Feature] = ()) -> list[Feature]:
     channels = []
     for feature in features or map(parse_feature, _DEFAULT_FEATURES):
         channels.append(feature)
-        if isinstance(feature, Layer) and not feature.depth:
+        if isinstance(feature, Layer) and not feature.depth and feature.network.has_inner_layers:
             channels += [replace(feature, depth=d, width=w) for d, w in _INNER_LAYERS]
     return list(dict.fromkeys(channels))
 
@@ -90,20 +97,25 @@ def _read(
 def _parse(
     text: str, digests: Mapping[str, str], restorer: Restorer | None, folder: Path = Path()
 ) -> Feature:
-    is_bare_file = Path(text).suffix == ".onnx" and not re.match(r"[\w./~-]{2,}:", text)
-    match = _SYNTAX.fullmatch(f"onnx:{text}" if is_bare_file else text)
-    if not match or (name := match["name"].lower()) not in _NAMES:
+    is_bare_file = split_output(text)[0].endswith(".onnx") and not re.match(r"[\w./~-]{2,}:", text)
+    match = _SYNTAX.fullmatch(f"onnx:{text}" if is_bare_file or text.startswith(PREFIX) else text)
+    name = match["name"].lower() if match else ""
+    is_function = name == NetworkFunction.preset and text in digests
+    if not match or not (name in _NAMES or is_function):
         raise unknown("feature", text, _NAMES)
     depth, width = int(match["depth"] or 0), int(match["width"] or 0)
     weights, crop = match["weights"] or "", match["crop"] or ""
     preparation = _preparation(text, match["preparation"] or "plain", restorer)
-    if name in NETWORKS:
+    if is_function:
+        function = NetworkFunction.stored(weights, digests[text])
+        return Layer(function, width=width, preparation=preparation)
+    if name in PRESETS:
         if crop:
             raise InputError(f"{text}: a network has its own crop; leave out @{crop}")
         if depth not in (0, *DEPTHS):
             raise unknown("depth", depth, DEPTHS)
         if weights and text in digests:
-            network = NetworkFile(name, digests[text], folder / weights)
+            network = NetworkFile.stored(name, weights, digests[text], folder)
         else:
             network = NetworkFile.named(name, weights)
         return Layer(network, depth, width=width, preparation=preparation)

@@ -2,8 +2,9 @@
 
 import hashlib
 import os
+import re
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Self
@@ -12,6 +13,7 @@ from crossface.errors import InputError, MissingDependencyError
 from crossface.features.networks import Network, load_network
 from crossface.files.atomic import atomic_write
 from crossface.files.folders import cache_folder, models_folder
+from crossface.runtime.hub import PREFIX, HubFile
 from crossface.runtime.weights import WEIGHTS, file_digest
 
 # Where this process has seen each digest, for when the cache folder can't be written.
@@ -24,11 +26,15 @@ class NetworkFile:
 
     Attributes:
         hint: The first place to look for the file. None stands for the publisher's own.
+        output: Which output is the embedding, counted from 1. 0 is the last.
+        hub: Where to download the file from, if it isn't found.
     """
 
     preset: str
     digest: str
     hint: Path | None = field(default=None, compare=False)
+    output: int = 0
+    hub: HubFile | None = field(default=None, compare=False)
 
     @classmethod
     def named(cls, preset: str, weights: str) -> Self:
@@ -39,16 +45,39 @@ class NetworkFile:
                     f"{preset} needs your own copy of its weights: {preset}:weights.onnx"
                 )
             return cls(preset, WEIGHTS[preset].sha256)
-        for path in Path(weights).absolute(), models_folder() / Path(weights).name:
-            if path.is_file():
-                digest = _digests(path)[0]
-                _remember(digest, path)
-                return cls(preset, digest, path)
-        raise _missing(weights)
+        weights, output = split_output(weights)
+        hub = HubFile.parse(weights).pinned() if weights.startswith(PREFIX) else None
+        path = hub.fetch() if hub else _local_file(weights)
+        digest = _digests(path)[0]
+        _remember(digest, path)
+        # The choice becomes part of the name, so a saved model always reads the same output.
+        output = output or Network(preset, path, digest, False, 0).embedding_output()
+        network = cls(preset, digest, path, output, hub)
+        network.load(inner=False)
+        return network
+
+    @classmethod
+    def stored(cls, preset: str, label: str, digest: str, folder: Path) -> Self:
+        """The network that a file in `folder` names by its `label`. Nothing is opened."""
+        weights, output = split_output(label)
+        hub = HubFile.parse(weights) if weights.startswith(PREFIX) else None
+        return cls(
+            preset, digest, folder / (Path(hub.filename).name if hub else weights), output, hub
+        )
+
+    @property
+    def label(self) -> str:
+        """What follows the colon in a feature's name. It holds no folder of this machine."""
+        name = str(self.hub or (self.hint.name if self.hint else ""))
+        return f"{name}#{self.output}" if self.output else name
+
+    @property
+    def has_inner_layers(self) -> bool:
+        return self.hint is None or self.load(inner=True).has_inner_layers
 
     def load(self, inner: bool) -> Network:
         """The network, ready to run. `inner` adds its inner layers to its outputs."""
-        return load_network(self.preset, *self.find(), inner)
+        return load_network(self.preset, *self.find(), inner, self.output)
 
     def find(self) -> tuple[Path, str]:
         """The file, fetched if it is a published one, and the digest of all its weights."""
@@ -60,12 +89,29 @@ class NetworkFile:
         for path in found:
             if self.digest in (digests := _digests(path)):
                 return path, digests[0]
+        if self.hub:
+            return replace(self, hint=self.hub.fetch(), hub=None).find()
         if not found:
             raise _missing(str(self.hint))
         raise InputError(
             f"{found[0]} isn't the network that this model was trained with "
             f"(SHA-256 {self.digest[:12]}…); restore that file or train again"
         )
+
+
+def split_output(weights: str) -> tuple[str, int]:
+    """`net.onnx#2` as the file and the output's number, which is 0 where none is given."""
+    match = re.fullmatch(r"(.*\.onnx)#(\d{1,3})", weights)
+    return (match[1], int(match[2])) if match else (weights, 0)
+
+
+def _local_file(weights: str) -> Path:
+    # A shell leaves the tilde of arcface:~/net.onnx as it is.
+    given = Path(os.path.expanduser(weights))  # noqa: PTH111 (Path's raises on a file called ~x)
+    for path in given.absolute(), models_folder() / given.name:
+        if path.is_file():
+            return path
+    raise _missing(weights)
 
 
 def _missing(weights: str) -> MissingDependencyError:

@@ -1,87 +1,158 @@
 """A face network: aligned crops to its output and to its inner layers."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 
 from crossface.arrays import Floats, Pixels
 from crossface.errors import InputError
-from crossface.features.presets import PRESETS, Preset
-from crossface.runtime.sessions import open_session
+from crossface.features.presets import ANY_SIZE, ARCFACE, PRESETS, Preset, face_crop
+from crossface.features.trial_faces import agree, check_tells_apart, trial_faces
+from crossface.runtime.sessions import open_session, uses_gpu
 from crossface.runtime.weights import WEIGHTS
-from crossface.vision.alignment import MEAN_FACE, Crop, move_points, scaling
 
-# `onnx` is any other file: ArcFace's conventions, at the file's own input size.
-NETWORKS = (*PRESETS, "onnx")
 DEPTHS = (70, 85, 100)
+
+# On a CPU, the activations of more crops than this fall out of the cache.
 _CROPS_AT_ONCE = 2
+_CROPS_AT_ONCE_ON_GPU = 64
+_BATCH_TOLERANCE = 0.01
+# VGG-Face's is the widest in use. A wider vector is a classifier's scores.
+_EMBEDDING_WIDTHS = range(16, 4097)
+_INPUT_TYPES = {
+    "tensor(float16)": np.float16,
+    "tensor(double)": np.float64,
+    "tensor(uint8)": np.uint8,
+}
 
 
 class Network:
-    """A network file with the preset that says what it is fed."""
+    """A network file with the preset that says what it is fed.
 
-    def __init__(self, name: str, path: Path, digest: str, inner: bool) -> None:
+    Args:
+        inner: Whether to add its inner layers to its outputs.
+        output: Which of its own outputs is the embedding, counted from 1. 0 is the last.
+    """
+
+    def __init__(self, name: str, path: Path, digest: str, inner: bool, output: int) -> None:
         self._path = path
-        is_sface = self._batched = digest == WEIGHTS["sface"].sha256
-        depths = DEPTHS if inner else ()
-        self._session = open_session(path, digest, (0,) if is_sface else (), depths, is_sface)
+        is_sface = digest == WEIGHTS["sface"].sha256
+        self._session = open_session(
+            path,
+            digest,
+            free_axes=(0,) if is_sface else (),
+            depths=DEPTHS if inner else (),
+            drifts=is_sface,
+            fed=_fed(PRESETS[name]),
+        )
         self._input = self._session.get_inputs()[0]
-        self.preset = _preset_for(name, self._session)
-        fed = (1 if self.preset.channels == "gray" else 3, *self.preset.crop.size[::-1])
-        if any(
-            isinstance(n, int) and n != m for n, m in zip(self._input.shape[1:], fed, strict=True)
-        ):
-            raise InputError(
-                f"{path} takes images of shape {tuple(self._input.shape[1:])}, and {name} gives "
-                f"{fed}; name the network's own preset, or use onnx:{path} (channels come first)"
-            )
-        # Exports that keep their classifier put its scores before the embedding.
-        outputs = [output.name for output in self._session.get_outputs()]
-        added: dict[int | str, str] = {depth: f"inner{depth}" for depth in depths}
-        added |= {name: name for name in ["moments"] * inner + ["drifts"] * is_sface}
-        self._outputs = {0: outputs[-1 - len(added)], **added}
+        self._channels_last = self._input.shape[3] in (1, 3)
+        self.preset = self._fit_preset(name)
+        self.crop = self.preset.crop
+
+        names = [each.name for each in self._session.get_outputs()]
+        self.has_inner_layers = inner and f"inner{DEPTHS[0]}" in names
+        added: dict[int | str, str] = {"drifts": "drifts"} if is_sface else {}
+        if self.has_inner_layers:
+            added |= {depth: f"inner{depth}" for depth in DEPTHS} | {"moments": "moments"}
+        self._own = names[: len(names) - len(added)]
+        if output > len(self._own):
+            raise InputError(f"{path} has no output #{output}; its last is #{len(self._own)}")
+        self._outputs = {0: self._own[output - 1], **added}
+
+        n_crops = self._input.shape[0]
+        self._is_fixed = isinstance(n_crops, int) and n_crops > 0
+        most = _CROPS_AT_ONCE_ON_GPU if uses_gpu(self._session) else _CROPS_AT_ONCE
+        self.batch_size: int = n_crops if self._is_fixed else most
 
     def run(self, crops: Sequence[Pixels]) -> dict[int | str, Floats]:
         """One row a crop for each output: 0 is its own, and `graphs.rewrite` names the others."""
+        rows = self._rows(crops, [*self._outputs.values()], self.batch_size)
+        return dict(zip(self._outputs, rows, strict=True))
+
+    def embedding_output(self) -> int:
+        """The number of the output that is shaped most like an embedding, or 0 for the last."""
+        values = self._pass(self._trial_faces()[:1], self._own)
+        ranks = [_likeness_to_embedding(np.shape(each)) for each in values]
+        best = max(range(len(ranks)), key=lambda index: (ranks[index], index))
+        return (best + 1) % len(ranks)
+
+    def try_out(self) -> None:
+        """Refuse an output that is no embedding, and batch only if that changes nothing."""
+        faces, output = self._trial_faces(), [self._outputs[0]]
+        (alone,) = self._rows(faces, output, 1)
+        check_tells_apart(alone, str(self._path), "export the network's embedding")
+        if not self._is_fixed:
+            # Some exports free the batch axis, and then reshape for one image or mix the images.
+            step, self.batch_size = self.batch_size, 1
+            with suppress(ValueError):
+                if agree(alone, self._rows(faces, output, step)[0], _BATCH_TOLERANCE):
+                    self.batch_size = step
+
+    def _trial_faces(self) -> list[Pixels]:
+        return [np.asarray(cv2.resize(face, self.crop.size), np.uint8) for face in trial_faces()]
+
+    def _rows(self, crops: Sequence[Pixels], outputs: list[str], step: int) -> list[Floats]:
+        batches = []
+        for batch in (crops[start : start + step] for start in range(0, len(crops), step)):
+            n_fed = self.batch_size if self._is_fixed else len(batch)
+            values = self._pass(batch, outputs)
+            batches.append([np.reshape(each, (n_fed, -1))[: len(batch)] for each in values])
+        return [np.concatenate(each, dtype=np.float32) for each in zip(*batches, strict=True)]
+
+    def _pass(self, crops: Sequence[Pixels], outputs: list[str]) -> list[Any]:
         blobs = np.concatenate([self.preset.blob(crop) for crop in crops])
-        step = _CROPS_AT_ONCE if self._batched else 1
+        if self._is_fixed and len(crops) < self.batch_size:
+            blobs = np.resize(blobs, (self.batch_size, *blobs.shape[1:]))
+        if self._channels_last:
+            blobs = blobs.transpose(0, 2, 3, 1)
+        fed = np.ascontiguousarray(blobs, _INPUT_TYPES.get(self._input.type, np.float32))
         try:
-            batches = [
-                self._session.run(
-                    [*self._outputs.values()], {self._input.name: blobs[i : i + step]}
-                )
-                for i in range(0, len(blobs), step)
-            ]
+            return list(self._session.run(outputs, {self._input.name: fed}))
         except Exception as error:  # The runtime's errors share no base class.
             raise InputError(f"{self._path} fails on a face crop: {error}") from error
-        layers = (
-            np.concatenate(each).reshape(len(crops), -1) for each in zip(*batches, strict=True)
-        )
-        return dict(zip(self._outputs, layers, strict=True))
 
-
-def _preset_for(name: str, session: Any) -> Preset:
-    """The named preset, fitted to what the file says of its own input."""
-    preset = PRESETS.get(name, PRESETS["arcface"])
-    channels, height, width = session.get_inputs()[0].shape[1:]
-    if name == "onnx" and isinstance(height, int) and isinstance(width, int):
-        zoom = height / 112
-        points = move_points(MEAN_FACE, scaling(zoom, zoom))
-        points[:, 0] += (width - height) / 2
-        preset = replace(preset, crop=Crop((width, height), points))
-        if channels == 1:
+    def _fit_preset(self, name: str) -> Preset:
+        """The named preset, fitted to what the file says of its own input."""
+        preset, shape = PRESETS[name], self._input.shape
+        stated = [shape[axis] for axis in ((3, 1, 2) if self._channels_last else (1, 2, 3))]
+        channels, height, width = stated
+        scales_input = self._session.get_modelmeta().custom_metadata_map.get("scales_input")
+        if (preset is ARCFACE and scales_input) or self._input.type == "tensor(uint8)":
+            preset = replace(preset, mean=(0.0,), divisor=(1.0,))
+        if name in ANY_SIZE and isinstance(height, int) and isinstance(width, int):
+            preset = replace(preset, crop=face_crop(width, height))
+        if name == "onnx" and channels == 1:
             preset = replace(preset, channels="gray")
-    scales_input = session.get_modelmeta().custom_metadata_map.get("scales_input")
-    if name in ("arcface", "onnx") and scales_input:
-        preset = replace(preset, mean=(0.0,), divisor=1.0)
-    return preset
+        if any(isinstance(n, int) and n != m for n, m in zip(stated, _fed(preset), strict=True)):
+            raise InputError(
+                f"{self._path} takes images of shape {tuple(stated)}, and {name} gives "
+                f"{_fed(preset)}; name the network's own preset, or use onnx:{self._path}"
+            )
+        return preset
+
+
+def _fed(preset: Preset) -> tuple[int, ...]:
+    return 1 if preset.channels == "gray" else 3, *preset.crop.size[::-1]
+
+
+def _likeness_to_embedding(shape: tuple[int, ...]) -> tuple[bool, ...]:
+    """It is a vector, and not a norm, a map or tokens. A classifier's width is seldom round."""
+    axes = [n for n in shape[len(shape) > 1 :] if n > 1]
+    is_vector = len(axes) == 1 and axes[0] in _EMBEDDING_WIDTHS
+    return is_vector, is_vector and axes[0] % 32 == 0, bool(axes)
 
 
 @cache
-def load_network(preset: str, path: Path, digest: str, inner: bool) -> Network:
-    """The network in a file with this digest, opened once. `inner` adds its inner layers."""
-    return Network(preset, path, digest, inner)
+def load_network(preset: str, path: Path, digest: str, inner: bool, output: int) -> Network:
+    """The network in a file with this digest, opened once."""
+    network = Network(preset, path, digest, inner, output)
+    if digest != WEIGHTS["sface"].sha256:
+        network.try_out()
+    return network

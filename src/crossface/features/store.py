@@ -17,6 +17,7 @@ from crossface.features.cache import FeatureCache
 from crossface.features.extractors import Extractor, Feature, extractors_of, join
 from crossface.features.feature_file import is_feature_file, read_features, write_features
 from crossface.features.names import parse_feature, read_feature
+from crossface.features.network_function import Function
 from crossface.features.records import (
     Record,
     batch_error,
@@ -134,10 +135,12 @@ class FeatureStore:
         records = tuple(Record(record.sample) for record in self.records)
         return replace(self, records=records, locator=locator)
 
-    def feature(self, name: str | Feature) -> Feature:
+    def feature(self, name: str | Function | Feature) -> Feature:
         """The feature that a name means here: a file's own names come first."""
         if isinstance(name, Feature):
             return name
+        if not isinstance(name, str):
+            return parse_feature(name)
         by_name = {**{str(each): each for each in self.saved.values()}, **self.saved}
         if name in by_name:
             return by_name[name]

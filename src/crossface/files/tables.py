@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, count
 from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -20,6 +21,15 @@ from crossface.files.sheets import Block, is_number, read_sheets
 MAX_ROWS = 100_000_000
 
 _THOUSANDS = re.compile(r"\s*-?[1-9]\d{0,2},\d{3}\s*")
+
+
+@runtime_checkable
+class DataFrame(Protocol):
+    """A pandas data frame, known without importing pandas."""
+
+    def items(self) -> Iterable[tuple[Any, Any]]: ...
+
+    def itertuples(self) -> Iterable[Any]: ...
 
 
 class Table:
@@ -135,6 +145,20 @@ def read_table(
     if not any(nearest[1]):
         raise InputError(f"{source} is empty; it needs the columns {', '.join(required)}")
     raise _missing(source, [name for name in required if name not in nearest[1]], nearest[1])
+
+
+def frame_table(frame: DataFrame) -> Table:
+    """A data frame as the table that it would be in a file. Its rows are counted from 0."""
+
+    def text(cell: object) -> str:
+        # One empty cell makes pandas hold a column of whole numbers as floats.
+        return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+
+    header = [column_name(str(name)) for name, _ in frame.items()]
+    cells = [
+        list(map(text, each.astype(object).where(each.notna(), ""))) for _, each in frame.items()
+    ]
+    return Table("the data frame", header, [(range(len(cells[0]) if cells else 0), cells)])
 
 
 def _missing(source: str, missing: Sequence[str], found: Sequence[str]) -> InputError:

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from crossface.arrays import Floats
 from crossface.datasets.views import choose_gallery_view
 from crossface.errors import CrossfaceWarning, Failure, InputError
+from crossface.features.network_function import NetworkFunction, offered
 from crossface.features.records import Record, batch_error
 from crossface.features.sources import Images, gather, record_of
 from crossface.files.atomic import StrPath
@@ -79,8 +80,10 @@ class Gallery:
         self._searcher = Searcher()
         self._loaded: StoredModel | None = None
         self._loading = threading.Lock()
+        self._functions: list[NetworkFunction] = []
         if matcher is not None:
             given = _as_matcher(matcher)
+            self._functions = given.model.functions
             if database.holds_nothing(self.path):
                 database.create(self.path, given, thumbnails)
             insist_on(self.path, given)
@@ -242,7 +245,9 @@ class Gallery:
 
         Nothing changes if an image is missing, altered or unusable.
         """
-        return reenrol(self.path, _as_matcher(matcher))
+        given = _as_matcher(matcher)
+        self._functions = self._functions + given.model.functions
+        return reenrol(self.path, given)
 
     def info(self) -> Summary:
         """What the gallery holds."""
@@ -277,7 +282,7 @@ class Gallery:
             self._searcher.preload(Blocks(db, read_settings(db)))
 
     def _model(self) -> StoredModel:
-        with self._loading:
+        with self._loading, offered(self._functions):
             self._loaded = load_model(self.path, self._loaded)
             return self._loaded
 

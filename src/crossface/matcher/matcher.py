@@ -14,10 +14,12 @@ from crossface.datasets import Dataset, Sample
 from crossface.errors import CrossfaceWarning, Failure, ImageError, InputError
 from crossface.features.extractors import Feature
 from crossface.features.names import parse_feature
+from crossface.features.network_function import Function, NetworkFunction, offered
 from crossface.features.records import Record
 from crossface.features.sources import Images, gather, names_one_image, record_of
 from crossface.features.store import FeatureStore, takes_landmarks_exactly
 from crossface.files.atomic import StrPath, atomic_write
+from crossface.files.tables import DataFrame
 from crossface.matcher.results import Decision, Embedded
 from crossface.memory import require_memory
 from crossface.model import model_file
@@ -33,6 +35,8 @@ from crossface.training.methods import find_method, method_text
 from crossface.vision.faces import Face, Locator
 from crossface.vision.images import ImageSource, is_one_image
 
+_Data = StrPath | Dataset | DataFrame
+
 
 class Matcher:
     """Compares faces across views, after learning from people seen in several.
@@ -43,6 +47,7 @@ class Matcher:
 
     Args:
         features: One feature or several. `auto` fuses them, and any other method joins them.
+            A function is one too: from RGB crops, uint8 of shape (n, 112, 112, 3), to (n, d).
         method: `"auto"`, a learner such as `HDA(shrinkage=0.9)`, or the same as text:
             `"hda,shrinkage=0.9"`.
         detector: `"yunet"`, `"haar"`, or `"none"` for images that are already aligned.
@@ -54,7 +59,7 @@ class Matcher:
 
     def __init__(
         self,
-        features: str | Sequence[str] | None = None,
+        features: str | Function | Sequence[str | Function] | None = None,
         method: Any = "auto",
         detector: str = "yunet",
         fast: bool = False,
@@ -73,9 +78,10 @@ class Matcher:
         self._model: Model | None = None
         self._loaded: Parameters | None = None
 
-    def fit(self, data: StrPath | Dataset | Sequence[StrPath | Dataset] | FeatureStore) -> Self:
+    def fit(self, data: _Data | Sequence[_Data] | FeatureStore) -> Self:
         """Learn from manifests, folders or saved features; from the training split, if any.
 
+        A pandas data frame is a manifest, with paths that start from the current folder.
         Images with no subject, and subjects who are in one view only, are learnt from too.
         """
         from crossface.training.data import open_data, training_rows
@@ -250,9 +256,23 @@ class Matcher:
             stream.write(self.to_bytes())
 
     @classmethod
-    def load(cls, path: StrPath) -> Self:
-        """Read a saved model."""
-        return cls._of(model_file.load(Path(path)))
+    def load(cls, path: StrPath, features: Function | Sequence[Function] = ()) -> Self:
+        """Read a saved model.
+
+        Args:
+            features: The functions that it was trained with, if any. Each must give the vectors
+                that it gave then, on two test crops.
+        """
+        given = [NetworkFunction.of(each) for each in _listed(features) if callable(each)]
+        with offered(given):
+            model = model_file.load(Path(path))
+        for each in given:
+            if each.function not in [used.function for used in model.functions]:
+                raise InputError(
+                    f"{path} wasn't trained with the function {each.name}, or it now gives other "
+                    "vectors; give the function as it was, or train again"
+                )
+        return cls._of(model)
 
     def to_bytes(self) -> bytes:
         """The bytes that `save` writes."""
@@ -294,12 +314,12 @@ class Matcher:
         return earlier if earlier in dataset.views.tolist() else None
 
     def _parse_features(self, store: FeatureStore | None = None) -> tuple[Feature, ...]:
-        names = [self.features] if isinstance(self.features, str) else self.features or ()
+        names = _listed(self.features)
         # A loaded model knows where its networks are, which their bare names don't say.
         loaded = self._loaded.features if self._loaded else ()
         known = {str(each): each for each in loaded if each.networks}
         parse = parse_feature if store is None else store.feature
-        return tuple(known.get(name) or parse(name) for name in names)
+        return tuple((isinstance(name, str) and known.get(name)) or parse(name) for name in names)
 
     def _views(self, probe_view: str | None, gallery_view: str | None) -> tuple[str, str]:
         """The views that are stated or, failing that, assumed."""
@@ -316,6 +336,10 @@ class Matcher:
             return embed_store(self.model, images)
         outcomes = list(embed(self.model, records, assumed))
         return [_or_raise(outcomes[0])] if names_one_image(images) else outcomes
+
+
+def _listed(features: str | Function | Sequence[str | Function] | None) -> Sequence[str | Function]:
+    return [features] if isinstance(features, str) or callable(features) else features or ()
 
 
 def _or_raise(outcome: Template | Failure) -> Template:

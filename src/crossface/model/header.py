@@ -123,7 +123,8 @@ class _Writer:
         if not self._file_names:
             networks = list(networks.values())
             for network in feature.networks.values():
-                name = name.replace(f":{network.hint.name}", "") if network.hint else name
+                output = f"#{network.output}" if network.output else ""
+                name = name.replace(f":{network.label}", output) if network.label else name
         return {
             "name": name,
             "networks": networks,

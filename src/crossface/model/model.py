@@ -11,6 +11,7 @@ from crossface.datasets import resolve_view
 from crossface.datasets.views import view_name
 from crossface.errors import InputError
 from crossface.features.extractors import Feature
+from crossface.features.network_function import NetworkFunction
 from crossface.model.account import Account
 from crossface.model.calibration import Calibration
 from crossface.model.encoder import Encoder
@@ -61,6 +62,11 @@ class Model:
     def gallery(self) -> Encoder:
         """The gallery view's encoder. Every view's templates have its size and type."""
         return self.encoders[self.views[-1]]
+
+    @property
+    def functions(self) -> list[NetworkFunction]:
+        """The Python functions that it was trained with, and has been given."""
+        return [f for each in self.parameters.features for f in each.functions if f.function]
 
     def resolve(self, view: str) -> str:
         """A view's name as this model spells it. An untrained model takes any."""

@@ -1,6 +1,7 @@
 """Rewrite an ONNX graph, once, so that it loads, runs fast and shows its inner layers."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,27 +14,39 @@ from crossface.arrays import Floats
 from crossface.errors import InputError
 
 _ACTIVATIONS = {"Relu", "PRelu", "LeakyRelu", "Clip", "HardSwish", "Max"}
+_MAP_READERS = {"Conv", "GlobalAveragePool", "Flatten"}
 _BOOKKEEPING = {"Identity", "Constant", "DequantizeLinear", "Reshape"}
 _INNER_SIDE = 7
 _EARLY_DEPTHS = (8, 23, 38, 54)
 
 
-def rewrite(path: Path, free_axes: Sequence[int], depths: Sequence[int], drifts: bool) -> bytes:
+def rewrite(
+    path: Path,
+    start: Callable[[bytes], Any],
+    *,
+    free_axes: Sequence[int] = (),
+    depths: Sequence[int] = (),
+    drifts: bool = False,
+    fed: Sequence[int] = (3, 112, 112),
+) -> bytes:
     """The network at `path`, ready for ONNX Runtime.
 
     Args:
         path: An ONNX file with one image input.
+        start: Opens a session, for a graph whose layers' shapes are found by running it.
         free_axes: Axes of the input that may take any size.
         depths: For each, an output `inner<depth>` is added: the activation that many percent of
             the way through the network, pooled to about 7 × 7. With any, so is `moments`.
+            A network with no inner layers gets neither.
         drifts: Whether to add the output `drifts`, for SFace.
+        fed: The channels, height and width of its crops, where the file leaves them free.
     """
     model = _load(path, weights=True)
     graph = model.graph
     constants = {tensor.name for tensor in graph.initializer}
-    fed = {name for node in graph.node for name in node.input} - constants
+    read = {name for node in graph.node for name in node.input} - constants
     # Weights listed as inputs can't be folded, and quantised ones are refused outright.
-    inputs = [entry for entry in graph.input if entry.name in fed]
+    inputs = [entry for entry in graph.input if entry.name in read]
     if len(inputs) != 1 or len(inputs[0].type.tensor_type.shape.dim) != 4:
         raise InputError(f"{path} must be an ONNX network with one input, a batch of images")
     graph.ClearField("input")
@@ -43,22 +56,24 @@ def rewrite(path: Path, free_axes: Sequence[int], depths: Sequence[int], drifts:
     steps = [node.op_type for node in graph.node if node.op_type not in _BOOKKEEPING]
     if steps[:2] == ["Sub", "Mul"]:
         helper.set_model_props(model, {"scales_input": "yes"})
-    maps = _activation_maps(model)
-    if depths and not maps:
-        raise InputError(f"{path} has no inner layers to read; use its output alone")
-    for depth in depths:
-        _add_pooled_output(graph, *maps[round(depth / 100 * (len(maps) - 1))], f"inner{depth}")
-    if depths:
-        early = (maps[round(depth / 100 * (len(maps) - 1))][0] for depth in _EARLY_DEPTHS)
-        _add_moments(graph, list(dict.fromkeys(early)))
+    activations = _activation_maps(model)
+    if depths and (maps := activations or _other_maps(model, start, fed)):
+
+        def at(depth: int) -> tuple[str, int]:
+            return maps[round(depth / 100 * (len(maps) - 1))]
+
+        for depth in depths:
+            _add_pooled_output(graph, *at(depth), f"inner{depth}")
+        _add_moments(graph, list(dict.fromkeys(at(depth)[0] for depth in _EARLY_DEPTHS)))
     if drifts:
         _add_drifts(graph)
-    _replace_prelu(graph, {name for name, _ in maps})
+    _replace_prelu(graph, {name for name, _ in activations})
     graph.ClearField("value_info")
     for axis in free_axes:
         graph.input[0].type.tensor_type.shape.dim[axis].dim_param = f"axis{axis}"
     for output in graph.output:
-        output.type.tensor_type.ClearField("shape")
+        if output.type.HasField("tensor_type"):
+            output.type.tensor_type.ClearField("shape")
     return bytes(model.SerializeToString())
 
 
@@ -67,6 +82,8 @@ def external_files(path: Path) -> list[Path]:
     graph = _load(path, weights=False).graph
     tensors = [*graph.initializer, *(each.t for node in graph.node for each in node.attribute)]
     names = {entry.value for t in tensors for entry in t.external_data if entry.key == "location"}
+    if any(Path(name).anchor or ".." in Path(name).parts for name in names):
+        raise InputError(f"{path} keeps its weights outside its own folder; export it again")
     return [path.parent / name for name in sorted(names)]
 
 
@@ -87,7 +104,75 @@ def _activation_maps(model: onnx.ModelProto) -> list[tuple[str, int]]:
     return [(name, shapes[name][2].dim_value) for name in names if len(shapes.get(name, ())) == 4]
 
 
+def _other_maps(
+    model: onnx.ModelProto, start: Callable[[bytes], Any], fed: Sequence[int]
+) -> list[tuple[str, int]]:
+    """The same for a network with none of `_ACTIVATIONS`, such as one with GELU or SiLU.
+
+    They are what its convolutions read, and a transformer's residual sums, laid out as pictures.
+    """
+    graph = model.graph
+    from_image, convolved = {graph.input[0].name}, set[str]()
+    sums, pictures = set(), set()
+    for node in graph.node:
+        if node.op_type == "Shape" or from_image.isdisjoint(node.input):
+            continue
+        if node.op_type == "Add" and from_image.issuperset(node.input):
+            sums.add(node.output[0])
+        if node.op_type in _MAP_READERS and node.input[0] in convolved:
+            pictures.add(node.input[0])
+        if node.op_type == "Conv" or not convolved.isdisjoint(node.input):
+            convolved.update(filter(None, node.output))
+        from_image.update(filter(None, node.output))
+    names = [name for node in graph.node for name in node.output if name in sums | pictures]
+    maps = []
+    for name, shape in zip(names, _shapes(model, names, start, fed), strict=True):
+        if name in pictures and len(shape) == 4 and min(shape[2:]) > 1:
+            maps.append((name, shape[2]))
+        elif name in sums and len(shape) == 3 and (side := math.isqrt(shape[1])) > 1:
+            maps.append((_add_token_grid(graph, name, side), side))
+    return maps
+
+
+def _shapes(
+    model: onnx.ModelProto, names: list[str], start: Callable[[bytes], Any], fed: Sequence[int]
+) -> list[tuple[int, ...]]:
+    """Some values' shapes, by running the graph. ONNX's inference gives up on most transformers."""
+    if not names:
+        return []
+    outputs, image = model.graph.output, model.graph.input[0]
+    n_own = len(outputs)
+    own = {output.name for output in outputs}
+    outputs.extend(helper.make_empty_tensor_value_info(name) for name in names if name not in own)
+    session = start(model.SerializeToString())
+    del outputs[n_own:]
+    stated = [axis.dim_value for axis in image.type.tensor_type.shape.dim]
+    usual = (1, *fed[1:], fed[0]) if stated[3] in (1, 3) else (1, *fed)
+    shape = [n if n > 0 else default for n, default in zip(stated, usual, strict=True)]
+    blank = np.zeros(shape, helper.tensor_dtype_to_np_dtype(image.type.tensor_type.elem_type))
+    try:
+        return [value.shape for value in session.run(names, {image.name: blank})]
+    except Exception as error:  # The runtime's errors share no base class.
+        raise InputError(f"the network fails on an image of shape {shape}: {error}") from error
+
+
+def _add_token_grid(graph: onnx.GraphProto, tokens: str, side: int) -> str:
+    """The last side × side tokens as a picture. Class and register tokens come before them."""
+
+    def constant(*values: int) -> str:
+        return _add(graph, "Constant", value=numpy_helper.from_array(np.array(values, np.int64)))
+
+    patches = _add(graph, "Gather", tokens, constant(*range(-side * side, 0)), axis=1)
+    channels_first = _add(graph, "Transpose", patches, perm=[0, 2, 1])
+    return _add(graph, "Reshape", channels_first, constant(0, 0, side, side))
+
+
+def _as_float(graph: onnx.GraphProto, source: str) -> str:
+    return _add(graph, "Cast", source, to=onnx.TensorProto.FLOAT)
+
+
 def _add_pooled_output(graph: onnx.GraphProto, source: str, height: int, name: str) -> None:
+    source = _as_float(graph, source)
     window = [max(1, height // _INNER_SIDE)] * 2
     graph.node.append(
         helper.make_node("AveragePool", [source], [name], kernel_shape=window, strides=window)
@@ -113,6 +198,7 @@ def _channel_means(graph: onnx.GraphProto, source: str, squared: bool = False) -
 
 def _add_moments(graph: onnx.GraphProto, sources: Sequence[str]) -> None:
     """Add `moments`: the mean of each channel of these maps, and then each one's mean square."""
+    sources = [_as_float(graph, each) for each in sources]
     columns = [
         _channel_means(graph, each, squared) for squared in (False, True) for each in sources
     ]

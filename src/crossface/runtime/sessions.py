@@ -3,7 +3,9 @@
 import hashlib
 import os
 import threading
+import warnings
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -11,7 +13,7 @@ from typing import Any
 import cv2
 
 from crossface import __version__
-from crossface.errors import InputError
+from crossface.errors import CrossfaceWarning, InputError
 from crossface.files.atomic import atomic_write
 from crossface.files.folders import cache_folder
 
@@ -24,34 +26,55 @@ onnxruntime.disable_telemetry_events()
 
 # Named one by one, because some providers that a build offers are remote services.
 _GPU_PROVIDERS = ("CUDAExecutionProvider", "MIGraphXExecutionProvider", "ROCMExecutionProvider")
+_GPU_BUILDS = ("onnxruntime-gpu", "onnxruntime-migraphx", "onnxruntime-rocm")
+_CPU = ["CPUExecutionProvider"]
+# Raise this when `graphs.rewrite` changes, so that graphs in the cache are made again.
+_REWRITE = 2
 
 _sessions: dict[str, Any] = {}
 _opening = threading.Lock()
 
 
-def open_session(
-    path: Path,
-    digest: str,
-    free_axes: tuple[int, ...] = (),
-    depths: tuple[int, ...] = (),
-    drifts: bool = False,
-) -> Any:
+def open_session(path: Path, digest: str, **changes: Any) -> Any:
     """The session for the network at `path`, whose SHA-256 is `digest`.
 
     A session runs on one core, and any number of threads may share it: images in parallel scale
-    better than layers in parallel. See `graphs.rewrite` for the other arguments.
+    better than layers in parallel. `changes` are the keyword arguments of `graphs.rewrite`.
     """
-    providers = [name for name in _GPU_PROVIDERS if name in onnxruntime.get_available_providers()]
-    providers.append("CPUExecutionProvider")
+    gpus = [name for name in _GPU_PROVIDERS if name in onnxruntime.get_available_providers()]
     # An optimised graph is specific to the runtime and to the processor's instructions.
-    versions = __version__, onnxruntime.__version__, cv2.getCPUFeaturesLine(), providers
-    changes = free_axes, depths, drifts
+    versions = __version__, _REWRITE, onnxruntime.__version__, cv2.getCPUFeaturesLine(), gpus
     key = hashlib.sha256(repr((digest, changes, versions)).encode()).hexdigest()
     with _opening:
         if key not in _sessions:
-            kept = cache_folder() / "networks" / f"{key[:32]}.onnx"
-            _sessions[key] = _reopen(kept, providers) or _optimise(path, changes, kept, providers)
+            if gpus:
+                # A provider that compiles its part of a graph can't save the result.
+                session = _start(path, _rewritten(path, changes), _options(), gpus + _CPU)
+            else:
+                _warn_of_hidden_gpu()
+                kept = cache_folder() / "networks" / f"{key[:32]}.onnx"
+                session = _reopen(kept) or _optimise(path, _rewritten(path, changes), kept)
+            _sessions[key] = session
         return _sessions[key]
+
+
+def uses_gpu(session: Any) -> bool:
+    """Whether a GPU provider took the session."""
+    return bool(session.get_providers() != _CPU)
+
+
+def _warn_of_hidden_gpu() -> None:
+    """Every build installs into one folder, so the last to be installed replaces the others."""
+    packages = Path(onnxruntime.__file__).parent.parent
+    for build in () if _sessions else packages.glob("onnxruntime_*.dist-info"):
+        name = build.name.partition("-")[0].replace("_", "-")
+        if name in _GPU_BUILDS:
+            warnings.warn(
+                f"onnxruntime has replaced {name}, so networks run on the CPU; run: "
+                f"pip uninstall -y onnxruntime {name} && pip install {name}",
+                CrossfaceWarning,
+                stacklevel=2,
+            )
 
 
 def _options() -> Any:
@@ -62,25 +85,30 @@ def _options() -> Any:
     return options
 
 
-def _reopen(kept: Path, providers: list[str]) -> Any:
+def _start(path: Path, graph: bytes, options: Any, providers: list[str]) -> Any:
+    try:
+        return onnxruntime.InferenceSession(graph, options, providers)
+    except Exception as error:  # The runtime's errors share no base class.
+        raise InputError(f"ONNX Runtime can't load {path}: {error}") from error
+
+
+def _rewritten(path: Path, changes: dict[str, Any]) -> bytes:
+    from crossface.runtime.graphs import rewrite
+
+    return rewrite(path, partial(_start, path, options=_options(), providers=_CPU), **changes)
+
+
+def _reopen(kept: Path) -> Any:
     options = _options()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.disable_prepacking", "1")
-    # A missing or damaged copy is simply made again. The runtime's errors share no base class.
+    # A missing or damaged copy is simply made again.
     with suppress(Exception):
-        return onnxruntime.InferenceSession(kept, options, providers, enable_fallback=False)
+        return onnxruntime.InferenceSession(kept, options, _CPU, enable_fallback=False)
     return None
 
 
-def _optimise(
-    path: Path,
-    changes: tuple[tuple[int, ...], tuple[int, ...], bool],
-    kept: Path,
-    providers: list[str],
-) -> Any:
-    from crossface.runtime.graphs import rewrite
-
-    graph = rewrite(path, *changes)
+def _optimise(path: Path, graph: bytes, kept: Path) -> Any:
     options = _options()
     # Weights in a file of their own are mapped into memory on opening, instead of being parsed.
     weights = kept.with_suffix(".weights")
@@ -89,12 +117,9 @@ def _optimise(
     )
     with TemporaryDirectory() as scratch:
         options.optimized_model_filepath = str(Path(scratch, kept.name))
-        try:
-            session = onnxruntime.InferenceSession(graph, options, providers)
-        except Exception as error:
-            raise InputError(f"ONNX Runtime can't load {path}: {error}") from error
+        session = _start(path, graph, options, _CPU)
         for target in (weights, kept):
             # A read-only cache costs only time.
             with suppress(OSError), atomic_write(target, private=False) as stream:
                 stream.write(Path(scratch, target.name).read_bytes())
-    return _reopen(kept, providers) or session
+    return _reopen(kept) or session

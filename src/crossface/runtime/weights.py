@@ -2,32 +2,38 @@
 
 import hashlib
 import os
-import shutil
 import threading
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from crossface.errors import MissingDependencyError
-from crossface.files.atomic import atomic_write
 from crossface.files.folders import models_folder
+from crossface.runtime.hub import HubFile, keep
 
 _downloading = threading.Lock()
 
 
 @dataclass(frozen=True)
 class Weights:
-    """One file on the Hugging Face hub. `alternative` is what works without it."""
+    """A network that crossface knows by name.
 
-    filename: str
-    repository: str
+    Attributes:
+        alternative: What works without it.
+        installed: Where its publisher's own package keeps it.
+    """
+
+    source: HubFile
     licence: str
     sha256: str
     alternative: str
+    installed: str = ""
 
     @property
     def path(self) -> Path:
-        return models_folder() / self.filename
+        ours = models_folder() / Path(self.source.filename).name
+        theirs = Path(os.path.expanduser(self.installed))  # noqa: PTH111 (Path's needs a home)
+        return theirs if theirs.is_file() and not ours.exists() else ours
 
     def status(self) -> str:
         """Whether the file is ready, missing or damaged."""
@@ -43,40 +49,22 @@ class Weights:
         if self.status() != "ready":
             raise MissingDependencyError(
                 f"{self.path} isn't the published file (its SHA-256 differs); "
-                "delete it and run 'crossface models download'"
+                "move it away, and crossface will download that"
             )
         return self.path
 
     def _download(self) -> None:
-        # The client reads this on import. Without it, it also reports on the machine.
-        os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-        from huggingface_hub import hf_hub_download
-
-        with TemporaryDirectory() as scratch:
-            try:
-                # The file is public, so no token is sent; nor is the client's usual user agent.
-                downloaded = hf_hub_download(
-                    self.repository,
-                    self.filename,
-                    local_dir=scratch,
-                    token=False,
-                    headers={"user-agent": "crossface"},
-                )
-            except Exception as error:  # The client's errors share no narrower base class.
-                raise self._unavailable(f"can't be downloaded ({type(error).__name__})") from error
-            if file_digest(Path(downloaded)) != self.sha256:
-                raise self._unavailable("was downloaded with the wrong SHA-256")
-            with (
-                Path(downloaded).open("rb") as source,
-                atomic_write(self.path, private=False) as to,
-            ):
-                shutil.copyfileobj(source, to)
-
-    def _unavailable(self, problem: str) -> MissingDependencyError:
-        return MissingDependencyError(
-            f"{self.filename} {problem}; get it from https://huggingface.co/{self.repository} and "
-            f"put it in {self.path.parent}, or use what needs no download: {self.alternative}"
+        cure = (
+            f"get it from {self.source.page} and put it in {self.path.parent}, "
+            f"or use what needs no download: {self.alternative}"
         )
+        with TemporaryDirectory() as scratch:
+            downloaded = self.source.download(Path(scratch), self.licence, cure)
+            if file_digest(downloaded) != self.sha256:
+                raise MissingDependencyError(
+                    f"{self.source.filename} was downloaded with the wrong SHA-256; {cure}"
+                )
+            keep(downloaded, self.path)
 
 
 def file_digest(path: Path) -> str:
@@ -87,17 +75,38 @@ def file_digest(path: Path) -> str:
 
 WEIGHTS = {
     "yunet": Weights(
-        "face_detection_yunet_2023mar.onnx",
-        "opencv/face_detection_yunet",
+        HubFile(
+            "opencv/face_detection_yunet",
+            "face_detection_yunet_2023mar.onnx",
+            "3cc26e7f1014a5ee5d74a42acee58bafc9d0a310",
+        ),
         "MIT",
         "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4",
         "--detector haar --features dsift",
     ),
     "sface": Weights(
-        "face_recognition_sface_2021dec_int8bq.onnx",
-        "opencv/face_recognition_sface",
+        HubFile("opencv/face_recognition_sface", "face_recognition_sface_2021dec_int8bq.onnx"),
         "Apache-2.0",
         "fb143eea07838aa532d1c95df5f69899974ea0140e1fba05e94204be13ed74ee",
         "--features dsift --detector haar",
     ),
+    "auraface": Weights(
+        HubFile("fal/AuraFace-v1", "glintr100.onnx", "af6d057c9b0ec4071d4c49c80e3539258798b609"),
+        "Apache-2.0",
+        "a7933ea5330113b01c9b60351d8f4c33003f145d8470ac5f0e52ee2effe25c60",
+        "--features dsift",
+    ),
+    # insightface publishes a zip archive on GitHub. This is a third party's copy of the same bytes.
+    "buffalo_l": Weights(
+        HubFile(
+            "public-data/insightface",
+            "models/buffalo_l/w600k_r50.onnx",
+            "33c1063c49c785b7652d3fd529f86fa4f149392b",
+        ),
+        "non-commercial research only",
+        "4c06341c33c2ca1f86781dab0e829f88ad5b64be9fba56e56bc9ebdefc619e43",
+        "--features dsift",
+        installed="~/.insightface/models/buffalo_l/w600k_r50.onnx",
+    ),
 }
+DEFAULT_WEIGHTS = ("yunet", "sface")

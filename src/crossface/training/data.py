@@ -7,14 +7,17 @@ from dataclasses import replace
 
 from crossface.datasets import Dataset, check_dataset
 from crossface.datasets.loading import join_datasets, load_datasets
+from crossface.datasets.manifest import read_frame
+from crossface.datasets.views import GALLERY_VIEWS
 from crossface.errors import InputError
 from crossface.features.feature_file import is_feature_file
 from crossface.features.records import Record
 from crossface.features.store import FeatureStore
 from crossface.files.atomic import StrPath
+from crossface.files.tables import DataFrame
 from crossface.training.degradation import Degradation
 
-Source = StrPath | Dataset
+Source = StrPath | Dataset | DataFrame
 
 
 def open_data(
@@ -27,7 +30,9 @@ def open_data(
     degraded: bool,
 ) -> FeatureStore:
     """One store of some manifests, folders and data sets, or of some feature files."""
-    sources = [data] if isinstance(data, str | os.PathLike | Dataset) else list(data)
+    given = [data] if isinstance(data, str | os.PathLike | Dataset | DataFrame) else data
+    view = GALLERY_VIEWS[0] if degraded else None
+    sources = [read_frame(each, view) if isinstance(each, DataFrame) else each for each in given]
     if not sources:
         raise InputError("there are no data to train on; name a manifest or a folder")
     if any(map(is_feature_file, sources)):

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from crossface.arrays import Floats, Pixels
+from crossface.errors import MissingDependencyError
 from crossface.vision.alignment import (
     MEAN_FACE,
     eye_distance,
@@ -37,6 +38,11 @@ def _boxes(cascade: str, image: Pixels, sides: tuple[int, int], step: float, vot
     """The (x, y, side, votes) rows that a cascade accepts. With no votes, none are merged."""
     if cascade not in vars(_cascades):
         path = Path(cv2.__file__).parent / "data" / f"haarcascade_{cascade}.xml"
+        if not (path.exists() and hasattr(cv2, "CascadeClassifier")):
+            raise MissingDependencyError(
+                "--detector haar needs OpenCV's cascades, and another OpenCV package has replaced "
+                "them; run: pip install --force-reinstall --no-deps opencv-contrib-python-headless"
+            )
         vars(_cascades)[cascade] = cv2.CascadeClassifier(str(path))
     found, counts = vars(_cascades)[cascade].detectMultiScale2(
         image[..., 1], step, votes, minSize=(sides[0],) * 2, maxSize=(sides[1],) * 2

@@ -381,11 +381,13 @@ def _decode_deep(stream: IO[bytes], size: tuple[int, int]) -> Pixels:
     _require_memory(32 * size[0] * size[1])
     stream.seek(0)
     with _log_settings:
-        level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+        # Another package may have put OpenCV 4 in place of ours, and it long had this at the top.
+        log = getattr(cv2.utils, "logging", cv2)
+        level = log.setLogLevel(0)
         try:
             samples = cv2.imdecode(np.frombuffer(stream.read(), np.uint8), cv2.IMREAD_UNCHANGED)
         finally:
-            cv2.utils.logging.setLogLevel(level)
+            log.setLogLevel(level)
     if samples is None:
         raise OSError("OpenCV can't decode the file")
     return to_rgb(samples if samples.ndim == 2 else samples[..., [2, 1, 0, 3][: samples.shape[2]]])
