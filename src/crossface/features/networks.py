@@ -50,7 +50,10 @@ class Network:
             depths=DEPTHS if inner else (),
             drifts=is_sface,
             fed=_fed(PRESETS[name]),
+            part="body" if is_sface else "whole",
         )
+        # SFace's last product reads 25 MB of weights, so it is run once for all the crops.
+        self._head = open_session(path, digest, part="head") if is_sface else None
         self._input = self._session.get_inputs()[0]
         self._channels_last = self._input.shape[3] in (1, 3)
         self.preset = self._fit_preset(name)
@@ -74,6 +77,8 @@ class Network:
     def run(self, crops: Sequence[Pixels]) -> dict[int | str, Floats]:
         """One row a crop for each output: 0 is its own, and `graphs.rewrite` names the others."""
         rows = self._rows(crops, [*self._outputs.values()], self.batch_size)
+        if self._head:
+            (rows[0],) = self._head.run(None, {self._outputs[0]: rows[0]})
         return dict(zip(self._outputs, rows, strict=True))
 
     def embedding_output(self) -> int:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import onnx
@@ -28,6 +28,7 @@ def rewrite(
     depths: Sequence[int] = (),
     drifts: bool = False,
     fed: Sequence[int] = (3, 112, 112),
+    part: Literal["whole", "body", "head"] = "whole",
 ) -> bytes:
     """The network at `path`, ready for ONNX Runtime.
 
@@ -40,6 +41,7 @@ def rewrite(
             A network with no inner layers gets neither.
         drifts: Whether to add the output `drifts`, for SFace.
         fed: The channels, height and width of its crops, where the file leaves them free.
+        part: The head starts at the last matrix product. The body's first output is its input.
     """
     model = _load(path, weights=True)
     graph = model.graph
@@ -74,6 +76,8 @@ def rewrite(
     for output in graph.output:
         if output.type.HasField("tensor_type"):
             output.type.tensor_type.ClearField("shape")
+    if part != "whole":
+        _cut(model, part)
     return bytes(model.SerializeToString())
 
 
@@ -92,6 +96,16 @@ def _load(path: Path, weights: bool) -> onnx.ModelProto:
         return onnx.load(path, load_external_data=weights)
     except (DecodeError, onnx.checker.ValidationError) as error:
         raise InputError(f"{path} isn't an ONNX network, or is damaged") from error
+
+
+def _cut(model: onnx.ModelProto, part: str) -> None:
+    """Keep only the body or only the head."""
+    graph = model.graph
+    joint = [node for node in graph.node if node.op_type == "Gemm"][-1].input[0]
+    graph.value_info.append(helper.make_tensor_value_info(joint, onnx.TensorProto.FLOAT, None))
+    image, (own, *added) = graph.input[0].name, (output.name for output in graph.output)
+    ends = ([image], [joint, *added]) if part == "body" else ([joint], [own])
+    graph.CopyFrom(onnx.utils.Extractor(model).extract_model(*ends).graph)
 
 
 def _activation_maps(model: onnx.ModelProto) -> list[tuple[str, int]]:
