@@ -122,6 +122,15 @@ def test_a_transformers_inner_layers_are_its_patch_tokens(export):
     np.testing.assert_allclose(rows[100].reshape(5, 16, 49).mT, tokens[:, 1:], atol=1e-4)
 
 
+@pytest.mark.parametrize(("stride", "step"), [(16, 1), (1, 3)])
+def test_moments_are_an_early_layers_means_and_mean_squares(export, stride, step):
+    layer = f"p = Conv <strides = [{stride}, {stride}]> (x, patch)\n last = Relu(p)\n"
+    path = export(f"{layer} y = GlobalAveragePool(last)", "last, y")
+    values = stock(path, "last")[..., ::step, ::step]
+    expected = np.hstack([values.mean(axis=(2, 3)), np.square(values).mean(axis=(2, 3))])
+    np.testing.assert_allclose(run(path, inner=True)["moments"], expected, atol=1e-4)
+
+
 def test_a_network_with_no_inner_layers_gives_its_output_alone(export):
     path = export(LINEAR)
     assert default_channels([parse_feature(path)]) == [parse_feature(path)]

@@ -17,6 +17,7 @@ _ACTIVATIONS = {"Relu", "PRelu", "LeakyRelu", "Clip", "HardSwish", "Max"}
 _MAP_READERS = {"Conv", "GlobalAveragePool", "Flatten"}
 _BOOKKEEPING = {"Identity", "Constant", "DequantizeLinear", "Reshape"}
 _INNER_SIDE = 7
+_SAMPLED_HEIGHT = 56
 _EARLY_DEPTHS = (8, 23, 38, 54)
 
 
@@ -66,7 +67,7 @@ def rewrite(
 
         for depth in depths:
             _add_pooled_output(graph, *at(depth), f"inner{depth}")
-        _add_moments(graph, list(dict.fromkeys(at(depth)[0] for depth in _EARLY_DEPTHS)))
+        _add_moments(graph, list(dict.fromkeys(map(at, _EARLY_DEPTHS))))
     if drifts:
         _add_drifts(graph)
     _replace_prelu(graph, {name for name, _ in activations})
@@ -210,9 +211,15 @@ def _channel_means(graph: onnx.GraphProto, source: str, squared: bool = False) -
     return _add(graph, "Flatten", _add(graph, "GlobalAveragePool", source))
 
 
-def _add_moments(graph: onnx.GraphProto, sources: Sequence[str]) -> None:
+def _add_moments(graph: onnx.GraphProto, maps: Sequence[tuple[str, int]]) -> None:
     """Add `moments`: the mean of each channel of these maps, and then each one's mean square."""
-    sources = [_as_float(graph, each) for each in sources]
+    sources = []
+    for name, height in maps:
+        source = _as_float(graph, name)
+        if height >= _SAMPLED_HEIGHT:
+            # Every third value tells kinds of image apart as well as all of them do.
+            source = _add(graph, "AveragePool", source, kernel_shape=[1, 1], strides=[3, 3])
+        sources.append(source)
     columns = [
         _channel_means(graph, each, squared) for squared in (False, True) for each in sources
     ]

@@ -29,7 +29,7 @@ _GPU_PROVIDERS = ("CUDAExecutionProvider", "MIGraphXExecutionProvider", "ROCMExe
 _GPU_BUILDS = ("onnxruntime-gpu", "onnxruntime-migraphx", "onnxruntime-rocm")
 _CPU = ["CPUExecutionProvider"]
 # Raise this when `graphs.rewrite` changes, so that graphs in the cache are made again.
-_REWRITE = 2
+_REWRITE = 3
 
 _sessions: dict[str, Any] = {}
 _opening = threading.Lock()
