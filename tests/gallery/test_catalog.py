@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from crossface import Matcher
+from crossface.features.quality import N_TRAITS
 from crossface.gallery import database
 from crossface.gallery.blocks import Blocks
 from crossface.gallery.catalog import Catalog
@@ -18,7 +19,7 @@ SIZE = 512
 
 @pytest.fixture
 def path(tmp_path):
-    model = Matcher(f"hog/{SIZE}")
+    model = Matcher(f"hog/{SIZE - N_TRAITS}")
     database.create(tmp_path / "g.db", model, thumbnails=True)
     return tmp_path / "g.db"
 
@@ -117,7 +118,7 @@ def test_a_copy_in_memory_follows_the_file(path, monkeypatch):
             )
         assert bool(searcher._resident) == (turn > 0)
         for ours, plain in zip(kept, streamed, strict=True):
-            assert ours.probes.tolist() == np.repeat(range(5), 7).tolist()
+            assert sorted(ours.probes.tolist()) == np.repeat(range(5), 7).tolist()
             assert ours.owners.tolist() == plain.owners.tolist()
             assert ours.scores == pytest.approx(plain.scores, rel=1e-4)
 

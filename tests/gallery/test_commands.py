@@ -140,12 +140,11 @@ def test_files_of_one_name_in_two_folders_are_not_one_subject(
     assert cli("enroll", tmp_path / "g.db", first, second, "--subject", "s001").status == 0
 
 
-def test_a_folder_named_for_the_other_view_needs_a_view(cli, drawn_manifest, drawn_model, tmp_path):
+def test_a_sketch_is_enrolled_as_one_without_being_told(cli, drawn_manifest, drawn_model, tmp_path):
     (tmp_path / "Sketch").mkdir()
     (tmp_path / "Sketch" / "a.png").symlink_to(drawn_manifest.parent / "sketch/s001/1.png")
     enroll = "enroll", tmp_path / "g.db", tmp_path / "Sketch", "--model", drawn_model
-    assert "--view sketch or --view photo" in cli(*enroll).err
-    assert "(1 sketch)" in cli(*enroll, "--view", "sketch").out
+    assert "(1 sketch)" in cli(*enroll).out
     (tmp_path / "probes.csv").write_text("path\nSketch/a.png\n")
     assert "match: a" in cli("identify", tmp_path / "g.db", tmp_path / "probes.csv").out
 

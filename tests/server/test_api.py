@@ -59,7 +59,7 @@ def test_enrol_list_and_remove(client, world):
     name, photo = "../s 1?&#<é>", world.photo("s021")
     for added in (1, 0):
         reply = post(client, "enroll", photo, subject=name, metadata='{"n": [1]}').json()
-        assert reply == {"added": added, "already_enrolled": 1 - added}
+        assert (reply["added"], reply["already_enrolled"]) == (added, 1 - added)
     listed = client.get("/api/subjects", params={"containing": "<É"}).json()
     assert listed == [{"name": name, "templates": {"photo": 1}, "metadata": {"n": [1]}}]
     assert len(client.get("/api/subjects", params={"limit": 3}).json()) == 3

@@ -7,7 +7,7 @@ import click
 
 from crossface.cli import options
 from crossface.cli.gallery import by_view, counted
-from crossface.cli.output import print_json, printable, say
+from crossface.cli.output import print_json, printable, say, say_notes
 from crossface.errors import InputError
 
 
@@ -23,7 +23,7 @@ from crossface.errors import InputError
 )
 @click.option("--model", type=options.PATH, metavar="MODEL", help="The model for a new gallery.")
 @click.option(
-    "--view", metavar="V", help="The images' view, or the one to take. Default: the gallery's."
+    "--view", metavar="V", help="The images' view, or the one to take. Default: recognised."
 )
 @click.option("--subject", metavar="NAME", help="Whom all the images show. Default: file names.")
 @click.option("--meta", multiple=True, metavar="KEY=VALUE", help="Metadata to keep. Repeatable.")
@@ -62,6 +62,7 @@ def enroll(
         )
     for failure in done.failures:
         say(f"warning: left out {failure}")
+    say_notes(done.notes)
     held = gallery.info()
     if not held.trained:
         say(

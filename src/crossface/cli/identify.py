@@ -8,7 +8,7 @@ import click
 
 from crossface.cli import options
 from crossface.cli.gallery import counted
-from crossface.cli.output import print_json, print_table, printable, say
+from crossface.cli.output import print_json, print_table, printable, say, say_notes
 from crossface.errors import Failure, InputError
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     help="Image files, folders or manifests.",
 )
 @click.option("--top", type=int, default=10, metavar="N", help="How many candidates to list.")
-@click.option("--view", metavar="V", help="The probes' view. Default: not the gallery's.")
+@click.option("--view", metavar="V", help="The probes' view. Default: recognised.")
 @click.option(
     "--fpir",
     type=float,
@@ -61,8 +61,11 @@ def identify(
     failures = [answer for answer in answers if isinstance(answer, Failure)]
     for failure in failures:
         say(f"warning: left out {failure}")
-    for note in dict.fromkeys(note for answer in searched for note in answer.notes):
-        say(f"note: {note}")
+    shared = [note for note in searched[0].notes if all(note in each.notes for each in searched)]
+    own = (
+        f"{each.probe}: {note}" for each in searched for note in each.notes if note not in shared
+    )
+    say_notes([*shared, *own])
     if as_json:
         results = [_as_json(answer) for answer in searched]
         print_json({"results": results, "failures": list(map(asdict, failures))})
@@ -81,6 +84,8 @@ def _as_json(answer: "Identification") -> dict[str, Any]:
 
 
 def _print_tables(answers: "list[Identification]") -> None:
+    from crossface.metrics import one_in
+
     if not answers[0].n_templates:
         print("The gallery is empty.")
     for search in {answer.view: answer for answer in answers if answer.n_templates}.values():
@@ -91,14 +96,14 @@ def _print_tables(answers: "list[Identification]") -> None:
         print(printable(f"{searched}. At FPIR {search.fpir:g} a match needs {needed}."))
     for answer in answers:
         verdict = "no match" if answer.match is None else f"match: {answer.match}"
-        print("\n" + printable(f"{answer.probe}: {verdict}"))
+        print("\n" + printable(f"{answer.probe} ({answer.view}): {verdict}"))
         rows = [
             (
                 str(c.rank),
                 c.subject,
                 c.view,
                 f"{c.score:.3f}",
-                f"{c.estimated_fmr:.2g}",
+                one_in(c.estimated_fmr),
                 "yes" * c.match,
             )
             for c in answer.candidates

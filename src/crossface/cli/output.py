@@ -48,9 +48,21 @@ def tolerant_streams() -> Iterator[None]:
         yield
 
 
+_MOST_NOTES = 10
+
+
 def say(message: str) -> None:
     """Tell the user something, on one line, outside the results."""
     print(printable(message), file=sys.stderr)
+
+
+def say_notes(notes: Iterable[str]) -> None:
+    """Say the first few distinct notes, and count the rest."""
+    distinct = list(dict.fromkeys(notes))
+    for note in distinct[:_MOST_NOTES]:
+        say(f"note: {note}")
+    if distinct[_MOST_NOTES:]:
+        say(f"note: and {len(distinct) - _MOST_NOTES:,} more; --json lists them all")
 
 
 def printable(text: str) -> str:

@@ -87,11 +87,13 @@ def train(
             f"Probe view: {', '.join(probe_views)}. Gallery view: {gallery_view}.",
             *account.lines(),
             *(
-                f"Threshold at FMR 0.1% for {view}: {threshold:.4g} ({threshold.basis})"
+                f"Threshold at FMR 0.1% for {view}: {threshold:.4g} ({threshold.describe()})"
                 for view, threshold in thresholds.items()
             ),
             f"Saved {output}",
         ]
         print("\n".join(map(printable, lines)))
+    for mistake in account.mistakes:
+        say(f"warning: {mistake}")
     for note in dict.fromkeys(each.note for each in thresholds.values() if each.note):
         say(f"note: {note}")

@@ -20,10 +20,8 @@ from crossface.cli.output import print_json, printable, say
 @click.option(
     "--fmr", type=float, default=0.001, metavar="RATE", help="The false match rate to allow."
 )
-@click.option("--probe-view", metavar="V", help="The first image's view. Default: the probe view.")
-@click.option(
-    "--gallery-view", metavar="V", help="The second image's view. Default: the gallery view."
-)
+@click.option("--probe-view", metavar="V", help="The first image's view. Default: recognised.")
+@click.option("--gallery-view", metavar="V", help="The second image's view. Default: recognised.")
 @options.as_json
 def verify(
     probe: Path,
@@ -36,21 +34,22 @@ def verify(
 ) -> None:
     """Decide whether two images show one person. Exits with 1 if they don't."""
     from crossface.matcher import Matcher
+    from crossface.metrics.odds import one_in
 
     matcher = Matcher() if model is None else Matcher.load(model)
     decision = matcher.verify(probe, gallery_image, fmr, probe_view, gallery_view)
     threshold = decision.threshold
     if as_json:
-        print_json({**vars(decision), "fmr": fmr, "basis": threshold.basis})
+        about = {"fmr": fmr, "basis": threshold.basis, "miss_rate": threshold.miss_rate}
+        print_json({**vars(decision), **about})
     else:
         print("match" if decision else "no match")
         if matcher.trained:
-            print(
-                printable(f"views          {decision.probe_view} against {decision.gallery_view}")
-            )
-        print(f"score          {decision.score:.4g} (estimated FMR {decision.estimated_fmr:.2g})")
-        print(f"threshold      {threshold:.4g} (FMR {fmr:g}, {threshold.basis})")
-    if threshold.note:
-        say(f"note: {threshold.note}")
+            print(printable(f"views      {decision.probe_view} against {decision.gallery_view}"))
+        print(f"quality    {decision.probe_quality:.2f} and {decision.gallery_quality:.2f}")
+        print(f"score      {decision.score:.4g} (estimated FMR {one_in(decision.estimated_fmr)})")
+        print(f"threshold  {threshold:.4g} (FMR {one_in(fmr)}; {threshold.describe()})")
+    for note in decision.notes:
+        say(f"note: {note}")
     if not decision:
         raise SystemExit(1)

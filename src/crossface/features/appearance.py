@@ -1,13 +1,21 @@
 """What kind of image a face is in, whoever it shows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
 from crossface.arrays import Floats
-from crossface.features.extractors import FaceBatch, Measurement
-from crossface.features.network_file import NetworkFile
+from crossface.features.extractors import (
+    AnyNetwork,
+    FaceBatch,
+    Feature,
+    Layer,
+    Measurement,
+    extractors_of,
+)
+from crossface.features.quality import SFACE
 from crossface.vision.alignment import MEAN_FACE, Crop
 from crossface.vision.faces import Face
 
@@ -18,13 +26,26 @@ _CROP = Crop((112, 112), MEAN_FACE)
 class Texture(Measurement):
     """Each channel's mean and deviation in a network's early layers. They come with its pass."""
 
-    network: NetworkFile
+    network: AnyNetwork
+
+    @classmethod
+    def beside(cls, features: Sequence[Feature]) -> list["Texture"]:
+        """The texture of each pass that these features need, where the network has one."""
+        layers = (each for each in extractors_of(features) if isinstance(each, Layer))
+        passes = (
+            (each.network, each.preparation)
+            for each in layers
+            if each.depth or each.network == SFACE
+        )
+        return [
+            cls(network, preparation=preparation) for network, preparation in dict.fromkeys(passes)
+        ]
 
     def __str__(self) -> str:
         return self._spell("texture")
 
     @property
-    def reads_inner_layers(self) -> NetworkFile:
+    def reads_inner_layers(self) -> AnyNetwork:
         return self.network
 
     def describe(self, batch: FaceBatch) -> Floats:
@@ -53,7 +74,7 @@ def _tone(face: Face) -> list[float]:
     polarity = (gray[22:38].mean() - gray[6:18].mean()) / (deviations[0] + 1)
     bands = []
     for _ in range(4):
-        smaller = cv2.pyrDown(gray)
+        smaller = np.asarray(cv2.pyrDown(gray), np.float32)
         bands.append(cv2.meanStdDev(gray - cv2.pyrUp(smaller))[1].item())
         gray = smaller
     return [*means / 64, *np.log1p([*deviations, *bands]), polarity]

@@ -15,7 +15,6 @@ import numpy as np
 from crossface.arrays import Floats, Pixels
 from crossface.features.extractors import FaceBatch, Feature, Layer, Measurement
 from crossface.features.network_file import NetworkFile
-from crossface.features.preparations import PLAIN
 from crossface.files.atomic import atomic_write
 from crossface.files.folders import cache_folder
 from crossface.learners.steps import unit_rows
@@ -23,14 +22,19 @@ from crossface.runtime.weights import WEIGHTS
 from crossface.vision.alignment import MEAN_FACE, Crop, align
 
 SFACE = NetworkFile("sface", WEIGHTS["sface"].sha256)
+SFACE_OUTPUT = Layer(SFACE)
 
-N_TRAITS = 4
-DAMAGE, SKETCH, CARTOON, QUALITY = range(N_TRAITS)
+LEAST_QUALITY = 0.1
+"""Below this, an image that a model doesn't know is too like everybody to be enrolled."""
+
+N_TRAITS = 5
+DAMAGE, SKETCH, CARTOON, STRANGENESS, QUALITY = range(N_TRAITS)
 """An image's traits, in order.
 
 Damage says how unlike its training photographs the network finds it; a 32 px face has about 1.
 Sketch is the ρ of two line drawings, and cartoon that of two flat, computer-drawn faces, if it is
-one. All three are 0 for an ordinary photograph. Quality runs from 0 to 1.
+one. All three are 0 for an ordinary photograph. Strangeness is filled in by a trained model: the
+image's distance from its training images, as a z-score. Quality runs from 0 to 1.
 """
 
 _CROP = Crop((112, 112), MEAN_FACE)
@@ -64,8 +68,8 @@ class Traits(Measurement):
     def describe(self, batch: FaceBatch) -> Floats:
         traits = np.zeros((len(batch.faces), N_TRAITS))
         if self.network is None:
-            traits[:, QUALITY] = [_pixel_quality(PLAIN.crops(f, _CROP)[0]) for f in batch.faces]
-            return traits
+            traits[:, QUALITY] = [_pixel_quality(face.crop(_CROP)) for face in batch.faces]
+            return _known(traits)
         crops, outputs = batch.run(self.network, self.preparation)
         drifts, lengths = outputs["drifts"].mean(axis=1), np.linalg.norm(outputs[0], axis=2).mean(1)
         excess = np.column_stack([drifts[:, :2], np.log(drifts[:, 2:]), lengths]) - _ORDINARY
@@ -75,7 +79,7 @@ class Traits(Measurement):
         traits[:, SKETCH] = np.interp(list(map(_shading, crops)), (0.05, 0.07), (0.55, 0))
         traits[:, CARTOON] = np.interp(likeness, (0.33, 0.6), (0, 0.82))
         traits[:, QUALITY] = 0.5 + 0.5 * np.tanh((lengths - 2 * damage - 8) / 5)
-        return traits
+        return _known(traits)
 
 
 def discount(cosines: Floats, first: Floats, second: Floats) -> Floats:
@@ -95,6 +99,12 @@ def discount(cosines: Floats, first: Floats, second: Floats) -> Floats:
     own = np.exp(-damage) * (1 - np.maximum(sketch, cartoon))
     lowered = np.minimum(cosines, np.maximum(1 - (1 - cosines) / own, -1))
     return np.where(damage >= _HOPELESS_DAMAGE, -np.inf, np.where(own < 1, lowered, cosines))
+
+
+def _known(traits: Floats) -> Floats:
+    """A quality of exactly 0 is kept for a template that had no image."""
+    traits[:, QUALITY] = np.maximum(traits[:, QUALITY], 1e-3)
+    return traits
 
 
 def _pixel_quality(crop: Pixels) -> float:

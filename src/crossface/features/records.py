@@ -36,6 +36,10 @@ class Record:
         needed = extractors_of([each for each in features if each not in self.vectors])
         return [each for each in needed if each not in self.vectors]
 
+    def holds(self, features: Sequence[Feature]) -> bool:
+        """Whether these features can be had without the image."""
+        return all(f in self.vectors or (f.parts and self.holds(f.parts)) for f in features)
+
     def read_face(self, locator: Locator | None) -> Face | None:
         """Find the face, or decode it again. A failure is recorded, and gives None."""
         image = self.sample.image
@@ -105,7 +109,8 @@ def vectors_of(records: Sequence[Record], feature: Feature) -> Floats:
         return np.array([record.vectors[feature] for record in records])
     if feature.parts:
         return feature.combine(lambda part: vectors_of(records, part))
-    held = list(map(str, next(each for each in records if feature not in each.vectors).vectors))
+    lacking = next(each for each in records if feature not in each.vectors)
+    held = [str(each) for each in lacking.vectors if not isinstance(each, Measurement)]
     if str(feature) in held:
         raise InputError(
             f"the saved {feature} is from another network than the one asked for; extract it "

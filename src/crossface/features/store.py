@@ -13,11 +13,13 @@ import numpy as np
 from crossface.arrays import Floats, Indices, Mask, Pixels
 from crossface.datasets import Dataset, load_dataset
 from crossface.errors import Failure, InputError
+from crossface.features.appearance import Texture
 from crossface.features.cache import FeatureCache
-from crossface.features.extractors import Extractor, Feature, extractors_of, join
+from crossface.features.extractors import Extractor, Feature, Layer, extractors_of, join
 from crossface.features.feature_file import is_feature_file, read_features, write_features
 from crossface.features.names import parse_feature, read_feature
 from crossface.features.network_function import Function
+from crossface.features.quality import Traits
 from crossface.features.records import (
     Record,
     batch_error,
@@ -258,8 +260,15 @@ def takes_landmarks_exactly(features: Sequence[Feature]) -> bool:
     return bool(features) and not any(feature.networks for feature in features)
 
 
+def _with_measurements(extractors: Sequence[Extractor]) -> list[Extractor]:
+    """Add those that come free with the passes, since training will want some of them."""
+    traits = (Traits.beside(each) for each in extractors if isinstance(each, Layer))
+    inner = Texture.beside([each for each in extractors if each.reads_inner_layers])
+    return list(dict.fromkeys([*extractors, *(each for each in traits if each.network), *inner]))
+
+
 def _extract_jobs(locator: Locator, jobs: Sequence[_Job]) -> list[Record]:
-    wanted = dict(jobs)
+    wanted = {record: _with_measurements(missing) for record, missing in jobs}
     for batch in in_batches(locator, wanted, decode=True):
         for missing in {tuple(wanted[record]) for record in batch}:
             extract(locator, (each for each in batch if tuple(wanted[each]) == missing), missing)

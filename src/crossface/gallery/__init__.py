@@ -1,9 +1,9 @@
 """Templates on disk, and search."""
 
+from crossface.gallery.candidates import Candidate, Identification
 from crossface.gallery.catalog import Subject
 from crossface.gallery.enrolment import Enrolment
 from crossface.gallery.gallery import Gallery, Summary
-from crossface.gallery.identification import Candidate, Identification
 from crossface.gallery.sheet import write_sheet
 
 __all__ = [

@@ -1,6 +1,6 @@
 """Templates lie side by side in blocks, so that a search reads them at the speed of the disk.
 
-A block holds one view's templates in numbered slots. Its `owners` give each slot's subject, or 0
+A block holds templates of one `Kind` in numbered slots. Its `owners` give each slot's subject, or 0
 for a free slot. Blocks double in size up to a limit, so a small gallery is a small file.
 """
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from crossface.arrays import Floats, Indices
 from crossface.gallery.database import PAGE_SIZE, Settings, expect, new_stamp
+from crossface.model.template import Kind
 
 _SMALLEST_BLOCK = 1 << 18
 _LARGEST_BLOCK = 1 << 24
@@ -19,6 +20,8 @@ _OWNER = np.dtype("<i4")
 # SQLite keeps the head of a blob in a tree page, and can leave copies behind when it rearranges
 # those. Templates start a page further on, where the only copy is the one that we overwrite.
 _MARGIN = PAGE_SIZE
+# Follows the view's name in the table of blocks. No view's name has a tab.
+_UNFAMILIAR = "\tunfamiliar"
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class Block:
     """A block's description. Its stamp changes whenever its contents do."""
 
     id: int
-    view: str
+    kind: Kind
     stamp: int
     n_templates: int
     capacity: int
@@ -43,7 +46,9 @@ class Blocks:
 
     def __iter__(self) -> Iterator[Block]:
         rows = self._db.execute("SELECT * FROM blocks ORDER BY id").fetchall()
-        return (Block(*expect(row, int, str, int, int, int)) for row in rows)
+        for number, label, *counts in (expect(row, int, str, int, int, int) for row in rows):
+            kind = Kind(label.removesuffix(_UNFAMILIAR), not label.endswith(_UNFAMILIAR))
+            yield Block(number, kind, *counts)
 
     def owners(self, block: int) -> Indices:
         """Each slot's subject, or 0."""
@@ -62,11 +67,21 @@ class Blocks:
                 data = blob.read(min(step, n_slots - start) * self.template_bytes)
                 yield np.frombuffer(data, self._dtype).reshape(-1, self._size)
 
-    def add(self, view: str, owners: Indices, templates: Floats) -> list[tuple[int, int]]:
+    def take(self, block: int, slots: Indices) -> Floats:
+        """The templates in some of a block's slots."""
+        size = self.template_bytes
+        with self._db.blobopen("templates", "data", block, readonly=True) as blob:
+            data = bytearray()
+            for slot in slots.tolist():
+                blob.seek(_MARGIN + slot * size)
+                data += blob.read(size)
+        return np.frombuffer(data, self._dtype).reshape(-1, self._size)
+
+    def add(self, kind: Kind, owners: Indices, templates: Floats) -> list[tuple[int, int]]:
         """Put templates in free slots. Returns each one's block and slot."""
         places: list[tuple[int, int]] = []
         while len(places) < len(owners):
-            block = self._find_room(view)
+            block = self._find_room(kind)
             slots = np.flatnonzero(self.owners(block) == 0)[: len(owners) - len(places)]
             if not len(slots):
                 raise sqlite3.DatabaseError(f"block {block} is miscounted")
@@ -97,13 +112,14 @@ class Blocks:
             (new_stamp(), int(np.count_nonzero(all_owners)), block),
         )
 
-    def _find_room(self, view: str) -> int:
+    def _find_room(self, kind: Kind) -> int:
+        view = kind.view if kind.familiar else kind.view + _UNFAMILIAR
         found = self._db.execute(
             "SELECT id FROM blocks WHERE view = ? AND n_templates < capacity", (view,)
         ).fetchone()
         if found:
             return int(found[0])
-        held = sum(block.capacity for block in self if block.view == view) * self.template_bytes
+        held = sum(block.capacity for block in self if block.kind == kind) * self.template_bytes
         capacity = max(min(max(held, _SMALLEST_BLOCK), _LARGEST_BLOCK) // self.template_bytes, 1)
         (block,) = self._db.execute(
             "INSERT INTO blocks VALUES (NULL, ?, 0, 0, ?) RETURNING id", (view, capacity)

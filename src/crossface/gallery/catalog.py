@@ -16,6 +16,7 @@ from crossface.errors import InputError
 from crossface.gallery.blocks import Blocks
 from crossface.gallery.database import expect, read_settings
 from crossface.gallery.entries import Entry, decode_metadata, encode_metadata
+from crossface.model.template import Kind
 
 
 class UnknownSubjectError(InputError):
@@ -29,6 +30,11 @@ class Subject:
     name: str
     templates: dict[str, int]
     metadata: dict[str, Any]
+
+
+def checksum_of(stored: Floats) -> bytes:
+    """The checksum of a template as it is stored."""
+    return hashlib.sha256(stored.tobytes()).digest()[:8]
 
 
 class Catalog:
@@ -53,8 +59,11 @@ class Catalog:
             checksum = self._checksum(entry.template)
             if not self._refresh(entry, "checksum", checksum):
                 fresh.setdefault((self._subject_id(entry.subject), checksum), entry)
-        for view in dict.fromkeys(entry.view for entry in fresh.values()):
-            self._insert(view, {key: new for key, new in fresh.items() if new.view == view})
+        by_kind: dict[Kind, dict[tuple[int, bytes], Entry]] = defaultdict(dict)
+        for key, entry in fresh.items():
+            by_kind[Kind(entry.view, entry.familiar)][key] = entry
+        for kind, same in by_kind.items():
+            self._insert(kind, same)
         return len(fresh)
 
     def enrolled_images(self, subject: str) -> dict[bytes | None, tuple[str, str | None]]:
@@ -131,8 +140,7 @@ class Catalog:
                 raise sqlite3.DatabaseError(f"block {block.id} doesn't match its checksums")
 
     def _checksum(self, template: Floats) -> bytes:
-        stored = template.astype(self._settings.dtype, copy=False)
-        return hashlib.sha256(stored.tobytes()).digest()[:8]
+        return checksum_of(template.astype(self._settings.dtype, copy=False))
 
     def _subject_id(self, name: str) -> int:
         found = self._db.execute("SELECT id FROM subjects WHERE name = ?", (name,)).fetchone()
@@ -160,10 +168,10 @@ class Catalog:
             )
         return True
 
-    def _insert(self, view: str, entries: Mapping[tuple[int, bytes], Entry]) -> None:
+    def _insert(self, kind: Kind, entries: Mapping[tuple[int, bytes], Entry]) -> None:
         owners = np.array([subject for subject, _ in entries])
         templates = np.array([entry.template for entry in entries.values()])
-        places = self._blocks.add(view, owners, templates)
+        places = self._blocks.add(kind, owners, templates)
         for ((subject, checksum), entry), place in zip(entries.items(), places, strict=True):
             path, metadata = self._retire(subject, checksum, entry.digest)
             thumbnail = None
@@ -176,7 +184,7 @@ class Catalog:
             described = encode_metadata(metadata | dict(entry.metadata)), thumbnail
             self._db.execute(
                 "INSERT INTO images VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                (subject, view, *place, checksum, *source, *described),
+                (subject, kind.view, *place, checksum, *source, *described),
             )
 
     def _retire(

@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from crossface.datasets import Sample
 from crossface.datasets.views import view_name
 from crossface.errors import Failure, ImageError, InputError
+from crossface.features.quality import LEAST_QUALITY
 from crossface.features.records import Record, batch_error
 from crossface.gallery.catalog import Catalog
 from crossface.gallery.entries import Entry, encode_metadata, subject_name
@@ -37,12 +39,14 @@ class Enrolment:
         already_enrolled: How many images the gallery had.
         views: How many of those two together are in each view.
         failures: The images that couldn't be used.
+        notes: What to know of the images that were added.
     """
 
     added: int = 0
     already_enrolled: int = 0
     views: dict[str, int] = field(default_factory=dict)
     failures: list[Failure] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 def enrol(
@@ -53,8 +57,7 @@ def enrol(
     thumbnails: bool,
 ) -> Enrolment:
     """Embed and store images. Raises, keeping what was stored, once most of them have failed."""
-    model, done = stored.matcher.model, Enrolment()
-    _check_folder_names(model, records)
+    model, done = stored.model, Enrolment()
     entries = describe(model, records, subject, metadata)
     with stored.transaction() as db:
         catalog = Catalog(db)
@@ -64,23 +67,22 @@ def enrol(
     pending, new = [], []
     for record in records:
         entry = entries.get(record)
-        view, landmarks = (
-            held[entry.subject].get(entry.digest, (None, None)) if entry else (None, None)
-        )
-        if entry and view == entry.view and entry.landmarks in (None, landmarks):
-            pending.append(replace(entry, landmarks=landmarks))
+        view, landmarks = held[entry.subject].get(entry.digest, ("", None)) if entry else ("", None)
+        if entry and view and entry.view in ("", view) and entry.landmarks in (None, landmarks):
+            pending.append(replace(entry, view=view, landmarks=landmarks))
         else:
             new.append(record)
+    views = [_assumed_view(model, record.sample) for record in new]
+    outcomes = embed(model, new, views, thumbnails=thumbnails, description="Enrolling")
     due = time.monotonic() + _COMMIT_SECONDS
     try:
-        outcomes = embed(
-            model, new, model.views[-1], thumbnails=thumbnails, description="Enrolling"
-        )
-        for record, outcome in zip(new, outcomes, strict=True):
-            if isinstance(outcome, Failure):
+        for record, made in zip(new, outcomes, strict=True):
+            if isinstance(outcome := _refuse_if_poor(model, made), Failure):
                 done.failures.append(outcome)
             else:
-                pending.append(with_template(entries[record], outcome))
+                entry = with_template(entries[record], outcome)
+                pending.append(replace(entry, template=outcome.row[: stored.size]))
+                done.notes += [f"{outcome.name}: {note}" for note in outcome.notes]
             if time.monotonic() > due:
                 commit(stored, pending, done)
                 pending, due = [], time.monotonic() + _COMMIT_SECONDS
@@ -103,7 +105,7 @@ def describe(
         merged = {**sample.groups, **metadata}
         try:
             encode_metadata(merged)
-            view = model.resolve(sample.view or model.views[-1])
+            view = sample.view and model.resolve(sample.view)
         except InputError as error:
             raise InputError(f"{sample.name}: {error}") from error
         try:
@@ -121,7 +123,9 @@ def describe(
 
 def with_template(entry: Entry, template: Template) -> Entry:
     """An entry, completed."""
-    return replace(entry, view=template.view, template=template.row, thumbnail=template.thumbnail)
+    return replace(
+        entry, template=template.row, thumbnail=template.thumbnail, **template.kind._asdict()
+    )
 
 
 def _digests(records: Sequence[Record]) -> list[bytes | None]:
@@ -135,16 +139,24 @@ def _digests(records: Sequence[Record]) -> list[bytes | None]:
     return digests
 
 
-def _check_folder_names(model: Model, records: Sequence[Record]) -> None:
-    """Refuse to assume the gallery's view for images whose folder is named for another."""
-    *others, assumed = model.views
-    for sample in (record.sample for record in records if not record.sample.view):
-        folder = view_name(sample.image.parent.name) if isinstance(sample.image, Path) else ""
-        if model.trained and folder in others:
-            raise InputError(
-                f"{sample.name} lies in a folder called {folder}, and would be taken as "
-                f"{assumed}; say which with --view {folder} or --view {assumed}"
-            )
+def _assumed_view(model: Model, sample: Sample) -> str:
+    """The view to take if it can't be recognised: its folder's name, or else the gallery's."""
+    folder = view_name(sample.image.parent.name) if isinstance(sample.image, Path) else ""
+    return folder if model.trained and folder in model.views else model.views[-1]
+
+
+def _refuse_if_poor(model: Model, outcome: Template | Failure) -> Template | Failure:
+    """A poor image is left out, unless the model was trained on its like."""
+    if (
+        isinstance(outcome, Failure)
+        or not model.calibrations
+        or (model.trained and outcome.familiar)
+    ):
+        return outcome
+    if (quality := outcome.quality or 1) >= LEAST_QUALITY:
+        return outcome
+    reason = f"its quality is {quality:.2f}, so strangers would match it; enrol a clearer image"
+    return Failure(outcome.name, reason)
 
 
 def commit(stored: StoredModel, entries: Iterable[Entry], done: Enrolment) -> Enrolment:

@@ -36,6 +36,7 @@ class Entry:
     path: Path | None = None
     landmarks: str | None = None
     thumbnail: bytes | None = None
+    familiar: bool = True
 
 
 def subject_name(subject: object) -> str:

@@ -15,17 +15,19 @@ from numpy.typing import ArrayLike
 from crossface.arrays import Floats
 from crossface.datasets.views import choose_gallery_view
 from crossface.errors import CrossfaceWarning, Failure, InputError
+from crossface.features.cache import forget_images
 from crossface.features.network_function import NetworkFunction, offered
 from crossface.features.records import Record, batch_error
 from crossface.features.sources import Images, gather, record_of
 from crossface.files.atomic import StrPath
 from crossface.gallery import database
 from crossface.gallery.blocks import Blocks
+from crossface.gallery.candidates import Identification
 from crossface.gallery.catalog import Catalog, Subject
 from crossface.gallery.database import read_settings, transaction
 from crossface.gallery.enrolment import Enrolment, commit, enrol
 from crossface.gallery.entries import Entry, subject_name
-from crossface.gallery.identification import Identification, Search
+from crossface.gallery.identification import Search
 from crossface.gallery.reenrolment import reenrol
 from crossface.gallery.search import Searcher
 from crossface.gallery.stored_model import StoredModel, insist_on, load_model
@@ -115,7 +117,7 @@ class Gallery:
             images: One or a list of: image files, folders, manifests, saved features, `Dataset`s
                 and images in memory.
             subject: Whom they all show. The default is what the data say, or a file's stem.
-            view: The images' view; by default the gallery's. Of data that name their own views,
+            view: The images' view; by default it is recognised. Of data that name their own views,
                 only this one is enrolled.
             metadata: JSON values to keep with each image, beside a manifest's other columns.
             landmarks: For one image, (x, y) rows to use instead of the detector's.
@@ -159,7 +161,7 @@ class Gallery:
                 f"give a subject, and metadata if any, for each of {len(templates)} rows"
             )
         entries = (
-            Entry(subject_name(subject), template.view, template.row, note)
+            Entry(subject_name(subject), template.view, template.row[: stored.size], note)
             for subject, template, note in zip(subjects, templates, notes, strict=True)
         )
         return commit(stored, entries, Enrolment())
@@ -178,7 +180,7 @@ class Gallery:
 
         Args:
             probe: The image.
-            view: Its view; by default the model's probe view.
+            view: Its view; by default it is recognised.
             top: How many subjects to list.
             fpir: How often a probe of someone who isn't enrolled may be called a match.
             landmarks: (x, y) rows to use instead of the detector's: the two eyes, say.
@@ -233,12 +235,17 @@ class Gallery:
             return Catalog(db).subjects(containing, limit)
 
     def remove(self, *subjects: str) -> int:
-        """Erase subjects from the file, and return how many templates went.
+        """Erase subjects from the file and the feature cache, and return how many templates went.
 
         If one of them isn't enrolled, nobody is removed.
         """
+        names = dict.fromkeys(map(subject_name, subjects))
         with transaction(self.path, write=True) as db:
-            return Catalog(db).remove(dict.fromkeys(map(subject_name, subjects)))
+            catalog = Catalog(db)
+            digests = [digest for name in names for digest in catalog.enrolled_images(name)]
+            n_templates = catalog.remove(names)
+        forget_images(filter(None, digests))
+        return n_templates
 
     def reenroll(self, matcher: Matcher | StrPath) -> int:
         """Embed every image again under a new model, and return the number of templates.
@@ -256,7 +263,7 @@ class Gallery:
             (n_subjects,) = db.execute("SELECT count(*) FROM subjects").fetchone()
             counts: Counter[str] = Counter()
             for block in Blocks(db, settings):
-                counts += Counter({block.view: block.n_templates})
+                counts += Counter({block.kind.view: block.n_templates})
         return Summary(
             n_subjects=n_subjects,
             n_templates=counts.total(),

@@ -1,81 +1,49 @@
-"""From the best scores of a search to ranked candidates and a decision."""
+"""From probes' templates to ranked candidates and decisions."""
 
 import math
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from crossface.arrays import Floats
 from crossface.errors import InputError
+from crossface.features.quality import N_TRAITS
 from crossface.gallery.blocks import Blocks
+from crossface.gallery.candidates import Candidate, Identification
+from crossface.gallery.catalog import checksum_of
 from crossface.gallery.database import expect, read_settings
 from crossface.gallery.entries import decode_metadata
 from crossface.gallery.search import Hits, Searcher
 from crossface.gallery.stored_model import StoredModel
+from crossface.model.calibration import Calibration
 from crossface.model.model import Model
-from crossface.model.scores import Comparator, by_view
-from crossface.model.template import Template
+from crossface.model.scores import Comparator, by_kind, traits_of
+from crossface.model.template import Kind, Template
 
-# A block, a slot and its owner.
-_Place: TypeAlias = tuple[int, int, int]
-# A hit that sorts best first: under the threshold, estimated FMR, negated score, and its place.
-_Row: TypeAlias = tuple[bool, float, float, int, int, int]
-# A template's subject, view, metadata and thumbnail.
-_Details: TypeAlias = tuple[str, str, str, bytes | None]
+# The gallery is the probe's cohort: the subject at this rank is surely a stranger.
+_COHORT_RANK = 8
+_FEWEST_IN_COHORT = 6
+# That stranger's score may be this many times rarer than its rank predicts.
+_COHORT_SLACK = 10
+# Poor pairs lose score after the scan, so a few more subjects are fetched than are listed.
+_SPARE_SUBJECTS = 10
+_LIKE_EVERYBODY = "the probe scores high against many subjects, so its threshold was raised"
 
 
-@dataclass(frozen=True)
-class Candidate:
-    """A subject, by the template of theirs that is most like the probe.
+class _Hit(NamedTuple):
+    """One template's result for one probe. Hits sort best first."""
 
-    Attributes:
-        estimated_fmr: How often one comparison with a stranger scores this high.
-        match: Whether the score reaches the threshold for the whole search.
-        view: The template's view.
-        metadata: What was enrolled with that image.
-        thumbnail: Its face as a JPEG file, if one is stored and was asked for.
-    """
-
-    rank: int
-    subject: str
+    negated_rarity: float
+    block: int
+    slot: int
+    owner: int
+    view: str
     score: float
-    estimated_fmr: float
-    match: bool
-    view: str
-    metadata: dict[str, Any]
-    thumbnail: bytes | None = field(repr=False)
-
-
-@dataclass(frozen=True, eq=False)
-class Identification:
-    """The answer for one probe. It is true if there is a match.
-
-    Attributes:
-        match: The first candidate's name if it reaches its threshold, and None for "no match".
-        fpir: How often a probe of someone who isn't enrolled is to be called a match.
-        n_templates: How many templates were searched.
-        thresholds: The score that a match needs, for each view in the gallery.
-        notes: What to know before trusting the thresholds.
-        landmarks: The five points of the face that was used, in the upright probe's pixels.
-        thumbnail: That face as a JPEG file, if asked for.
-    """
-
-    probe: str
-    view: str
-    match: str | None
-    candidates: list[Candidate]
-    fpir: float
-    n_templates: int
-    thresholds: dict[str, float]
-    notes: list[str]
-    landmarks: Floats | None = field(repr=False)
-    thumbnail: bytes | None = field(repr=False)
-
-    def __bool__(self) -> bool:
-        return self.match is not None
+    declined: str
+    template: Floats
 
 
 @dataclass(frozen=True)
@@ -98,56 +66,120 @@ class Search:
 
     @property
     def model(self) -> Model:
-        return self.stored.matcher.model
+        return self.stored.model
 
     def run(self, probes: Sequence[Template]) -> list[Identification]:
         """Each probe's candidates and decision."""
         answers: dict[int, Identification] = {}
         with self.stored.transaction() as db:
-            for group in by_view(probes).values():
+            for group in by_kind(probes).values():
                 answers.update(zip(group, self._run(db, [*group.values()]), strict=True))
         return [answers[position] for position in range(len(probes))]
 
-    def _run(self, db: sqlite3.Connection, probes: Sequence[Template]) -> list[Identification]:
-        """For probes of one view. Pairs of views don't share a scale, so hits rank by FMR."""
-        view = probes[0].view
-
-        def queries(gallery_view: str) -> Floats:
-            return Comparator.between(self.model, view, gallery_view).queries(probes)
-
-        found = self.searcher.search(Blocks(db, read_settings(db)), queries, self.top)
+    def _run(self, db: sqlite3.Connection, probes: Sequence[Template]) -> Iterator[Identification]:
+        """For probes of one kind. Pairs of kinds don't share a scale, so hits rank by their FMR."""
+        kind, traits = probes[0].kind, traits_of(probes)
+        depth = max(self.top, _COHORT_RANK) + _SPARE_SUBJECTS * bool(traits[:, :-1].any())
+        found = self.searcher.search(
+            Blocks(db, read_settings(db)), lambda other: self._queries(probes, other), depth
+        )
         n_templates = sum(hits.n_templates for hits in found)
-        thresholds, notes = {}, []
-        ranked: list[list[_Row]] = [[] for _ in probes]
+        fmr = comparison_fmr(self.fpir, max(n_templates, 1))
+        scales = {
+            hits.kind.view: self.model.calibration(kind.view, hits.kind.view) for hits in found
+        }
+        usual = {view: float(scale.threshold(fmr)) for view, scale in scales.items()}
+        notes = [
+            self._comparator(kind, hits.kind).threshold(fmr, scales[hits.kind.view]).note
+            for hits in found
+        ]
+        by_probe: list[list[_Hit]] = [[] for _ in probes]
         for hits in found:
-            comparator = Comparator.between(self.model, view, hits.view)
-            scale = self.model.calibration(view, hits.view)
-            threshold = comparator.threshold(comparison_fmr(self.fpir, n_templates), scale)
-            thresholds[hits.view] = float(threshold)
-            notes.append(threshold.note)
-            scores = comparator.rescale(hits.scores, scale).astype(np.float64)
-            for position, row in _rows(hits, scores, scale.fmr(scores), threshold):
-                ranked[position].append(row)
+            scored = self._score(kind, traits, hits, scales[hits.kind.view])
+            for position, hit in zip(hits.probes.tolist(), scored, strict=True):
+                by_probe[position].append(hit)
 
-        shortlists = [_best_of_each_subject(rows)[: self.top] for rows in ranked]
-        details = _describe(db, {row[3:] for rows in shortlists for row in rows}, self.thumbnails)
-        answers = []
-        for probe, rows in zip(probes, shortlists, strict=True):
-            candidates = [_candidate(rank, row, details) for rank, row in enumerate(rows, 1)]
-            answer = Identification(
+        for probe, all_hits in zip(probes, by_probe, strict=True):
+            ranked = _best_of_each_subject(all_hits)
+            needed = _rarity_needed(ranked, n_templates, fmr, scales)
+            raised = {
+                view: float(scale.score_at(needed)) for view, scale in scales.items() if needed
+            }
+            thresholds = usual | raised
+            candidates = [
+                self._candidate(db, rank, hit, thresholds[hit.view])
+                for rank, hit in enumerate(ranked[: self.top], 1)
+            ]
+            remarks = (
+                *probe.notes,
+                *(hit.declined for hit in ranked[:1]),
+                _LIKE_EVERYBODY * bool(needed),
+            )
+            yield Identification(
                 probe=probe.name,
-                view=view,
+                view=probe.view,
+                quality=probe.quality,
                 match=candidates[0].subject if candidates and candidates[0].match else None,
                 candidates=candidates,
                 fpir=self.fpir,
                 n_templates=n_templates,
-                thresholds=dict(thresholds),
-                notes=list(dict.fromkeys(filter(None, notes))),
-                landmarks=probe.landmarks,
+                thresholds=thresholds,
+                notes=list(dict.fromkeys(filter(None, (*remarks, *notes)))),
+                landmarks=probe.place.landmarks if probe.place else None,
                 thumbnail=probe.thumbnail,
             )
-            answers.append(answer)
-        return answers
+
+    def _comparator(self, probe: Kind, stored: Kind) -> Comparator:
+        # A version 1 gallery doesn't say which of its images are unfamiliar, so any may be.
+        familiar = stored.familiar and (self.stored.has_whole_templates or probe.familiar)
+        return Comparator.between(self.model, probe, Kind(stored.view, familiar))
+
+    def _queries(self, probes: Sequence[Template], other: Kind) -> Floats:
+        """The probes' rows, padded so that they can be multiplied with stored templates."""
+        comparator = self._comparator(probes[0].kind, other)
+        rows = comparator.probe_rows(probes)
+        start = self.model.gallery.size if comparator.plain else 0
+        return np.pad(rows, ((0, 0), (start, self.stored.size - start - rows.shape[1])))
+
+    def _score(self, kind: Kind, traits: Floats, hits: Hits, scale: Calibration) -> Iterator[_Hit]:
+        comparator = self._comparator(kind, hits.kind)
+        theirs = hits.templates[:, -N_TRAITS:].astype(np.float32) * self.stored.has_whole_templates
+        scores = comparator.scores(hits.scores, traits[hits.probes], theirs, scale)
+        declined = np.isneginf(scores)
+        # Declined pairs keep their order, below any score that a stranger has had.
+        lowest = scale.scores[0] - 1 + np.tanh(hits.scores)
+        scores = np.where(declined, lowest, scores).astype(np.float64)
+        why = ("", f"declined: {self._reason(comparator)}")
+        places = (column.tolist() for column in (hits.blocks, hits.slots, hits.owners))
+        views, reasons = [hits.kind.view] * len(scores), [why[each] for each in declined.tolist()]
+        rarities = (-scale.rarity(scores)).tolist()
+        columns = rarities, *places, views, scores.tolist(), reasons, hits.templates
+        return map(_Hit._make, zip(*columns, strict=True))
+
+    def _reason(self, comparator: Comparator) -> str:
+        if comparator.declines_all and not self.stored.has_whole_templates:
+            return (
+                "the probe is unlike the model's training images, and this gallery is from an "
+                "earlier crossface; to search it with such probes, run 'crossface gallery reenroll'"
+            )
+        return comparator.reason_for_declining
+
+    def _candidate(
+        self, db: sqlite3.Connection, rank: int, hit: _Hit, threshold: float
+    ) -> Candidate:
+        jpeg = "(SELECT jpeg FROM thumbnails WHERE id = thumbnail)" if self.thumbnails else "NULL"
+        row = db.execute(
+            f"SELECT name, metadata, checksum, {jpeg} FROM images "
+            "JOIN subjects ON subjects.id = subject WHERE block = ? AND slot = ? AND subject = ?",
+            hit[1:4],
+        ).fetchone()
+        subject, metadata, checksum, thumbnail = expect(row, str, str, bytes, bytes | None)
+        if checksum_of(hit.template) != checksum:
+            raise sqlite3.DatabaseError(f"a template of {subject!r} doesn't match its checksum")
+        fmr, match = math.exp(min(hit.negated_rarity, 0)), hit.score >= threshold
+        return Candidate(
+            rank, subject, hit.score, fmr, match, hit.view, decode_metadata(metadata), thumbnail
+        )
 
 
 def comparison_fmr(fpir: float, n_templates: int) -> float:
@@ -155,33 +187,26 @@ def comparison_fmr(fpir: float, n_templates: int) -> float:
     return -math.expm1(math.log1p(-fpir) / n_templates)
 
 
-def _rows(hits: Hits, scores: Floats, fmrs: Floats, threshold: float) -> Iterator[tuple[int, _Row]]:
-    columns = scores < threshold, fmrs, -scores, hits.blocks, hits.slots, hits.owners
-    rows = zip(*(column.tolist() for column in columns), strict=True)
-    return zip(hits.probes.tolist(), rows, strict=True)
-
-
-def _candidate(rank: int, row: _Row, details: Mapping[_Place, _Details]) -> Candidate:
-    under, fmr, negated = row[:3]
-    subject, view, metadata, jpeg = details[row[3:]]
-    return Candidate(rank, subject, -negated, fmr, not under, view, decode_metadata(metadata), jpeg)
-
-
-def _best_of_each_subject(rows: list[_Row]) -> list[_Row]:
-    best: dict[int, _Row] = {}
-    for row in sorted(rows):
-        best.setdefault(row[-1], row)
+def _best_of_each_subject(hits: Sequence[_Hit]) -> list[_Hit]:
+    best: dict[int, _Hit] = {}
+    for hit in sorted(hits):
+        best.setdefault(hit.owner, hit)
     return list(best.values())
 
 
-def _describe(
-    db: sqlite3.Connection, places: set[_Place], thumbnails: bool
-) -> dict[_Place, _Details]:
-    jpeg = "(SELECT jpeg FROM thumbnails WHERE id = thumbnail)" if thumbnails else "NULL"
-    query = (
-        f"SELECT name, view, metadata, {jpeg} FROM images JOIN subjects ON subjects.id = subject "
-        "WHERE block = ? AND slot = ? AND subject = ?"
-    )
-    kinds = str, str, str, bytes | None
-    # In order, so that each page is read once.
-    return {place: expect(db.execute(query, place).fetchone(), *kinds) for place in sorted(places)}
+def _rarity_needed(
+    ranked: Sequence[_Hit], n_templates: int, fmr: float, scales: Mapping[str, Calibration]
+) -> float:
+    """For a probe that scores high against everybody, the −ln FMR that a match needs; else 0.
+
+    The threshold rises by as much as a sure stranger's score exceeds what its rank predicts.
+    """
+    if len(ranked) < _FEWEST_IN_COHORT:
+        return 0
+    rank = min(_COHORT_RANK, len(ranked), max(n_templates // 2, 1))
+    stranger, predicted = ranked[rank - 1], math.log(n_templates / rank)
+    if -stranger.negated_rarity < predicted + math.log(_COHORT_SLACK):
+        return 0
+    scale = scales[stranger.view]
+    rise = stranger.score - float(scale.score_at(predicted))
+    return float(scale.rarity(scale.threshold(fmr) + rise))

@@ -2,7 +2,7 @@
 
 import sqlite3
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
@@ -14,6 +14,7 @@ from crossface.arrays import Floats, Indices
 from crossface.gallery.blocks import Block, Blocks
 from crossface.gallery.ranking import Ranking
 from crossface.memory import free_memory
+from crossface.model.template import Kind
 from crossface.parallel import count_cores
 
 if TYPE_CHECKING:
@@ -31,15 +32,16 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, eq=False)
 class Hits:
-    """The best subjects of one view for each probe, and where their best templates lie."""
+    """The best subjects of one kind for each probe, their best templates, and where those lie."""
 
-    view: str
+    kind: Kind
     n_templates: int
     probes: Indices
     scores: Floats
     owners: Indices
     blocks: Indices
     slots: Indices
+    templates: Floats
 
 
 class Searcher:
@@ -54,15 +56,15 @@ class Searcher:
         self._resident: dict[int, ResidentBlock] = {}
         self._lock = threading.Lock()
 
-    def search(self, blocks: Blocks, queries: Callable[[str], Floats], top: int) -> list[Hits]:
-        """The `top` subjects of each view for each probe. `queries` gives a view's probe rows."""
+    def search(self, blocks: Blocks, queries: Callable[[Kind], Floats], top: int) -> list[Hits]:
+        """The `top` subjects of each kind for each probe. `queries` gives a kind's probe rows."""
         resident = self._keep(blocks) if self._searched else {}
         self._searched = True
         filled = [block for block in blocks if block.n_templates]
         found = []
-        for view in dict.fromkeys(block.view for block in filled):
-            chosen = [block for block in filled if block.view == view]
-            n_templates, probes = sum(block.n_templates for block in chosen), queries(view)
+        for kind in dict.fromkeys(block.kind for block in filled):
+            chosen = [block for block in filled if block.kind == kind]
+            n_templates, probes = sum(block.n_templates for block in chosen), queries(kind)
             rankings = [
                 Ranking(probes[start : start + _PROBES_AT_ONCE], min(top, n_templates))
                 for start in range(0, len(probes), _PROBES_AT_ONCE)
@@ -72,7 +74,8 @@ class Searcher:
                     _scan_memory([resident[block.stamp] for block in chosen], ranking)
                 else:
                     _scan_file(blocks, chosen, ranking)
-            found.append(_gather(view, n_templates, rankings))
+            held = {block.id: resident[block.stamp].templates for block in chosen if resident}
+            found.append(_gather(kind, n_templates, rankings, blocks, held))
         return found
 
     def preload(self, blocks: Blocks) -> None:
@@ -158,10 +161,23 @@ def _share_out(scan: Callable[[T], None], blocks: Sequence[T], n_threads: int) -
             helper.result()
 
 
-def _gather(view: str, n_templates: int, rankings: Sequence[Ranking]) -> Hits:
-    probes, scores, owners, places = zip(*(ranking.best() for ranking in rankings), strict=True)
+def _gather(
+    kind: Kind,
+    n_templates: int,
+    rankings: Sequence[Ranking],
+    stored: Blocks,
+    in_memory: Mapping[int, Floats],
+) -> Hits:
+    """The hits of all rankings, in the order of their places, so that each page is read once."""
+    probes, *others = zip(*(ranking.best() for ranking in rankings), strict=True)
     rows = np.concatenate([some + i * _PROBES_AT_ONCE for i, some in enumerate(probes)])
-    blocks, slots = np.divmod(np.concatenate(places), 1 << 32)
-    return Hits(
-        view, n_templates, rows, np.concatenate(scores), np.concatenate(owners), blocks, slots
-    )
+    scores, owners, places = map(np.concatenate, others)
+    order = np.argsort(places)
+    blocks, slots = np.divmod(places[order], 1 << 32)
+    numbers, starts = np.unique(blocks, return_index=True)
+    templates = [
+        in_memory[block][own] if in_memory else stored.take(block, own)
+        for block, own in zip(numbers.tolist(), np.split(slots, starts[1:]), strict=True)
+    ]
+    columns = rows[order], scores[order], owners[order], blocks, slots
+    return Hits(kind, n_templates, *columns, np.concatenate(templates))

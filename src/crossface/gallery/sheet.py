@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from crossface.errors import Failure
 from crossface.files.atomic import StrPath, atomic_write
-from crossface.gallery.identification import Identification
+from crossface.gallery.candidates import Identification
 
 
 def data_uri(jpeg: bytes) -> str:

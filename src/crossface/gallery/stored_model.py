@@ -3,13 +3,15 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from crossface.errors import InputError
 from crossface.gallery.catalog import Catalog
 from crossface.gallery.database import read_settings, store_model, transaction
 from crossface.matcher import Matcher
+from crossface.model.model import Model
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,21 @@ class StoredModel:
     path: Path
     stamp: int
     matcher: Matcher
+    size: int
+
+    @property
+    def has_whole_templates(self) -> bool:
+        """A version 1 gallery holds only vectors, without their embeddings and traits."""
+        return self.size == self.matcher.model.gallery.stored_size
+
+    @cached_property
+    def model(self) -> Model:
+        """The matcher's model, less whatever the stored templates can't serve."""
+        model = self.matcher.model
+        if self.has_whole_templates:
+            return model
+        encoders = {view: replace(each, embedding=None) for view, each in model.encoders.items()}
+        return replace(model, encoders=encoders, plain_calibrations={})
 
     @contextmanager
     def transaction(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
@@ -27,10 +44,8 @@ class StoredModel:
             settings, matcher = read_settings(db), self.matcher
             if settings.model_stamp != self.stamp:
                 raise InputError(f"{self.path} was given a new model meanwhile; run this again")
-            if (
-                settings.size != matcher.model.gallery.stored_size
-                or matcher.template_dtype != settings.dtype
-            ):
+            sizes = matcher.template_size, matcher.model.gallery.stored_size
+            if settings.size not in sizes or matcher.template_dtype != settings.dtype:
                 raise sqlite3.DatabaseError("its templates don't fit its model")
             yield db
 
@@ -38,12 +53,13 @@ class StoredModel:
 def load_model(path: Path, earlier: StoredModel | None) -> StoredModel:
     """The gallery's model, which is `earlier` unless it has been replaced."""
     with transaction(path) as db:
-        stamp = read_settings(db).model_stamp
-        if earlier and earlier.stamp == stamp:
+        settings = read_settings(db)
+        if earlier and earlier.stamp == settings.model_stamp:
             return earlier
         with db.blobopen("model", "data", 1, readonly=True) as blob:
             data = blob.read()
-    return StoredModel(path, stamp, Matcher.from_bytes(data, f"the model in {path}", path.parent))
+    matcher = Matcher.from_bytes(data, f"the model in {path}", path.parent)
+    return StoredModel(path, settings.model_stamp, matcher, settings.size)
 
 
 def insist_on(path: Path, matcher: Matcher) -> None:

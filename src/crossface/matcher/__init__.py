@@ -1,8 +1,9 @@
 """The matcher as users hold it, and what it returns."""
 
 from crossface.features.store import FeatureStore
+from crossface.matcher.decision import Decision
+from crossface.matcher.embedded import Embedded
 from crossface.matcher.matcher import Matcher
-from crossface.matcher.results import Decision, Embedded
 from crossface.model.calibration import Threshold
 from crossface.model.template import Template
 

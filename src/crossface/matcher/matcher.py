@@ -1,5 +1,6 @@
 """Images in, decisions out."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,7 +21,8 @@ from crossface.features.sources import Images, gather, names_one_image, record_o
 from crossface.features.store import FeatureStore, takes_landmarks_exactly
 from crossface.files.atomic import StrPath, atomic_write
 from crossface.files.tables import DataFrame
-from crossface.matcher.results import Decision, Embedded
+from crossface.matcher.decision import Decision, decide
+from crossface.matcher.embedded import Embedded
 from crossface.memory import require_memory
 from crossface.model import model_file
 from crossface.model.account import Account
@@ -28,10 +30,10 @@ from crossface.model.calibration import Threshold
 from crossface.model.embed import embed, embed_store, embed_vectors
 from crossface.model.header import fingerprint
 from crossface.model.model import Model, Parameters
-from crossface.model.scores import Comparator, score_matrix
+from crossface.model.scores import score_matrix
 from crossface.model.template import Template
 from crossface.model.untrained import untrained
-from crossface.training.methods import find_method, method_text
+from crossface.training.methods import AUTO, find_method, method_text
 from crossface.vision.faces import Face, Locator
 from crossface.vision.images import ImageSource, is_one_image
 
@@ -42,8 +44,9 @@ class Matcher:
     """Compares faces across views, after learning from people seen in several.
 
     Unfitted, it compares plain embeddings, with a threshold that isn't calibrated. An image is a
-    path, a PIL image or an RGB array. Where views are left out, the probe is in the first of
-    `views` and the gallery in the last. The arguments are kept as attributes, and saved.
+    path, a PIL image or an RGB array. A view that isn't stated is recognised. Where views can't be
+    told apart, the probe is in the first of `views` and the gallery in the last.
+    The arguments are kept as attributes, and saved.
 
     Args:
         features: One feature or several. `auto` fuses them, and any other method joins them.
@@ -91,8 +94,8 @@ class Matcher:
             data = open_data(data, self.detector, self.fast, None, **options)
             data = data.for_features(self._parse_features(data))
         self.fit_rows(training_rows(data, self._gallery_view_in(data.dataset), **options))
-        for failure in self.account.failures:
-            warnings.warn(str(failure), CrossfaceWarning, stacklevel=2)
+        for problem in (*self.account.failures, *self.account.mistakes):
+            warnings.warn(str(problem), CrossfaceWarning, stacklevel=2)
         return self
 
     def fit_rows(self, store: FeatureStore) -> Self:
@@ -114,6 +117,7 @@ class Matcher:
         features = self._parse_features(store)
         method = replace(find_method(self.method), unpaired=self.unpaired)
         model = train(store, features, method, self._gallery_view_in(store.dataset))
+        _refuse_chance(model, store.source)
         self._adopt(replace(model, parameters=self._parameters(features)))
         return self
 
@@ -158,7 +162,7 @@ class Matcher:
         scale of `threshold` called with the same views, whatever view each image is in.
 
         An image of a list that can't be used scores −inf, and is named in a warning. One that is
-        given alone raises `ImageError`.
+        given alone raises `ImageError`. A pair that can't be judged scores −inf too.
         """
         views = self._views(probe_view, gallery_view)
         rows = self._embed(probes, probe_view, views[0], "probe image")
@@ -166,6 +170,8 @@ class Matcher:
         for outcome in (*rows, *columns):
             if isinstance(outcome, Failure):
                 warnings.warn(str(outcome), CrossfaceWarning, stacklevel=2)
+        for stated, outcomes in ((probe_view, rows), (gallery_view, columns)):
+            _warn_of_other_views(stated and self.model.resolve(stated), outcomes)
         return score_matrix(self.model, rows, columns, views)
 
     def verify(
@@ -176,10 +182,13 @@ class Matcher:
         probe_view: str | None = None,
         gallery_view: str | None = None,
     ) -> Decision:
-        """Decide whether two images show one person, at a false match rate."""
+        """Decide whether two images show one person, at a false match rate.
+
+        Raises:
+            ImageError: An image can't be used, or the pair can't be judged. The message says why.
+        """
         views = self._views(probe_view, gallery_view)
-        scale = self.model.calibration(*views)
-        scale.threshold(fmr)  # Refuses a bad rate before any image is read.
+        self.threshold(fmr, *views)  # Refuses a bad rate before any image is read.
         if not (is_one_image(probe) and is_one_image(gallery_image)):
             raise InputError("verify takes two single images; use compare for lists of them")
         records = [
@@ -187,10 +196,7 @@ class Matcher:
             record_of(gallery_image, gallery_view, kind="gallery image"),
         ]
         first, second = map(_or_raise, list(embed(self.model, records, views)))
-        score = score_matrix(self.model, [first], [second], views).item()
-        threshold = Comparator.between(self.model, first.view, second.view).threshold(fmr, scale)
-        estimated = float(scale.fmr(score))
-        return Decision(score >= threshold, score, threshold, estimated, first.view, second.view)
+        return decide(self.model, first, second, fmr, views)
 
     def threshold(
         self, fmr: float = 1e-3, probe_view: str | None = None, gallery_view: str | None = None
@@ -205,16 +211,9 @@ class Matcher:
         return self.model.calibration(*self._views(probe_view, gallery_view)).fmr(scores)
 
     def embed(self, images: Images, view: str | None = None) -> Embedded:
-        """The templates of images in `view`: by default a sample's own, else the gallery's."""
+        """The templates of images in `view`: by default a sample's own, else the one recognised."""
         outcomes = self._embed(images, view, self.views[-1], "image")
-        vectors = np.zeros((len(outcomes), self.template_size), self.template_dtype)
-        failures, views = {}, [""] * len(outcomes)
-        for row, outcome in enumerate(outcomes):
-            if isinstance(outcome, Failure):
-                failures[row] = outcome
-            else:
-                vectors[row], views[row] = outcome.vector, outcome.view
-        return Embedded(vectors, failures, views)
+        return Embedded.of(outcomes, self.template_size, self.template_dtype)
 
     def locate(self, image: ImageSource, landmarks: ArrayLike | None = None) -> Face:
         """The subject's face in an image, found near the landmarks if any are given."""
@@ -295,6 +294,12 @@ class Matcher:
         matcher.unpaired, matcher.degrade = model.parameters.unpaired, model.parameters.degrade
         matcher.gallery_view = model.views[-1] if model.trained else None
         matcher._adopt(model)
+        if model.recogniser and model.recogniser.estimated:
+            message = (
+                "this model is from an earlier crossface, so it judges unfamiliar images roughly "
+                "and declines more of them; training it again does better"
+            )
+            warnings.warn(message, CrossfaceWarning, stacklevel=3)
         return matcher
 
     def _adopt(self, model: Model) -> None:
@@ -340,6 +345,28 @@ class Matcher:
 
 def _listed(features: str | Function | Sequence[str | Function] | None) -> Sequence[str | Function]:
     return [features] if isinstance(features, str) or callable(features) else features or ()
+
+
+def _refuse_chance(model: Model, source: str) -> None:
+    assert model.account is not None
+    # Vectors from elsewhere may simply be weak, so it takes more to blame their labels.
+    fewest = 8 if model.locator else 25 if model.account.method == AUTO else math.inf
+    for view, (before, after) in model.account.figures.items():
+        if after.n_subjects >= fewest and before.is_chance and after.is_chance:
+            raise InputError(
+                f"the labels of {source} look random: {view} images match their own subjects no "
+                f"better than others (EER {after.eer:.0%}); check that a name means one person in "
+                "every view, or use --unpaired"
+            )
+
+
+def _warn_of_other_views(stated: str | None, outcomes: Sequence[Template | Failure]) -> None:
+    others = [t for t in outcomes if stated and isinstance(t, Template) and t.view != stated]
+    if others:
+        more = f" (and so for {len(others) - 1:,} more)" if others[1:] else ""
+        warnings.warn(
+            f"{others[0].name}: {others[0].notes[0]}{more}", CrossfaceWarning, stacklevel=3
+        )
 
 
 def _or_raise(outcome: Template | Failure) -> Template:

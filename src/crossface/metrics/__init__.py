@@ -11,6 +11,7 @@ from crossface.metrics.identification import (
     rank_rate,
 )
 from crossface.metrics.intervals import Estimate
+from crossface.metrics.odds import one_in
 from crossface.metrics.verification import (
     Curve,
     Verification,
@@ -37,6 +38,7 @@ __all__ = [
     "fnir_at_fpir",
     "mean_average_precision",
     "measure",
+    "one_in",
     "rank_rate",
     "split_scores",
     "tar_at_fmr",

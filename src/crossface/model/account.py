@@ -11,20 +11,32 @@ _FAILURES_LISTED = 20
 
 @dataclass(frozen=True)
 class CrossValidated:
-    """Figures on held-out training subjects. Rank-1 is among the `n_rivals` subjects of a fold."""
+    """Figures on `n_subjects` held-out subjects. Rank-1 is among the `n_rivals` of a fold."""
 
     rank1: float
     tar: float
     eer: float
     n_rivals: int
+    n_subjects: int
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
         rank1, tar, eer = (float(fields[name]) for name in ("rank1", "tar", "eer"))
-        return cls(rank1, tar, eer, int(fields["n_rivals"]))
+        return cls(rank1, tar, eer, int(fields["n_rivals"]), int(fields["n_subjects"]))
+
+    @property
+    def is_chance(self) -> bool:
+        """Whether this is no better than guessing, given how many subjects were measured."""
+        margin = min(max(0.6 / max(self.n_subjects, 1) ** 0.5, 0.07), 0.17)
+        return self.eer > 0.5 - margin
 
     def __str__(self) -> str:
-        return f"rank-1 {self.rank1:.1%}, TAR {self.tar:.1%} at FMR 1%, EER {self.eer:.1%}"
+        """Rank-1 among so few would flatter, and so would a rate without its interval."""
+        z2, n = 1.96**2, max(self.n_subjects, 1)
+        middle = (self.tar * n + z2 / 2) / (n + z2)
+        half = (z2 * (abs(self.tar * (1 - self.tar)) * n + z2 / 4)) ** 0.5 / (n + z2)
+        interval = f"95% interval {max(middle - half, 0):.0%} to {middle + half:.0%}"
+        return f"TAR {self.tar:.1%} at FMR 1% ({interval}), EER {self.eer:.1%}"
 
 
 @dataclass(frozen=True)
@@ -38,6 +50,7 @@ class Account:
         failures: The images that couldn't be used. They aren't saved with the model.
         n_unlabelled: How many of the images have no subject. `n_subjects` counts those of the rest.
         unmeasured: The probe views that lack figures, for want of labelled pairs.
+        mistakes: The probable mistakes in the labels, and what was done. They aren't saved either.
     """
 
     method: str
@@ -49,6 +62,7 @@ class Account:
     failures: tuple[Failure, ...] = ()
     n_unlabelled: int = 0
     unmeasured: tuple[str, ...] = ()
+    mistakes: tuple[str, ...] = ()
 
     @property
     def before(self) -> CrossValidated:
@@ -79,7 +93,7 @@ class Account:
         ]
         for view, (before, after) in self.figures.items():
             lines += [
-                f"Cross-validated for {view}, on {after.n_rivals} held-out subjects at a time:",
+                f"Cross-validated for {view}, on {after.n_subjects:,} held-out subjects:",
                 f"  before  {before}",
                 f"  after   {after}",
             ]

@@ -11,12 +11,15 @@ from numpy.typing import ArrayLike
 
 from crossface.arrays import Floats, Indices
 from crossface.errors import InputError
+from crossface.model.tail import fit_tail
 
 Basis = Literal["measured", "extrapolated", "uncalibrated"]
 
 # A rate counts as measured once this many pairs of subjects are expected to match falsely.
 _ENOUGH = 10
-_N_KNOTS = 48
+# The modelled tail is widened by this over the number of subjects.
+_CAUTION = 2.5
+_N_GENUINE_KNOTS = 101
 _ROUND_NUMBERS = [digits * 10**zeros for zeros in range(9) for digits in range(10, 100)]
 
 N_FOLDS = 5
@@ -32,15 +35,27 @@ class Threshold(float):
         basis: Whether it was measured on held-out subjects, extrapolated from too few of them, or
             not calibrated for these views at all.
         note: What a user should know about it, or "".
+        miss_rate: The share of true pairs expected to fall short of it, or None if training had
+            none in these views. It allows for one unseen subject, so it is never 0.
     """
 
     basis: Basis
     note: str
+    miss_rate: float | None
 
-    def __new__(cls, score: float, basis: Basis = "measured", note: str = "") -> Self:
+    def __new__(
+        cls, score: float, basis: Basis = "measured", note: str = "", miss_rate: float | None = None
+    ) -> Self:
         threshold = super().__new__(cls, score)
-        threshold.basis, threshold.note = basis, note
+        threshold.basis, threshold.note, threshold.miss_rate = basis, note, miss_rate
         return threshold
+
+    def describe(self) -> str:
+        """Such as "measured; expected to miss 3% of true pairs"."""
+        if self.miss_rate is None:
+            return self.basis
+        decimals = 1 if self.miss_rate < 0.02 else 0
+        return f"{self.basis}; expected to miss {self.miss_rate:.{decimals}%} of true pairs"
 
 
 @dataclass(frozen=True)
@@ -48,52 +63,65 @@ class Calibration:
     """The impostor scores' upper tail.
 
     Attributes:
-        rates: Falling false match rates, from 1 to the lowest that was measured.
+        rates: Falling false match rates, from 1.
         scores: The rising score at each.
         decay: Past the last, the rise in score that divides the rate by e.
         n_subjects: How many subjects were measured. 0 marks a calibration made on other data.
+        lowest_measured: The rates below this are modelled.
+        genuine: Evenly spaced quantiles of the held-out genuine scores, if there were any.
+        n_genuine: How many subjects those came from.
     """
 
     rates: tuple[float, ...]
     scores: tuple[float, ...]
     decay: float
     n_subjects: int
+    lowest_measured: float
+    genuine: tuple[float, ...] = ()
+    n_genuine: int = 0
 
     def __post_init__(self) -> None:
         sound = (
             len(self.rates) == len(self.scores) > 1
-            and np.isfinite([*self.rates, *self.scores, self.decay, self.n_subjects]).all()
+            and np.isfinite(
+                [*self.rates, *self.scores, self.decay, self.n_subjects, *self.genuine]
+            ).all()
             and (self.n_subjects == 0 or 1 < self.n_subjects < _ROUND_NUMBERS[-1])
             and (np.diff(self.rates) < 0).all()
             and (np.diff(self.scores) > 0).all()
-            and min(self.rates[-1], self.decay) > 0
+            and min(self.rates[-1], self.decay, self.lowest_measured, self.n_genuine + 1) > 0
         )
         if not sound:
             raise ValueError("a calibration's rates must fall as its scores rise")
 
     @classmethod
-    def fit(cls, scores: Floats, first: Indices, second: Indices) -> Self:
+    def fit(
+        cls, scores: Floats, first: Indices, second: Indices, ceiling: float = 1, margin: float = 1
+    ) -> Self:
         """Read the rates off held-out impostors as far as they go, and fit a tail beyond.
 
         Args:
             first: The subject on one side of each score.
-            second: The subject on its other side. Genuine pairs are left out.
+            second: The subject on its other side.
+            ceiling: The score of an image against itself: 1 for a cosine, and 0 for a distance.
+            margin: How many times wider than it seems to take the tail to be.
         """
         impostor = first != second
+        n_genuine, shares = len(np.unique(first[~impostor])), np.linspace(0, 1, _N_GENUINE_KNOTS)
+        genuine = tuple(np.quantile(scores[~impostor], shares).tolist()) if n_genuine else ()
         scores = scores[impostor].astype(np.float64)
         first, second = first[impostor], second[impostor]
         # More images or more folds of the same two people are hardly more evidence.
         n_pairs = len(np.unique(first * (second.max() + 1) + second))
+        n_subjects = len(np.unique(first))
         lowest = min(_ENOUGH / n_pairs, 0.25)
-        rates = np.geomspace(1, lowest, _N_KNOTS)
-        tiny = 1e-6 * (float(np.abs(scores).max()) or 1)
-        knots = np.quantile(scores, 1 - rates) + tiny * np.arange(_N_KNOTS)
-        return cls(
-            tuple(rates.tolist()),
-            tuple(knots.tolist()),
-            max(_decay(scores, lowest, n_pairs), tiny),
-            len(np.unique(first)),
-        )
+        if scores.max() > ceiling:  # Normalised templates can be longer than 1.
+            ceiling = float(scores.max() + scores.std())
+        caution = margin * (1 + _CAUTION / n_subjects)
+        rates, knots = fit_tail(scores, lowest, n_pairs, ceiling, caution)
+        # Even the smallest rate that a float can hold then gets a threshold under the ceiling.
+        decay = (ceiling - knots[-1]) / 750
+        return cls(rates, knots, decay, n_subjects, lowest, genuine, n_genuine)
 
     def threshold(self, fmr: float) -> Threshold:
         """The score that impostors reach at the rate `fmr`."""
@@ -103,16 +131,17 @@ class Calibration:
         if not self.n_subjects:
             note = "the threshold isn't calibrated for these views; train a model on your images"
             return Threshold(score, "uncalibrated", note)
-        if fmr >= self.rates[-1]:
-            return Threshold(score)
-        wanted = _expected_pairs(self.n_subjects) * self.rates[-1] / fmr
+        miss_rate = self._miss_rate(score)
+        if fmr >= self.lowest_measured:
+            return Threshold(score, miss_rate=miss_rate)
+        wanted = _expected_pairs(self.n_subjects) * self.lowest_measured / fmr
         larger = (n for n in _ROUND_NUMBERS if n > self.n_subjects)
         needed = next((n for n in larger if _expected_pairs(n) >= wanted), _ROUND_NUMBERS[-1])
         note = (
             f"the threshold for FMR {100 * fmr:.2g}% is extrapolated from {self.n_subjects:,} "
             f"subjects; measuring it would take about {needed:,}"
         )
-        return Threshold(score, "extrapolated", note)
+        return Threshold(score, "extrapolated", note, miss_rate)
 
     def fmr(self, scores: ArrayLike) -> Floats:
         """The share of impostors expected to reach each score."""
@@ -130,14 +159,31 @@ class Calibration:
         """The inverse of `rarity`."""
         return _extend(rarities, self._rarities, self.scores, self.decay)
 
+    def _miss_rate(self, score: float) -> float | None:
+        if not self.genuine:
+            return None
+        seen = float(np.interp(score, self.genuine, np.linspace(0, 1, len(self.genuine))))
+        return (seen * self.n_genuine + 0.5) / (self.n_genuine + 1)
+
     @cached_property
     def _rarities(self) -> tuple[float, ...]:
         return tuple(-math.log(rate) for rate in self.rates)
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
-        rates, scores = (tuple(map(float, fields[name])) for name in ("rates", "scores"))
-        return cls(rates, scores, float(fields["decay"]), int(fields["n_subjects"]))
+        rates, scores, genuine = (
+            tuple(map(float, fields[k])) for k in ("rates", "scores", "genuine")
+        )
+        decay, lowest = float(fields["decay"]), float(fields["lowest_measured"])
+        return cls(
+            rates,
+            scores,
+            decay,
+            int(fields["n_subjects"]),
+            lowest,
+            genuine,
+            int(fields["n_genuine"]),
+        )
 
 
 def count_repeats(n_subjects: int) -> int:
@@ -159,19 +205,14 @@ def _pairs_met(n_subjects: int, n_repeats: int) -> float:
 
 
 def _extend(x: ArrayLike, xs: Sequence[float], ys: Sequence[float], slope: float) -> Floats:
-    """Interpolate between knots, and go on at `slope` beyond either end."""
+    """Interpolate between knots. Go on at `slope` above them, and as at first below them."""
     x = np.asarray(x, np.float64)
-    y: Floats = np.interp(x, xs, ys) + slope * (x - np.clip(x, xs[0], xs[-1]))
+    below = (ys[1] - ys[0]) / (xs[1] - xs[0]) * np.minimum(x - xs[0], 0)
+    y: Floats = np.interp(x, xs, ys) + slope * np.maximum(x - xs[-1], 0) + below
     return y
 
 
-def _decay(scores: Floats, lowest: float, n_pairs: int) -> float:
-    """The scale of an exponential tail. Real tails thin out faster, so this errs on the safe side.
-
-    The scale is the mean excess over a quantile some way below the last measured one, which
-    steadies it, and is raised by its standard error.
-    """
-    share = min(5 * lowest, 0.25)
-    start = np.quantile(scores, 1 - share)
-    excess = float(np.mean(scores[scores >= start] - start))
-    return excess * (1 + 1 / math.sqrt(share * n_pairs))
+SFACE_CALIBRATION = Calibration(
+    (1, 0.5, 0.1, 0.01, 0.001), (-0.2, 0.12, 0.25, 0.36, 0.44), 0.035, 0, 0.001
+)
+"""SFace's plain cosine, for photographs of one population: the hardest impostors at hand."""

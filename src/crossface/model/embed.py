@@ -8,9 +8,10 @@ from functools import partial
 from numpy.typing import ArrayLike
 
 from crossface.errors import Failure, InputError
-from crossface.features.records import Record, check_failures, extract, in_batches, vectors_of
+from crossface.features.records import Record, check_failures, in_batches
 from crossface.features.store import FeatureStore
 from crossface.learners.rows import as_rows
+from crossface.model.batch import make_templates
 from crossface.model.model import Model
 from crossface.model.template import Template
 from crossface.parallel import run_batches
@@ -32,7 +33,8 @@ def embed(
     Nothing else of an image is kept, so memory doesn't grow with their number.
 
     Args:
-        assumed_views: The view of a record that states none: one for all, or one each.
+        assumed_views: The view of a record that states none, if views can't be told apart: one
+            for all, or one each.
         thumbnails: Whether templates carry their faces.
 
     Raises:
@@ -58,7 +60,7 @@ def embed(
 def embed_store(model: Model, store: FeatureStore) -> list[Template | Failure]:
     """`embed` for a store's samples in their own views. The store keeps their features."""
     views = dict.fromkeys(store.dataset.views.tolist())
-    store.extract({view: model.encoder(view).features for view in views})
+    store.extract({view: model.features(view) for view in views})
     return list(embed(model, store.records, model.views[-1]))
 
 
@@ -76,23 +78,17 @@ def embed_vectors(model: Model, vectors: ArrayLike, view: str) -> list[Template]
 
 def _embed_jobs(model: Model, thumbnails: bool, jobs: Sequence[_Job]) -> list[Template | Failure]:
     # Copies are worked on, so that the caller's records don't gather every image's features.
-    views = {
-        replace(record, vectors=dict(record.vectors)): record.sample.view or assumed
-        for record, assumed in jobs
+    assumed = {
+        replace(record, vectors=dict(record.vectors)): model.resolve(record.sample.view or view)
+        for record, view in jobs
     }
     templates: dict[Record, Template] = {}
-    for batch in in_batches(model.locator, views, decode=thumbnails):
-        for view in dict.fromkeys(views[record] for record in batch):
-            encoder, group = model.encoder(view), [each for each in batch if views[each] == view]
-            extract(model.locator, group, encoder.features)
-            if group := [record for record in group if not record.failure]:
-                made = encoder.encode(partial(vectors_of, group))
-                for record, template in zip(group, made, strict=True):
-                    templates[record] = _with_source(template, record, thumbnails)
-    return [record.failure or templates[record] for record in views]
+    for batch in in_batches(model.locator, assumed, decode=thumbnails):
+        made = make_templates(model, {record: assumed[record] for record in batch})
+        templates |= {each: _with_source(made[each], each, thumbnails) for each in made}
+    return [record.failure or templates[record] for record in assumed]
 
 
 def _with_source(template: Template, record: Record, thumbnail: bool) -> Template:
     jpeg = encode_jpeg(record.face.thumbnail()) if thumbnail and record.face else None
-    landmarks = record.place.landmarks if record.place else None
-    return replace(template, name=record.sample.name, landmarks=landmarks, thumbnail=jpeg)
+    return replace(template, name=record.sample.name, place=record.place, thumbnail=jpeg)

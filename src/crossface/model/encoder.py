@@ -1,13 +1,15 @@
 """One view's way from feature vectors to templates."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from crossface.arrays import Floats
 from crossface.features.compression import compress
-from crossface.features.extractors import Feature, Vectors
+from crossface.features.extractors import Feature, Layer, Vectors, join
+from crossface.features.preparations import PLAIN
+from crossface.features.quality import N_TRAITS, SFACE_OUTPUT, Traits
 from crossface.learners.projection import Projection
 from crossface.learners.steps import squared_lengths, unit_rows
 from crossface.model.normaliser import Normaliser
@@ -32,10 +34,13 @@ class Channel:
 
 @dataclass(frozen=True)
 class Embedding:
-    """A feature with nothing learnt, at unit length and compressed to `size` values."""
+    """A feature with nothing learnt, at unit length and compressed to `size` values, if not 0."""
 
     feature: Feature
     size: int
+
+    def rows(self, vectors: Vectors) -> Floats:
+        return condition(vectors(self.feature), self.size)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,11 +52,24 @@ class Encoder:
     normaliser: Normaliser | None = None
     embedding: Embedding | None = None
 
-    @property
+    @cached_property
     def features(self) -> list[Feature]:
         """The features that this view's images need."""
         used = [channel.feature for channel in self.channels if channel.weight]
         return list(dict.fromkeys([*used, *([self.embedding.feature] if self.embedding else [])]))
+
+    @cached_property
+    def traits(self) -> Traits:
+        """The traits that come with this view's features."""
+        return Traits.beside(
+            join([*([self.embedding.feature] if self.embedding else []), *self.features])
+        )
+
+    @cached_property
+    def embeds_with_sface(self) -> bool:
+        """Whether the plain embedding is SFace's, whose scores are known for any image."""
+        feature = self.embedding and self.embedding.feature
+        return isinstance(feature, Layer) and replace(feature, preparation=PLAIN) == SFACE_OUTPUT
 
     @property
     def is_euclidean(self) -> bool:
@@ -71,7 +89,7 @@ class Encoder:
     @property
     def stored_size(self) -> int:
         """The number of values in a template's `row`."""
-        return self.size + (self.embedding.size if self.embedding else 0)
+        return self.size + (self.embedding.size if self.embedding else 0) + N_TRAITS
 
     def project(self, vectors: Vectors) -> Floats:
         """The learnt vectors of some images."""
@@ -93,13 +111,14 @@ class Encoder:
         """The plain embeddings of some images."""
         if self.embedding is None:
             return np.empty((n_rows, 0), self.dtype)
-        return condition(vectors(self.embedding.feature), self.embedding.size).astype(self.dtype)
+        return self.embedding.rows(vectors).astype(self.dtype)
 
     def encode(self, vectors: Vectors) -> list[Template]:
         """The templates of some images."""
         learnt = self.project(vectors)
         pairs = zip(learnt, self.embed(vectors, len(learnt)), strict=True)
-        return [Template(vector, self.view, embedding) for vector, embedding in pairs]
+        traits = np.zeros(N_TRAITS, self.dtype)
+        return [Template(vector, self.view, embedding, traits) for vector, embedding in pairs]
 
     def _project(self, channel: Channel, vectors: Vectors) -> Floats:
         rows = condition(vectors(channel.feature), channel.width)

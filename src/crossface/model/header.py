@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from crossface.features.extractors import Extractor, Feature, Lcsse
+from crossface.features.appearance import Texture, Tone
+from crossface.features.extractors import Extractor, Feature, Layer, Lcsse
 from crossface.features.names import read_feature
+from crossface.features.quality import N_TRAITS
 from crossface.features.restoration import Restorer
 from crossface.learners.projection import Projection
 from crossface.model.account import Account
@@ -20,6 +22,8 @@ from crossface.model.calibration import Calibration
 from crossface.model.encoder import Channel, Embedding, Encoder
 from crossface.model.model import Model, Parameters, ViewPair
 from crossface.model.normaliser import Normaliser
+from crossface.model.profile import Profile
+from crossface.model.recogniser import Recogniser
 from crossface.vision.faces import Locator
 
 Json = dict[str, Any]
@@ -31,7 +35,7 @@ def write_model(model: Model) -> tuple[Json, dict[str, Any]]:
     """The header and the arrays."""
     writer = _Writer()
     # Failures name files, and files are often named for their subjects.
-    account = model.account and asdict(replace(model.account, failures=()))
+    account = model.account and asdict(replace(model.account, failures=(), mistakes=()))
     header = {
         "locator": model.locator and asdict(model.locator),
         "encoders": [writer.encoder(each) for each in model.encoders.values()],
@@ -42,6 +46,7 @@ def write_model(model: Model) -> tuple[Json, dict[str, Any]]:
         "method": model.parameters.method,
         "unpaired": model.parameters.unpaired,
         "degrade": model.parameters.degrade,
+        "recogniser": model.recogniser and writer.recogniser(model.recogniser),
         "projections": list(writer.projections.values()),
     }
     return header, writer.arrays
@@ -74,12 +79,14 @@ def read_model(header: Json, arrays: Mapping[str, Any], folder: Path) -> Model:
             bool(header.get("unpaired")),
             str(header.get("degrade") or "") or None,
         ),
+        None if header["recogniser"] is None else reader.recogniser(header["recogniser"]),
     )
     pairs = set(map(frozenset, combinations_with_replacement(model.views, 2)))
     shapes = {(each.size, each.dtype, each.embedding and each.embedding.size) for each in encoders}
     sound = (
         len(model.encoders) == len(encoders) > 1
         and len(shapes) == 1
+        and all(tuple(each.inputs) == model.views for each in reader.profiles)
         and (set(model.calibrations) == pairs or not (model.calibrations or model.trained))
         and set(model.plain_calibrations) <= (pairs if model.gallery.embedding else set())
     )
@@ -111,8 +118,14 @@ class _Writer:
             "view": encoder.view,
             "channels": channels,
             "normaliser": normaliser and vars(normaliser) | {"axes": self._array(normaliser.axes)},
-            "embedding": embedding
-            and vars(embedding) | {"feature": self.feature(embedding.feature)},
+            "embedding": embedding and self._embedding(embedding),
+        }
+
+    def recogniser(self, recogniser: Recogniser) -> Json:
+        return vars(recogniser) | {
+            "profiles": list(map(self._profile, recogniser.profiles)),
+            "confusable": sorted(map(sorted, recogniser.confusable)),
+            "tone": recogniser.tone and self._profile(recogniser.tone),
         }
 
     def feature(self, feature: Feature) -> Json:
@@ -131,6 +144,18 @@ class _Writer:
             "restorer": next((self._restorer(each) for each in restorers if each), None),
             "encoders": [self._projection(each) for each in encoders if each],
         }
+
+    def _profile(self, profile: Profile) -> Json:
+        inputs = {view: list(map(self._embedding, each)) for view, each in profile.inputs.items()}
+        return vars(profile) | {"inputs": inputs, "whitening": self._projection(profile.whitening)}
+
+    def _embedding(self, embedding: Embedding) -> Json:
+        feature, kind = embedding.feature, "named"
+        if isinstance(feature, Texture):
+            feature, kind = Layer(feature.network, preparation=feature.preparation), "texture"
+        elif isinstance(feature, Tone):
+            kind = "tone"
+        return {"feature": self.feature(feature), "kind": kind, "size": embedding.size}
 
     def _projection(self, projection: Projection) -> int:
         if projection not in self.projections:
@@ -160,6 +185,7 @@ class _Reader:
     def __init__(self, header: Json, arrays: Mapping[str, Any], folder: Path) -> None:
         self._arrays = arrays
         self._folder = folder
+        self.profiles: list[Profile] = []
         self._restorers: dict[str, Restorer] = {}
         self._projections = {
             number: Projection.from_arrays(entry, self._arrays_under(f"{number}/"))
@@ -177,18 +203,43 @@ class _Reader:
             ):
                 raise ValueError("a normaliser is out of range")
             encoder = replace(encoder, normaliser=Normaliser(axes, floor))
-        if (fields := entry["embedding"]) is not None:
-            embedding = Embedding(self.feature(fields["feature"]), int(fields["size"]))
-            if not 0 < embedding.size <= _MAX_WIDTH:
-                raise ValueError("an embedding's size is out of range")
-            encoder = replace(encoder, embedding=embedding)
+        if entry["embedding"] is not None:
+            encoder = replace(encoder, embedding=self._embedding(entry["embedding"]))
         return encoder
+
+    def recogniser(self, entry: Json) -> Recogniser:
+        traits = {view: _finite(each, N_TRAITS) for view, each in entry["usual_traits"].items()}
+        first, *others = map(self._profile, entry["profiles"])
+        return Recogniser(
+            (first, *others),
+            float(entry["limit"]),
+            frozenset(map(frozenset, entry["confusable"])),
+            traits,
+            None if entry["tone"] is None else self._profile(entry["tone"]),
+            bool(entry["estimated"]),
+        )
 
     def feature(self, entry: Json) -> Feature:
         digests = {name: str(digest) for name, digest in dict(entry["networks"]).items()}
         restorer = None if entry["restorer"] is None else self._restorer(entry["restorer"])
         encoders = [self._projections[number] for number in entry["encoders"]]
         return read_feature(str(entry["name"]), digests, restorer, encoders, self._folder)
+
+    def _profile(self, entry: Json) -> Profile:
+        inputs = {view: tuple(map(self._embedding, each)) for view, each in entry["inputs"].items()}
+        usual = {view: _finite(entry["usual"][view], 2) for view in inputs}
+        if not all(inputs.values()) or min(deviation for _, deviation in usual.values()) <= 0:
+            raise ValueError("a profile is out of range")
+        self.profiles.append(Profile(inputs, self._projections[entry["whitening"]], usual))
+        return self.profiles[-1]
+
+    def _embedding(self, entry: Json) -> Embedding:
+        feature, size = self.feature(entry["feature"]), int(entry["size"])
+        if not 0 <= size <= _MAX_WIDTH:
+            raise ValueError("an embedding's size is out of range")
+        if entry["kind"] == "texture" and isinstance(feature, Layer):
+            feature = Texture(feature.network, preparation=feature.preparation)
+        return Embedding(Tone() if entry["kind"] == "tone" else feature, size)
 
     def _channel(self, entry: Json) -> Channel:
         weight, width = float(entry["weight"]), int(entry["width"])
@@ -206,6 +257,13 @@ class _Reader:
 
     def _arrays_under(self, prefix: str) -> dict[str, Any]:
         return {k.removeprefix(prefix): a for k, a in self._arrays.items() if k.startswith(prefix)}
+
+
+def _finite(values: Any, length: int) -> tuple[Any, ...]:
+    numbers = tuple(map(float, values))
+    if len(numbers) != length or not all(map(math.isfinite, numbers)):
+        raise ValueError("a list of numbers is damaged")
+    return numbers
 
 
 def _write_calibrations(calibrations: Mapping[ViewPair, Calibration]) -> list[Json]:

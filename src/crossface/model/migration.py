@@ -1,20 +1,37 @@
-"""Bring the header of a version 1 model, which has exactly two views, up to version 2."""
+"""Bring a version 1 model, which has exactly two views, up to version 2."""
 
 import re
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
+
+from crossface.features.extractors import Layer, extractors_of
+from crossface.features.quality import SFACE, SFACE_OUTPUT
+from crossface.learners.projection import Projection
+from crossface.learners.steps import Center
+from crossface.model.calibration import SFACE_CALIBRATION
+from crossface.model.encoder import Embedding, Encoder
+from crossface.model.model import Model
+from crossface.model.profile import Profile
+from crossface.model.recogniser import Recogniser, familiar_limit
 
 Json = dict[str, Any]
 
 _CHANNEL_LINE = re.compile(r"Channel (.*): weight|Dropped, as they didn't help: (.*)")
+_SFACE_WIDTH = 128
+# How a log distance varies among a view's own images, in features of many values.
+_DEVIATION = 0.12
 
 
-def from_version_1(old: Json) -> Json:
-    """The same model. Its arrays keep their names."""
+def upgrade_header(old: Json) -> Json:
+    """The same model's header. Its arrays keep their names."""
     probe_view, gallery_view = old["views"]
     pairs = (probe_view, probe_view), (probe_view, gallery_view), (gallery_view, gallery_view)
     account = old["account"]
     if account is not None:
-        account = {**account, "figures": {probe_view: (account["before"], account["after"])}}
+        figures = [{**account[k], "n_subjects": account["n_subjects"]} for k in ("before", "after")]
+        account = {**account, "figures": {probe_view: figures}}
     # A model that was trained on given landmarks, or that may have no detector at hand, takes
     # them as they are.
     choices = account["choices"] if account else ()
@@ -28,13 +45,71 @@ def from_version_1(old: Json) -> Json:
         "encoders": [_encoder(old, side) for side in (0, 1)],
         "projections": [channel["projection"] for channel in old["channels"]],
         "calibrations": [
-            {"views": pair, **each} for pair, each in zip(pairs, old["calibrations"], strict=False)
+            {
+                "views": pair,
+                **each,
+                "lowest_measured": each["rates"][-1],
+                "genuine": [],
+                "n_genuine": 0,
+            }
+            for pair, each in zip(pairs, old["calibrations"], strict=False)
         ],
         "plain_calibrations": [],
         "account": account,
+        "recogniser": None,
         "features": [_feature(old, name) for name in _features_asked_for(old)],
         "method": account["method"] if account else "auto",
     }
+
+
+def add_checks(model: Model) -> Model:
+    """Give a model every check that needs no statistics of its training images."""
+    if not model.account or model.locator is None:
+        return model
+    model = replace(
+        model, encoders={v: _with_embedding(each) for v, each in model.encoders.items()}
+    )
+    if model.gallery.embeds_with_sface:
+        same_view = {frozenset([view]): SFACE_CALIBRATION for view in model.views}
+        model = replace(model, plain_calibrations=same_view)
+    return replace(
+        model, recogniser=_recogniser(model, model.account.n_subjects if model.account else 0)
+    )
+
+
+def _with_embedding(encoder: Encoder) -> Encoder:
+    """SFace's output comes free with any of its layers. A model of one feature must stay so."""
+    for layer in extractors_of(encoder.features):
+        if isinstance(layer, Layer) and layer.network == SFACE:
+            output = SFACE_OUTPUT.prepared(layer.preparation)
+            if len(encoder.features) > 1 or encoder.features == [output]:
+                return replace(encoder, embedding=Embedding(output, _SFACE_WIDTH))
+    return encoder
+
+
+def _recogniser(model: Model, n_subjects: int) -> Recogniser | None:
+    """Features have unit length, so the length of a view's mean says how far its images stray."""
+    inputs, centres, usual = {}, {}, {}
+    for view, encoder in model.encoders.items():
+        firsts = ((each, each.projection.steps(view)[0]) for each in encoder.channels)
+        means = {c: step.mean for c, step in firsts if isinstance(step, Center) and step.mean.any()}
+        if not means:
+            return None
+        inputs[view] = tuple(Embedding(each.feature, each.width) for each in means)
+        mean = np.concatenate(list(means.values()))
+        total = sum(1 if each.width else len(each.feature.parts) or 1 for each in means)
+        spread = max(total - float(mean @ mean), 1e-6) * (n_subjects + 1) / max(n_subjects - 1, 1)
+        centres[view], usual[view] = (
+            Center(mean),
+            (float(np.log(spread)), float(np.hypot(_DEVIATION, 3 / len(mean) ** 0.5))),
+        )
+    first, second = (each.mean for each in centres.values())
+    is_apart = np.square(first - second).sum() > np.exp(usual[model.views[0]][0]) * (
+        0.05 + 4 / n_subjects
+    )
+    profile = Profile(inputs, Projection((centres,), model.views), usual)
+    confusable = frozenset([] if is_apart else [frozenset(model.views)])
+    return Recogniser((profile,), familiar_limit(model.gallery), confusable, {}, estimated=True)
 
 
 def _encoder(old: Json, side: int) -> Json:

@@ -12,9 +12,11 @@ from crossface.datasets.views import view_name
 from crossface.errors import InputError
 from crossface.features.extractors import Feature
 from crossface.features.network_function import NetworkFunction
+from crossface.features.quality import DAMAGE
 from crossface.model.account import Account
 from crossface.model.calibration import Calibration
 from crossface.model.encoder import Encoder
+from crossface.model.recogniser import Recogniser
 from crossface.vision.faces import Locator
 
 ViewPair: TypeAlias = frozenset[str]
@@ -40,6 +42,7 @@ class Model:
         calibrations: Of the learnt scores, for every pair of views.
         plain_calibrations: Of the plain embeddings' scores, for the pairs that are judged by those.
         account: None for an untrained model.
+        recogniser: None where there are no training images to compare an image with.
     """
 
     encoders: Mapping[str, Encoder]
@@ -48,6 +51,7 @@ class Model:
     plain_calibrations: Mapping[ViewPair, Calibration] = field(default_factory=dict)
     account: Account | None = None
     parameters: Parameters = field(default_factory=Parameters)
+    recogniser: Recogniser | None = None
 
     @property
     def trained(self) -> bool:
@@ -80,6 +84,17 @@ class Model:
         """The encoder of a view, in any spelling."""
         view = self.resolve(view)
         return self.encoders.get(view) or replace(self.gallery, view=view)
+
+    def features(self, view: str) -> list[Feature]:
+        """All that is extracted from an image of a view: to encode it, and to judge it."""
+        encoder = self.encoder(view)
+        checks = self.recogniser.features(encoder.view) if self.recogniser else []
+        return [*encoder.features, encoder.traits, *checks]
+
+    def usual_damage(self, view: str) -> float:
+        """The damage that few of a view's training images exceeded."""
+        usual = self.recogniser and self.recogniser.usual_traits.get(view)
+        return usual[DAMAGE] if usual else 0
 
     def calibration(self, first: str, second: str) -> Calibration:
         """The calibration of a pair of views, in either order."""

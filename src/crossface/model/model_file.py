@@ -13,7 +13,7 @@ from safetensors import SafetensorError
 from crossface.errors import InputError
 from crossface.memory import require_memory
 from crossface.model.header import read_model, write_model
-from crossface.model.migration import from_version_1
+from crossface.model.migration import add_checks, upgrade_header
 from crossface.model.model import Model
 
 FORMAT_VERSION = 2
@@ -49,7 +49,9 @@ def decode(data: bytes, name: str, folder: Path) -> Model:
             if checksum != _checksum(arrays) or arrays["header"].nbytes > MAX_HEADER_BYTES:
                 raise ValueError("wrong checksum")
             header = json.loads(arrays["header"].tobytes())
-            return read_model(from_version_1(header) if version == 1 else header, arrays, folder)
+            if version == 1:
+                return add_checks(read_model(upgrade_header(header), arrays, folder))
+            return read_model(header, arrays, folder)
     except _DAMAGE as error:
         raise InputError(
             f"{name} is damaged, or isn't a crossface model; copy it again or train a new one"

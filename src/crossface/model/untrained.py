@@ -7,35 +7,29 @@ import numpy as np
 
 from crossface.datasets import Sample
 from crossface.features.extractors import Feature, join
-from crossface.features.names import parse_feature
+from crossface.features.quality import SFACE_OUTPUT
 from crossface.features.records import Record, extract, vectors_of
 from crossface.learners.projection import Projection
 from crossface.learners.steps import Center
-from crossface.model.calibration import Calibration
+from crossface.model.calibration import SFACE_CALIBRATION
 from crossface.model.encoder import Channel, Encoder
 from crossface.model.model import Model, Parameters
 from crossface.vision.faces import Locator
 
-SFACE = parse_feature("sface")
-
 _VIEWS = ("probe", "gallery")
 _SFACE_WIDTH = 128
-# Photographs of one population against each other, the hardest impostors that were at hand.
-_SFACE_CALIBRATION = Calibration(
-    (1, 0.5, 0.1, 0.01, 0.001), (-0.2, 0.12, 0.25, 0.36, 0.44), 0.035, 0
-)
 
 
 def untrained(features: Sequence[Feature], method: str, locator: Locator) -> Model:
     """The plain cosine of some features, joined. Only SFace's comes with a rough threshold."""
-    feature = join(features or [SFACE])
-    width = _SFACE_WIDTH if feature == SFACE else _width(feature)
+    feature = join(features or [SFACE_OUTPUT])
+    width = _SFACE_WIDTH if feature == SFACE_OUTPUT else _width(feature)
     channel = Channel(feature, Projection((Center(np.zeros(width, np.float32)),)))
     pairs = map(frozenset, combinations_with_replacement(_VIEWS, 2))
     return Model(
         {view: Encoder(view, (channel,)) for view in _VIEWS},
         locator,
-        dict.fromkeys(pairs, _SFACE_CALIBRATION) if feature == SFACE else {},
+        dict.fromkeys(pairs, SFACE_CALIBRATION) if feature == SFACE_OUTPUT else {},
         parameters=Parameters(tuple(features), method),
     )
 

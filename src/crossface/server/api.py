@@ -13,7 +13,7 @@ from crossface.server.uploads import PixelBudget, make_preview, parse_eyes, pars
 MAX_LISTED = 1000
 
 Image = Annotated[UploadFile, File(description="An image file.")]
-View = Annotated[str | None, Form(max_length=200, description="The default is the model's.")]
+View = Annotated[str | None, Form(max_length=200, description="By default it is recognised.")]
 Eyes = Annotated[
     str | None,
     Form(description="x,y,x,y in the upright image, its left first, instead of the detector's."),
@@ -63,8 +63,7 @@ def make_api(gallery: Gallery) -> APIRouter:
         matcher = gallery.matcher
         with budget.admit(probe, gallery_image) as (first, second):
             decision = matcher.verify(first, second, fmr, probe_view or None, gallery_view or None)
-        note = decision.threshold.note
-        return schemas.Verification(**vars(decision), notes=[note] if note else [])
+        return schemas.Verification.model_validate(decision)
 
     @api.post("/enroll")
     def enroll(

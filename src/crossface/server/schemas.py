@@ -55,6 +55,7 @@ class Identification(_Reply):
     match: str | None = Field(description="The first candidate if it is a match, else null.")
     candidates: list[Candidate]
     view: str
+    quality: float | None
     fpir: float
     n_templates: int
     thresholds: dict[str, float] = Field(description="The score that a match needs, by view.")
@@ -74,6 +75,8 @@ class Verification(_Reply):
     estimated_fmr: float
     probe_view: str
     gallery_view: str
+    probe_quality: float | None
+    gallery_quality: float | None
     notes: list[str]
 
 
@@ -82,6 +85,8 @@ class Enrolment(_Reply):
 
     added: int
     already_enrolled: int
+    views: dict[str, int] = Field(description="The view that the image was taken to be in.")
+    notes: list[str]
 
 
 class Subject(_Reply):

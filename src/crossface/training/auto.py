@@ -102,7 +102,7 @@ def plan_auto(store: FeatureStore, views: tuple[str, ...], asked: Sequence[Featu
     embedded = 0 if features[0].networks else min(used)
     fit = partial(_fit, channels_of(fusion), width, store, cohort)
     choices = *notes, *_describe(preparations, features, fusion)
-    return Plan(store, cohort, fit, features[0], prepared[embedded], choices)
+    return Plan(store, cohort, fit, features[0], prepared[embedded], choices, prepared)
 
 
 def _vectors(features: Mapping[str, Feature], view: str, part: FeatureStore) -> Floats:

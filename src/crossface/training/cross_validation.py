@@ -60,16 +60,32 @@ class Pairs:
 
 def cross_validate(
     fit: Callable[[Indices], Model], store: FeatureStore, cohort: Cohort
-) -> list[ScoredFold]:
-    """Score each fold's subjects with a model that `fit` makes from the other rows."""
-    work = partial(_hold_out, fit, store)
-    return list(run_jobs(work, list(cohort.repeated_folds()), "Calibrating"))
+) -> tuple[Model, list[ScoredFold]]:
+    """The model that `fit` makes of every row, and each fold's scores from one made without it."""
+    rows = np.arange(len(store))
+    model = fit(rows)
+    work = partial(_hold_out, fit, store, _unit(model, store))
+    return model, list(run_jobs(work, list(cohort.repeated_folds()), "Calibrating"))
 
 
-def _hold_out(fit: Callable[[Indices], Model], store: FeatureStore, fold: Fold) -> ScoredFold:
+def _hold_out(
+    fit: Callable[[Indices], Model], store: FeatureStore, unit: float, fold: Fold
+) -> ScoredFold:
     model = fit(fold.train)
     vectors = learnt_vectors(model, store.take(fold.test))
-    return ScoredFold(fold.test, model.as_probes(vectors) @ vectors.T)
+    scale = unit / _unit(model, store.take(fold.train))
+    return ScoredFold(fold.test, scale * model.as_probes(vectors) @ vectors.T)
+
+
+def _unit(model: Model, training: FeatureStore) -> float:
+    """The mean squared distance between training samples, or 1 where scores are cosines.
+
+    Distances change with the training set's size, so a threshold carries over only in this unit.
+    """
+    if not model.gallery.is_euclidean:
+        return 1.0
+    mean = learnt_vectors(model, training).mean(axis=0)
+    return float(-model.as_probes(mean) @ mean) or 1.0
 
 
 def learnt_vectors(model: Model, store: FeatureStore) -> Floats:
@@ -108,4 +124,5 @@ def measure(cohort: Cohort, folds: Sequence[ScoredFold], view: str) -> CrossVali
             sizes.append(len(held.paired))
     pairs = Pairs.between(cohort, folds, view, cohort.views[-1])
     rates = Verification(pairs.scores[pairs.genuine], pairs.scores[~pairs.genuine])
-    return CrossValidated(float(np.mean(hits)), rates.tar(0.01), rates.eer(), round(np.mean(sizes)))
+    counts = round(np.mean(sizes)), len(np.unique(pairs.first[pairs.genuine]))
+    return CrossValidated(float(np.mean(hits)), rates.tar(0.01), rates.eer(), *counts)

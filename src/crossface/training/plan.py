@@ -25,6 +25,7 @@ class Plan:
         baseline: The feature whose plain cosine is the unlearnt baseline.
         embeddings: Each view's feature for the pairs that learning doesn't serve.
         choices: A line for each thing that was chosen.
+        candidates: Every feature that was considered, as each view prepares it.
     """
 
     store: FeatureStore
@@ -33,6 +34,7 @@ class Plan:
     baseline: Feature
     embeddings: Mapping[str, Feature]
     choices: tuple[str, ...]
+    candidates: Sequence[Mapping[str, Feature]]
 
 
 def cohort_of(store: FeatureStore, views: Sequence[str]) -> Cohort:

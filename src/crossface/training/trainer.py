@@ -18,6 +18,7 @@ from crossface.model.account import Account, CrossValidated
 from crossface.model.calibration import N_FOLDS, Calibration
 from crossface.model.encoder import Channel, Embedding, Encoder, condition
 from crossface.model.model import Model, ViewPair
+from crossface.training.audit import audit
 from crossface.training.auto import plan_auto
 from crossface.training.cross_validation import (
     Pairs,
@@ -30,10 +31,14 @@ from crossface.training.cross_validation import (
 from crossface.training.folds import Cohort
 from crossface.training.methods import AUTO, Method
 from crossface.training.plan import MAX_EMBEDDING_SIZE, Plan, cohort_of
+from crossface.training.profiles import fit_recogniser
 from crossface.training.separation import gain, separate
 
 _SUBJECTS_IN_ACCOUNT = 200
 _FEWEST_TO_PREFER_LEARNT = 10
+# New images of one view share whatever sets them apart from the training ones, which adds to
+# their scores against each other but not against another view's.
+_SAME_VIEW_MARGIN = 1.6
 
 
 def train(
@@ -42,12 +47,11 @@ def train(
     """Train on every sample of a store. With no features, the method takes its default ones."""
     views = choose_views(store.dataset, gallery_view)
     store = replace(store, unpaired=store.unpaired or method.unpaired)
-    if method.name == AUTO:
-        plan = plan_auto(store, views, features)
-    else:
-        plan = _plan_learner(store, views, join(features or [first_feature(store.saved)]), method)
-    folds = cross_validate(plan.fit, plan.store, plan.cohort)
-    model = plan.fit(np.arange(len(plan.store)))
+    plan = _plan(store, views, features, method)
+    mended, mistakes = audit(plan.store, plan.cohort, plan.candidates)
+    if mistakes:
+        plan = _plan(mended, views, features, method)
+    model, folds = cross_validate(plan.fit, plan.store, plan.cohort)
 
     embeddings = by_view(
         plan.store,
@@ -67,8 +71,19 @@ def train(
         tuple(store.failures.values()),
         int(plan.cohort.guessed.sum()),
         tuple(view for view in views[:-1] if view not in plan.cohort.measurable),
+        mistakes,
     )
-    return Model(encoders, store.locator, *_calibrate(plan.cohort, folds, embeddings), account)
+    calibrations = _calibrate(plan.cohort, folds, embeddings, encoders[views[-1]])
+    model = Model(encoders, store.locator, *calibrations, account)
+    return replace(model, recogniser=fit_recogniser(model, plan.store))
+
+
+def _plan(
+    store: FeatureStore, views: tuple[str, ...], features: Sequence[Feature], method: Method
+) -> Plan:
+    if method.name == AUTO:
+        return plan_auto(store, views, features)
+    return _plan_learner(store, views, join(features or [first_feature(store.saved)]), method)
 
 
 def _plan_learner(
@@ -86,7 +101,8 @@ def _plan_learner(
     fixed = join(extractors_of([feature])) if feature.is_trainable else feature
     fit = partial(_fit_learner, method, store, views, feature)
     embeddings = dict.fromkeys(views, fixed)
-    return Plan(store, cohort_of(store, views), fit, fixed, embeddings, (f"Features: {feature}",))
+    choices = (f"Features: {feature}",)
+    return Plan(store, cohort_of(store, views), fit, fixed, embeddings, choices, [embeddings])
 
 
 def _fit_learner(
@@ -105,22 +121,26 @@ def _fit_learner(
 
 
 def _calibrate(
-    cohort: Cohort, folds: Sequence[ScoredFold], embeddings: Floats
+    cohort: Cohort, folds: Sequence[ScoredFold], embeddings: Floats, encoder: Encoder
 ) -> tuple[dict[ViewPair, Calibration], dict[ViewPair, Calibration]]:
     """Each pair of views' calibration, and the plain ones of the pairs that learning doesn't serve.
 
     Learning is aimed at the probes' views against the gallery's. Any other pair is judged by its
-    plain embeddings, unless held-out subjects show that the learnt space does better.
+    plain embeddings, unless held-out subjects show that the learnt space does better. SFace's are
+    always used, since only they are known to be safe on people unlike the training ones.
     """
     plain = plain_folds(embeddings, folds)
     calibrations, plain_calibrations = {}, {}
     for first, second in combinations_with_replacement(cohort.views, 2):
         learnt, unlearnt = (Pairs.between(cohort, each, first, second) for each in (folds, plain))
         pair = frozenset((first, second))
-        calibrations[pair] = Calibration.fit(learnt.scores, learnt.first, learnt.second)
         is_aimed_at = first != second == cohort.views[-1]
-        if not is_aimed_at and not _is_better(learnt, unlearnt):
-            plain_calibrations[pair] = Calibration.fit(unlearnt.scores, learnt.first, learnt.second)
+        subjects, margin = (learnt.first, learnt.second), 1 if is_aimed_at else _SAME_VIEW_MARGIN
+        calibrations[pair] = Calibration.fit(
+            learnt.scores, *subjects, int(not encoder.is_euclidean), margin
+        )
+        if not is_aimed_at and (encoder.embeds_with_sface or not _is_better(learnt, unlearnt)):
+            plain_calibrations[pair] = Calibration.fit(unlearnt.scores, *subjects, margin=margin)
     return calibrations, plain_calibrations
 
 

@@ -1,0 +1,60 @@
+"""What a search returns."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from crossface.arrays import Floats
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A subject, by the template of theirs that is most like the probe.
+
+    Attributes:
+        estimated_fmr: How often one comparison with a stranger scores this high.
+        match: Whether the score reaches the threshold for the whole search.
+        view: The template's view.
+        metadata: What was enrolled with that image.
+        thumbnail: Its face as a JPEG file, if one is stored and was asked for.
+    """
+
+    rank: int
+    subject: str
+    score: float
+    estimated_fmr: float
+    match: bool
+    view: str
+    metadata: dict[str, Any]
+    thumbnail: bytes | None = field(repr=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Identification:
+    """The answer for one probe. It is true if there is a match.
+
+    Attributes:
+        view: The view that the probe was taken to be in.
+        quality: The probe's, from 0 to 1, or None for a vector.
+        match: The first candidate's name if it reaches its threshold, and None for "no match".
+        fpir: How often a probe of someone who isn't enrolled is to be called a match.
+        n_templates: How many templates were searched.
+        thresholds: The score that a match needs, for each view in the gallery.
+        notes: What to know of the probe and the thresholds before trusting the answer.
+        landmarks: The five points of the face that was used, in the upright probe's pixels.
+        thumbnail: That face as a JPEG file, if asked for.
+    """
+
+    probe: str
+    view: str
+    quality: float | None
+    match: str | None
+    candidates: list[Candidate]
+    fpir: float
+    n_templates: int
+    thresholds: dict[str, float]
+    notes: list[str]
+    landmarks: Floats | None = field(repr=False)
+    thumbnail: bytes | None = field(repr=False)
+
+    def __bool__(self) -> bool:
+        return self.match is not None

@@ -1,0 +1,101 @@
+"""Which view an image is in, and whether it is like the images that the model was trained on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from crossface.arrays import Floats
+from crossface.features.extractors import Feature
+from crossface.features.quality import CARTOON, DAMAGE, SKETCH, STRANGENESS
+from crossface.features.records import Record
+from crossface.model.encoder import Encoder
+from crossface.model.profile import Profile
+from crossface.model.template import Template
+
+# An image whose traits exceed its view's usual ones by this much is unfamiliar, however it looks.
+_MOST_EXCESS = {DAMAGE: 0.5, SKETCH: 0.3, CARTOON: 0.3}
+_HARMLESS_STRANGENESS, _STRANGEST = 1.3, 3.0
+_OFFSET_PER_DEVIATION = 0.2
+# An estimated profile overrules the assumed view only by this much log distance.
+_ESTIMATE_MARGIN = 0.3
+
+
+@dataclass(frozen=True, eq=False)
+class Recogniser:
+    """Profiles of the views, and the rules for reading them.
+
+    Attributes:
+        profiles: An image must fit each to be familiar. The first has the first say on its view.
+        limit: The largest z-score of a familiar image.
+        confusable: The pairs of views whose held-out images couldn't be told apart.
+        usual_traits: For each view, the traits that few of its training images exceeded.
+        tone: Where views are prepared differently, a quick profile that says which to try first.
+        estimated: Whether this was worked out from a version 1 model's means, without its images.
+    """
+
+    profiles: tuple[Profile, ...]
+    limit: float
+    confusable: frozenset[frozenset[str]]
+    usual_traits: Mapping[str, tuple[float, ...]]
+    tone: Profile | None = None
+    estimated: bool = False
+
+    @property
+    def views(self) -> list[str]:
+        return list(self.profiles[0].inputs)
+
+    def features(self, view: str) -> list[Feature]:
+        """What must be extracted to measure an image against a view."""
+        return [feature for profile in self.profiles for feature in profile.features(view)]
+
+    def nearest(self, log_distances: Floats, assumed: str) -> str:
+        """The view at the least distance, of `assumed` and those that can be told from it."""
+        distances = {
+            view: distance - _ESTIMATE_MARGIN * (self.estimated and view == assumed)
+            for view, distance in zip(self.views, log_distances.tolist(), strict=True)
+            if not np.isnan(distance) and frozenset((view, assumed)) not in self.confusable
+        }
+        return min(distances, key=distances.__getitem__, default=assumed)
+
+    def recognise(
+        self, records: Sequence[Record], assumed: Sequence[str]
+    ) -> list[tuple[str, float]]:
+        """Each record's view, and its highest z-score in it, from the features at hand.
+
+        A stated view stands unless the image is unfamiliar in it and familiar in another.
+        """
+        distances = [profile.log_distances(records) for profile in self.profiles]
+        z = np.fmax.reduce([p.z_scores(d) for p, d in zip(self.profiles, distances, strict=True)])
+        found = []
+        for i, (record, fallback) in enumerate(zip(records, assumed, strict=True)):
+            scores = dict(zip(self.views, np.nan_to_num(z[i]).tolist(), strict=True))
+            # Texture is the surer guide to a familiar image, but an odd colour can mislead it.
+            guesses = [
+                self.nearest(each[i], fallback) for each in distances if not np.isnan(each[i]).all()
+            ]
+            guesses = (
+                [fallback, *guesses, fallback] if record.sample.view else guesses or [fallback]
+            )
+            view = next((each for each in guesses if scores[each] <= self.limit), guesses[-1])
+            found.append((view, scores[view]))
+        return found
+
+    def judge(self, template: Template, z: float) -> Template:
+        """A template with its strangeness, and whether it is familiar."""
+        traits, usual = template.traits.copy(), self.usual_traits.get(template.view)
+        exceeds = usual and any(traits[i] > usual[i] + most for i, most in _MOST_EXCESS.items())
+        traits[STRANGENESS] = np.clip(max(z, _STRANGEST) if exceeds else z, 0, _STRANGEST)
+        return replace(template, traits=traits, familiar=z <= self.limit and not exceeds)
+
+
+def familiar_limit(encoder: Encoder) -> float:
+    """The z-score past which an image is unfamiliar. It is higher where that means declining."""
+    return 3.0 if encoder.embeds_with_sface else 5.0
+
+
+def shared_offset(first: Floats, second: Floats) -> Floats:
+    """From two images' traits, the part of their score that may come from being strange alike."""
+    both = np.sqrt(first[..., STRANGENESS] * second[..., STRANGENESS])
+    offset: Floats = _OFFSET_PER_DEVIATION * np.maximum(both - _HARMLESS_STRANGENESS, 0)
+    return offset

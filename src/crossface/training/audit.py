@@ -1,0 +1,157 @@
+"""Find the mistakes in a training set's labels that would spoil its fit and its thresholds.
+
+Every score here is the cosine of features less their view's mean, so no label has shaped it.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from crossface.arrays import Floats, Indices
+from crossface.features.extractors import Feature
+from crossface.features.store import FeatureStore
+from crossface.learners.cells import averaging
+from crossface.learners.steps import unit_rows
+from crossface.model.encoder import condition
+from crossface.training.cross_validation import by_view
+from crossface.training.folds import Cohort
+
+_FEWEST_SUBJECTS, _MOST_SUBJECTS, _MOST_IMAGES = 10, 2000, 8
+_WIDTH = 2048
+# Below this usual z-score of a true pair, a wrong pair can't be told from a hard one.
+_WEAKEST_EVIDENCE = 2.5
+# A pair this many times closer than the usual true pair is one picture.
+_SAME_PICTURE = 8
+
+
+@dataclass(frozen=True, eq=False)
+class _View:
+    """A probe view's images against the gallery's subjects, in the strangers' deviations."""
+
+    rows: Indices
+    columns: Indices
+    scores: Floats
+
+    @property
+    def own(self) -> Floats:
+        return self.scores[np.arange(len(self.rows)), self.columns]
+
+    @property
+    def usual(self) -> tuple[float, float]:
+        """The middle and spread of true pairs' scores, from the upper half, where few are wrong."""
+        middle, high = np.quantile(self.own, (0.55, 0.87))
+        return float(middle), max(float(high - middle), 0.8)
+
+
+def audit(
+    store: FeatureStore, cohort: Cohort, features: Sequence[Mapping[str, Feature]]
+) -> tuple[FeatureStore, tuple[str, ...]]:
+    """The store with its probable mistakes mended, and a line that names each.
+
+    Args:
+        features: Each candidate channel's feature in every view. The first is the plain embedding.
+    """
+    rows = np.flatnonzero(~cohort.guessed)
+    if len(cohort.labelled.paired) < _FEWEST_SUBJECTS:
+        return store, ()
+    rows = rows[cohort.labelled.sample(_MOST_SUBJECTS, _MOST_IMAGES)]
+    part, cohort = store.take(rows), cohort.take(rows)
+    matrices = [
+        by_view(part, lambda view, own: condition(own.vectors(each[view])[0], _WIDTH))  # noqa: B023
+        for each in features
+    ]
+    vectors = np.hstack([_centred(matrix, cohort.codes) for matrix in matrices])
+    in_gallery = np.flatnonzero(cohort.in_view(cohort.views[-1]))
+    subjects, firsts, groups = np.unique(
+        cohort.subjects[in_gallery], return_index=True, return_inverse=True
+    )
+    people = unit_rows(averaging(groups, len(subjects)) @ vectors[in_gallery])
+    names = part.dataset.subjects[in_gallery[firsts]].tolist()
+
+    views = []
+    for view in cohort.views[:-1]:
+        own = np.flatnonzero(cohort.in_view(view) & np.isin(cohort.subjects, subjects))
+        if len(own) >= _FEWEST_SUBJECTS:
+            columns = np.searchsorted(subjects, cohort.subjects[own])
+            views.append(_View(own, columns, _standardised(vectors[own] @ people.T)))
+
+    renamed: dict[str, str] = {}
+    lines, dropped = [], {}
+    for first, second in _duplicates(_standardised(people @ people.T), views):
+        renamed[names[second]] = renamed.get(names[first], names[first])
+        lines.append(f"{names[first]} and {names[second]} seem to be one person, and were merged")
+    for each in views:
+        for row, rival in _mislabelled(each):
+            likeness = "" if rival is None else f" (it looks like {names[rival]})"
+            dropped[row] = f"seems not to show {part.dataset.subjects[row]}{likeness}"
+        for row in _copies(matrices[0], cohort, each.rows, in_gallery):
+            dropped[row] = f"seems to be a copy of its subject's {cohort.views[-1]} image"
+    lines += [
+        f"{part.dataset.samples[row].name} {why}, and was left out" for row, why in dropped.items()
+    ]
+    return _mended(store, rows[list(dropped)], renamed), tuple(lines)
+
+
+def _centred(vectors: Floats, codes: Indices) -> Floats:
+    return unit_rows(vectors - (averaging(codes, codes.max() + 1) @ vectors)[codes])
+
+
+def _standardised(scores: Floats) -> Floats:
+    """Most pairs are strangers, so the quantiles of all pairs are theirs."""
+    low, middle, high = np.quantile(scores, (0.16, 0.5, 0.84))
+    standard: Floats = (scores - middle) / max((high - low) / 2, 1e-9)
+    return standard
+
+
+def _highest_by_chance(n_pairs: float) -> float:
+    return math.sqrt(2 * math.log(max(n_pairs, 2)))
+
+
+def _duplicates(alike: Floats, views: Sequence[_View]) -> Iterator[tuple[int, int]]:
+    """Subjects whose gallery images stand far out, and whose probes fit each other's too.
+
+    Merging two look-alikes would lower the thresholds, so both are asked for.
+    """
+    limit = _highest_by_chance(len(alike) ** 2 / 2) + 2.5
+    for first, second in np.argwhere(np.triu(alike > limit, 1)).tolist():
+        margins = []
+        for view in views:
+            middle, spread = view.usual
+            for own, other in ((first, second), (second, first)):
+                margins += (
+                    view.scores[view.columns == own, other] - middle + 1.5 * spread
+                ).tolist()
+        if alike[first, second] > 1.5 * limit or (margins and np.mean(margins) > 0):
+            yield first, second
+
+
+def _mislabelled(view: _View) -> Iterator[tuple[int, int | None]]:
+    """Images that score as strangers to their subject, with the subject whom each looks like."""
+    middle, spread = view.usual
+    if middle < _WEAKEST_EVIDENCE:
+        return
+    own, best, rivals = view.own, view.scores.max(axis=1), view.scores.argmax(axis=1)
+    is_strangers = own < min(middle - 2 * spread, 2)
+    # Among strangers, some rival always scores well. The true subject scores as true pairs do.
+    has_rival = best > max(middle - 1.5 * spread, _highest_by_chance(view.scores.shape[1]) + 0.3)
+    for i in np.flatnonzero(is_strangers & (has_rival | (own < middle - 4 * spread))).tolist():
+        yield int(view.rows[i]), int(rivals[i]) if has_rival[i] else None
+
+
+def _copies(embeddings: Floats, cohort: Cohort, probes: Indices, gallery: Indices) -> list[int]:
+    same = np.equal.outer(cohort.subjects[probes], cohort.subjects[gallery])
+    distances = np.where(same, 1 - embeddings[probes] @ embeddings[gallery].T, np.inf).min(axis=1)
+    found: list[int] = probes[_SAME_PICTURE * distances < np.median(distances)].tolist()
+    return found
+
+
+def _mended(store: FeatureStore, dropped: Indices, renamed: Mapping[str, str]) -> FeatureStore:
+    records = tuple(
+        replace(each, sample=replace(each.sample, subject=renamed[each.sample.subject]))
+        if each.sample.subject in renamed
+        else each
+        for each in store.records
+    )
+    return replace(store, records=records).take(np.setdiff1d(np.arange(len(store)), dropped))
