@@ -14,6 +14,7 @@ from crossface.arrays import Floats
 from crossface.datasets import Dataset, Sample
 from crossface.errors import CrossfaceWarning, Failure, ImageError, InputError
 from crossface.features.extractors import Feature
+from crossface.features.given_vectors import GivenVectors, are_vectors, vector_records
 from crossface.features.names import parse_feature
 from crossface.features.network_function import Function, NetworkFunction, offered
 from crossface.features.records import Record
@@ -150,8 +151,8 @@ class Matcher:
 
     def compare(
         self,
-        probes: Images,
-        gallery: Images,
+        probes: Images | GivenVectors,
+        gallery: Images | GivenVectors,
         probe_view: str | None = None,
         gallery_view: str | None = None,
     ) -> Floats:
@@ -160,6 +161,8 @@ class Matcher:
         Each side is an image, a folder, a manifest, saved features, a `Dataset`, or a list of them.
         Of data that name their own views, a view given here picks the rows. Every score is on the
         scale of `threshold` called with the same views, whatever view each image is in.
+
+        A model that was trained on your own vectors takes those, one a row, here and in `verify`.
 
         An image of a list that can't be used scores −inf, and is named in a warning. One that is
         given alone raises `ImageError`. A pair that can't be judged scores −inf too.
@@ -176,8 +179,8 @@ class Matcher:
 
     def verify(
         self,
-        probe: ImageSource,
-        gallery_image: ImageSource,
+        probe: ImageSource | GivenVectors,
+        gallery_image: ImageSource | GivenVectors,
         fmr: float = 1e-3,
         probe_view: str | None = None,
         gallery_view: str | None = None,
@@ -189,11 +192,9 @@ class Matcher:
         """
         views = self._views(probe_view, gallery_view)
         self.threshold(fmr, *views)  # Refuses a bad rate before any image is read.
-        if not (is_one_image(probe) and is_one_image(gallery_image)):
-            raise InputError("verify takes two single images; use compare for lists of them")
         records = [
-            record_of(probe, probe_view, kind="probe image"),
-            record_of(gallery_image, gallery_view, kind="gallery image"),
+            self._one(probe, probe_view, "probe"),
+            self._one(gallery_image, gallery_view, "gallery"),
         ]
         first, second = map(_or_raise, list(embed(self.model, records, views)))
         return decide(self.model, first, second, fmr, views)
@@ -331,16 +332,33 @@ class Matcher:
         gallery = self.views[-1] if gallery_view is None else self.model.resolve(gallery_view)
         return self.views[0] if probe_view is None else self.model.resolve(probe_view), gallery
 
+    def _gather(self, images: Any, view: str | None, kind: str) -> list[Record]:
+        if self.model.locator is None and are_vectors(images):
+            features = dict.fromkeys(
+                f for each in self.model.encoders.values() for f in each.features
+            )
+            return vector_records(images, list(features), view, kind.replace("image", "vector"))
+        return gather(images, self.model.locator, self.views, view, kind=kind)
+
+    def _one(self, image: Any, view: str | None, side: str) -> Record:
+        if self.model.locator is None and are_vectors(image):
+            if len(records := self._gather(image, view, f"{side} image")) == 1:
+                return records[0]
+        elif is_one_image(image):
+            return record_of(image, view, kind=f"{side} image")
+        raise InputError("verify takes two single images; use compare for lists of them")
+
     def _embed(
-        self, images: Images, view: str | None, assumed: str, kind: str
+        self, images: Images | GivenVectors, view: str | None, assumed: str, kind: str
     ) -> list[Template | Failure]:
-        records = gather(images, self.model.locator, self.views, view, kind=kind)
+        records = self._gather(images, view, kind)
         size = 2 * len(records) * self.template_size * self.template_dtype.itemsize
         require_memory(size, f"holding {len(records):,} templates", "enrol them into a gallery")
         if isinstance(images, FeatureStore) and view is None:
             return embed_store(self.model, images)
         outcomes = list(embed(self.model, records, assumed))
-        return [_or_raise(outcomes[0])] if names_one_image(images) else outcomes
+        is_alone = len(outcomes) == 1 and names_one_image(images)
+        return [_or_raise(outcomes[0])] if is_alone else outcomes
 
 
 def _listed(features: str | Function | Sequence[str | Function] | None) -> Sequence[str | Function]:
