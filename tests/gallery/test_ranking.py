@@ -55,7 +55,7 @@ def test_search_equals_a_literal_one(seed, resident):
             ResidentBlock(*parts[i]).scan(ranking, codes.encode_probes(probes))
     else:
         for some, *whose in parts:
-            ranking.scan(np.array_split(some, 3), *whose)
+            ranking.scan(np.array_split(some, 3), whose[0], whose[1] + np.arange(len(some)))
 
     rows, scores, found_owners, places = ranking.best()
     assert (found_owners == owners[places]).all()
@@ -76,7 +76,9 @@ def test_a_processor_without_the_kernel_gets_the_same_answer(monkeypatch):
 def test_equal_scores_rank_in_order_of_place():
     ranking = Ranking(np.ones((1, 4), np.float32), 3)
     for first in (100, 0):
-        ranking.scan([np.ones((100, 4), np.float32)], np.arange(200, 0, -1)[first:], first)
+        ranking.scan(
+            [np.ones((100, 4), np.float32)], np.arange(200, 0, -1)[first:], np.arange(first, 200)
+        )
     assert ranking.best()[3].tolist() == [0, 1, 2]
 
 
@@ -117,4 +119,4 @@ def test_a_template_that_is_not_a_number_is_damage():
     templates = np.ones((50, 4), np.float16)
     templates[40, 2] = np.nan
     with pytest.raises(sqlite3.DatabaseError):
-        Ranking(np.ones((1, 4), np.float32), 1).scan([templates], np.arange(1, 51), 0)
+        Ranking(np.ones((1, 4), np.float32), 1).scan([templates], np.arange(1, 51), np.arange(50))

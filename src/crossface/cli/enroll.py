@@ -51,7 +51,7 @@ def enroll(
     from crossface.matcher import Matcher
     from crossface.parallel import cluster
 
-    metadata = dict(map(_key_and_value, meta))
+    metadata = dict(options.key_and_value("--meta", text) for text in meta)
     if not any(image.exists() for image in images):
         raise InputError(f"{images[0]} doesn't exist; name image files, folders or manifests")
     matcher = model or (Matcher() if holds_nothing(path) else None)
@@ -80,10 +80,3 @@ def enroll(
     print(printable(f"{path} holds {counted(held.n_subjects, 'subject')} and {templates}."))
     if held.trained:
         print(printable(f"The gallery view is {held.gallery_view}."))
-
-
-def _key_and_value(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not (key.strip() and equals):
-        raise InputError(f"--meta {text!r} needs a key and a value, as in --meta site=north")
-    return key.strip(), value

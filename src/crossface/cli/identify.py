@@ -26,6 +26,12 @@ if TYPE_CHECKING:
     help="Image files, folders or manifests.",
 )
 @click.option("--top", type=int, default=10, metavar="N", help="How many candidates to list.")
+@click.option(
+    "--where",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Search only images with this metadata. Repeatable; one key's values are alternatives.",
+)
 @click.option("--view", metavar="V", help="The probes' view. Default: recognised.")
 @click.option(
     "--fpir",
@@ -40,6 +46,7 @@ def identify(
     path: Path,
     probes: tuple[Path, ...],
     top: int,
+    where: tuple[str, ...],
     view: str | None,
     fpir: float,
     html: Path | None,
@@ -49,13 +56,16 @@ def identify(
     from crossface.files.atomic import check_output
     from crossface.gallery import Gallery, write_sheet
 
+    wanted: dict[str, list[str]] = {}
+    for key, value in (options.key_and_value("--where", text) for text in where):
+        wanted.setdefault(key, []).append(value)
     if html:
         check_output(html, [path, *probes])
         # A folder or a manifest stands for images that the line above can't see.
         if html.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"--html {html} isn't a page's name; end it in .html")
     answers = Gallery(path).identify_all(
-        probes, view=view, top=top, fpir=fpir, thumbnails=html is not None
+        probes, view=view, top=top, fpir=fpir, where=wanted, thumbnails=html is not None
     )
     searched = [answer for answer in answers if not isinstance(answer, Failure)]
     failures = [answer for answer in answers if isinstance(answer, Failure)]

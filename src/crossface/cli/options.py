@@ -6,6 +6,8 @@ from pathlib import Path
 
 import click
 
+from crossface.errors import InputError
+
 PATH = click.Path(path_type=Path, readable=False)
 
 data = click.argument(
@@ -44,6 +46,14 @@ scheduler = click.option(
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 gallery_file = click.argument("path", type=PATH, metavar="GALLERY", help="The gallery's file.")
+
+
+def key_and_value(option: str, text: str) -> tuple[str, str]:
+    """The two halves of an option's KEY=VALUE."""
+    key, equals, value = text.partition("=")
+    if not (key.strip() and equals):
+        raise InputError(f"{option} {text!r} needs a key and a value, as in {option} site=north")
+    return key.strip(), value
 
 
 def allow_own_methods(methods: Iterable[str]) -> None:

@@ -6,11 +6,15 @@ import click
 
 from crossface.cli import options
 from crossface.cli.output import print_json, printable, say
+from crossface.errors import InputError
 
 
 @click.command()
 @click.argument("probe", type=options.PATH, metavar="PROBE_IMAGE", help="The sketch, say.")
 @click.argument("gallery_image", type=options.PATH, metavar="GALLERY_IMAGE", help="The photo, say.")
+@click.option(
+    "--subject", metavar="NAME", help="Verify against this subject; GALLERY_IMAGE is a gallery."
+)
 @click.option(
     "--model",
     type=options.PATH,
@@ -26,6 +30,7 @@ from crossface.cli.output import print_json, printable, say
 def verify(
     probe: Path,
     gallery_image: Path,
+    subject: str | None,
     model: Path | None,
     fmr: float,
     probe_view: str | None,
@@ -36,8 +41,21 @@ def verify(
     from crossface.matcher import Matcher
     from crossface.metrics.odds import one_in
 
-    matcher = Matcher() if model is None else Matcher.load(model)
-    decision = matcher.verify(probe, gallery_image, fmr, probe_view, gallery_view)
+    if subject is None:
+        matcher = Matcher() if model is None else Matcher.load(model)
+        decision = matcher.verify(probe, gallery_image, fmr, probe_view, gallery_view)
+    elif model or gallery_view:
+        raise InputError(
+            "a gallery knows its model and views; leave out --model and --gallery-view"
+        )
+    else:
+        from crossface.gallery import Gallery
+
+        gallery = Gallery(gallery_image)
+        matcher, decision = (
+            gallery.matcher,
+            gallery.verify(probe, subject, fmr=fmr, view=probe_view),
+        )
     threshold = decision.threshold
     if as_json:
         about = {"fmr": fmr, "basis": threshold.basis, "miss_rate": threshold.miss_rate}
@@ -46,7 +64,8 @@ def verify(
         print("match" if decision else "no match")
         if matcher.trained:
             print(printable(f"views      {decision.probe_view} against {decision.gallery_view}"))
-        print(f"quality    {decision.probe_quality:.2f} and {decision.gallery_quality:.2f}")
+        qualities = decision.probe_quality, decision.gallery_quality
+        print("quality   ", " and ".join(f"{q:.2f}" if q else "unknown" for q in qualities))
         print(f"score      {decision.score:.4g} (estimated FMR {one_in(decision.estimated_fmr)})")
         print(f"threshold  {threshold:.4g} (FMR {one_in(fmr)}; {threshold.describe()})")
     for note in decision.notes:

@@ -30,8 +30,10 @@ from crossface.gallery.entries import Entry, subject_name
 from crossface.gallery.identification import Search
 from crossface.gallery.reenrolment import reenrol
 from crossface.gallery.search import Searcher
+from crossface.gallery.selection import Selection, Where
 from crossface.gallery.stored_model import StoredModel, insist_on, load_model
-from crossface.matcher import Matcher
+from crossface.gallery.verification import enrolled_templates, verify_subject
+from crossface.matcher import Decision, Matcher
 from crossface.memory import require_memory
 from crossface.model.embed import embed, embed_vectors
 from crossface.model.template import Template
@@ -173,6 +175,7 @@ class Gallery:
         view: str | None = None,
         top: int = 10,
         fpir: float = 0.01,
+        where: Where | None = None,
         landmarks: Floats | None = None,
         thumbnails: bool = True,
     ) -> Identification:
@@ -183,13 +186,14 @@ class Gallery:
             view: Its view; by default it is recognised.
             top: How many subjects to list.
             fpir: How often a probe of someone who isn't enrolled may be called a match.
+            where: Search only the images with this metadata, as in `{"site": ["north", "east"]}`.
             landmarks: (x, y) rows to use instead of the detector's: the two eyes, say.
             thumbnails: Whether to include the faces.
 
         Raises:
             ImageError: The image can't be used.
         """
-        search = Search(self._model(), self._searcher, top, fpir, thumbnails)
+        search = self._search(top, fpir, thumbnails, where)
         (answer,) = _identify(search, [record_of(probe, view, landmarks)])
         assert isinstance(answer, Identification)
         return answer
@@ -201,6 +205,7 @@ class Gallery:
         view: str | None = None,
         top: int = 10,
         fpir: float = 0.01,
+        where: Where | None = None,
         thumbnails: bool = False,
     ) -> list[Identification | Failure]:
         """`identify` for many images, in one pass. An image that can't be used gives a `Failure`.
@@ -211,7 +216,7 @@ class Gallery:
         Raises:
             ImageError: Most of the images can't be used.
         """
-        search = Search(self._model(), self._searcher, top, fpir, thumbnails)
+        search = self._search(top, fpir, thumbnails, where)
         model = search.model
         view = None if view is None else model.resolve(view)
         records = gather(probes, model.locator, model.views, view)
@@ -221,13 +226,44 @@ class Gallery:
         return _identify(search, records)
 
     def identify_vectors(
-        self, vectors: ArrayLike, *, view: str | None = None, top: int = 10, fpir: float = 0.01
+        self,
+        vectors: ArrayLike,
+        *,
+        view: str | None = None,
+        top: int = 10,
+        fpir: float = 0.01,
+        where: Where | None = None,
     ) -> list[Identification]:
         """`identify` for plain vectors (N, d) of the model's feature."""
-        search = Search(self._model(), self._searcher, top, fpir, thumbnails=False)
+        search = self._search(top, fpir, False, where)
         model = search.model
         templates = embed_vectors(model, vectors, model.views[0] if view is None else view)
         return search.run([replace(each, name=f"row {i}") for i, each in enumerate(templates)])
+
+    def verify(
+        self,
+        probe: ImageSource,
+        subject: str,
+        *,
+        fmr: float = 1e-3,
+        view: str | None = None,
+        landmarks: Floats | None = None,
+    ) -> Decision:
+        """Decide whether a probe shows one enrolled subject, by their best template.
+
+        `fmr` holds for the subject, however many images they have.
+
+        Raises:
+            InputError: Nobody of that name is enrolled.
+            ImageError: The probe can't be used, or can't be judged against any of their images.
+        """
+        stored = self._model()
+        stored.matcher.threshold(fmr)  # Refuses a bad rate before any image is read.
+        model, enrolled = stored.model, enrolled_templates(stored, subject)
+        (outcome,) = embed(model, [record_of(probe, view, landmarks)], model.views[0])
+        if isinstance(outcome, Failure):
+            raise batch_error([outcome], 1)
+        return verify_subject(stored, outcome, enrolled, fmr)
 
     def subjects(self, containing: str = "", limit: int | None = None) -> list[Subject]:
         """The subjects in order of name, or the first `limit` whose names contain some text."""
@@ -287,6 +323,10 @@ class Gallery:
         """Load the model, and a large gallery's templates, now and not in some later search."""
         with self._model().transaction() as db:
             self._searcher.preload(Blocks(db, read_settings(db)))
+
+    def _search(self, top: int, fpir: float, thumbnails: bool, where: Where | None) -> Search:
+        selection = Selection(where) if where else None
+        return Search(self._model(), self._searcher, top, fpir, thumbnails, selection)
 
     def _model(self) -> StoredModel:
         with self._loading, offered(self._functions):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from crossface.arrays import Floats
+from crossface.arrays import Floats, Indices
 from crossface.errors import InputError
 from crossface.features.quality import N_TRAITS
 from crossface.gallery.blocks import Blocks
@@ -17,6 +17,7 @@ from crossface.gallery.catalog import checksum_of
 from crossface.gallery.database import expect, read_settings
 from crossface.gallery.entries import decode_metadata
 from crossface.gallery.search import Hits, Searcher
+from crossface.gallery.selection import Selection
 from crossface.gallery.stored_model import StoredModel
 from crossface.model.calibration import Calibration
 from crossface.model.model import Model
@@ -55,6 +56,7 @@ class Search:
     top: int
     fpir: float
     thumbnails: bool
+    selection: Selection | None = None
 
     def __post_init__(self) -> None:
         if self.top < 1:
@@ -72,16 +74,22 @@ class Search:
         """Each probe's candidates and decision."""
         answers: dict[int, Identification] = {}
         with self.stored.transaction() as db:
+            among = self.selection.slots(db) if self.selection else None
             for group in by_kind(probes).values():
-                answers.update(zip(group, self._run(db, [*group.values()]), strict=True))
+                answers.update(zip(group, self._run(db, [*group.values()], among), strict=True))
         return [answers[position] for position in range(len(probes))]
 
-    def _run(self, db: sqlite3.Connection, probes: Sequence[Template]) -> Iterator[Identification]:
+    def _run(
+        self,
+        db: sqlite3.Connection,
+        probes: Sequence[Template],
+        among: Mapping[int, Indices] | None,
+    ) -> Iterator[Identification]:
         """For probes of one kind. Pairs of kinds don't share a scale, so hits rank by their FMR."""
         kind, traits = probes[0].kind, traits_of(probes)
         depth = max(self.top, _COHORT_RANK) + _SPARE_SUBJECTS * bool(traits[:, :-1].any())
         found = self.searcher.search(
-            Blocks(db, read_settings(db)), lambda other: self._queries(probes, other), depth
+            Blocks(db, read_settings(db)), lambda other: self._queries(probes, other), depth, among
         )
         n_templates = sum(hits.n_templates for hits in found)
         fmr = comparison_fmr(self.fpir, max(n_templates, 1))
@@ -130,9 +138,7 @@ class Search:
             )
 
     def _comparator(self, probe: Kind, stored: Kind) -> Comparator:
-        # A version 1 gallery doesn't say which of its images are unfamiliar, so any may be.
-        familiar = stored.familiar and (self.stored.has_whole_templates or probe.familiar)
-        return Comparator.between(self.model, probe, Kind(stored.view, familiar))
+        return Comparator.between(self.model, probe, self.stored.kind(stored, probe))
 
     def _queries(self, probes: Sequence[Template], other: Kind) -> Floats:
         """The probes' rows, padded so that they can be multiplied with stored templates."""

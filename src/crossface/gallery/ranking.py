@@ -34,8 +34,8 @@ class Ranking:
         self._n_scanned = 0
         self._n_unmerged = 0
 
-    def scan(self, slices: Iterable[Floats], owners: Indices, first_place: int) -> None:
-        """Score consecutive templates, in slices, against every probe. Owner 0 is a free slot."""
+    def scan(self, slices: Iterable[Floats], owners: Indices, places: Indices) -> None:
+        """Score templates, in slices, against every probe. Owner 0 is a free slot."""
         n_probes, size = self.probes.shape
         widest = max(_MOST_VALUES // max(n_probes, size), min(n_probes, 256))
         slot, floats = 0, None
@@ -49,7 +49,7 @@ class Ranking:
                 if not (under := scores < self.floors).all():
                     rows, probes = np.divmod(np.flatnonzero(~under), n_probes)
                     slots = slot + rows
-                    self.offer(probes, scores[rows, probes], owners[slots], first_place + slots)
+                    self.offer(probes, scores[rows, probes], owners[slots], places[slots])
                 self._n_scanned += len(scores)
                 slot += len(scores)
 

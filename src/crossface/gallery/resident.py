@@ -7,6 +7,8 @@ reach the top. The result is that of the full scan.
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
+from typing import Self
 
 import numpy as np
 
@@ -34,8 +36,15 @@ class ResidentBlock:
     def __init__(self, templates: Floats, owners: Indices, first_place: int) -> None:
         self.templates = templates
         self.owners = owners
-        self.first_place = first_place
+        self.places = first_place + np.arange(len(owners))
         self.coded = codes.encode_templates(to_float32(templates))
+
+    def only(self, slots: Indices) -> Self:
+        """This block, as if its other slots were free."""
+        narrowed = copy(self)
+        narrowed.owners = np.zeros_like(self.owners)
+        narrowed.owners[slots] = self.owners[slots]
+        return narrowed
 
     def scan(self, ranking: Ranking, probes: codes.Coded) -> None:
         """Offer `ranking` every template that could matter to it."""
@@ -43,7 +52,7 @@ class ResidentBlock:
         room = len(self.templates) * max(n_probes, 8) // _PAIR_COST
         pairs = codes.shortlist(probes, self.coded, ranking.floors, room) if self.coded else None
         if pairs is None:
-            ranking.scan([self.templates], self.owners, self.first_place)
+            ranking.scan([self.templates], self.owners, self.places)
             return
         step = (1 << 17) // self.templates.shape[1] + 1
         for start in range(0, len(pairs), step):
@@ -54,4 +63,4 @@ class ResidentBlock:
             passed = scores >= ranking.floors[rows]
             if passed.any():
                 rows, slots = rows[passed], slots[passed]
-                ranking.offer(rows, scores[passed], self.owners[slots], self.first_place + slots)
+                ranking.offer(rows, scores[passed], self.owners[slots], self.places[slots])

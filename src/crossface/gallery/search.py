@@ -4,7 +4,7 @@ import sqlite3
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import TYPE_CHECKING, TypeVar
 
@@ -26,6 +26,8 @@ _WORTH_KEEPING = 1 << 25
 _READ_BYTES = 1 << 19
 _PROBES_AT_ONCE = 1024
 _SMALL_BLOCKS = 3
+# To pick a template out of a block costs about as much as to scan this many.
+_PICKING_COST = 4
 
 T = TypeVar("T")
 
@@ -56,11 +58,24 @@ class Searcher:
         self._resident: dict[int, ResidentBlock] = {}
         self._lock = threading.Lock()
 
-    def search(self, blocks: Blocks, queries: Callable[[Kind], Floats], top: int) -> list[Hits]:
-        """The `top` subjects of each kind for each probe. `queries` gives a kind's probe rows."""
+    def search(
+        self,
+        blocks: Blocks,
+        queries: Callable[[Kind], Floats],
+        top: int,
+        among: Mapping[int, Indices] | None = None,
+    ) -> list[Hits]:
+        """The `top` subjects of each kind for each probe.
+
+        Args:
+            queries: Gives the probes' rows for a kind.
+            among: The slots to search in each block, if not all.
+        """
         resident = self._keep(blocks) if self._searched else {}
         self._searched = True
         filled = [block for block in blocks if block.n_templates]
+        if among is not None:
+            filled = [replace(b, n_templates=len(among[b.id])) for b in filled if b.id in among]
         found = []
         for kind in dict.fromkeys(block.kind for block in filled):
             chosen = [block for block in filled if block.kind == kind]
@@ -69,12 +84,18 @@ class Searcher:
                 Ranking(probes[start : start + _PROBES_AT_ONCE], min(top, n_templates))
                 for start in range(0, len(probes), _PROBES_AT_ONCE)
             ]
+            held = {block.id: resident[block.stamp].templates for block in chosen if resident}
+            whole = [resident[block.stamp] for block in chosen if resident]
+            is_sparse = _PICKING_COST * n_templates < sum(map(len, held.values()))
+            if among and resident and not is_sparse:
+                whole = [each.only(among[number]) for number, each in zip(held, whole, strict=True)]
             for ranking in rankings:
-                if resident:
-                    _scan_memory([resident[block.stamp] for block in chosen], ranking)
+                if among and (is_sparse or not resident):
+                    _scan_slots(blocks, {b.id: among[b.id] for b in chosen}, held, ranking)
+                elif resident:
+                    _scan_memory(whole, ranking)
                 else:
                     _scan_file(blocks, chosen, ranking)
-            held = {block.id: resident[block.stamp].templates for block in chosen if resident}
             found.append(_gather(kind, n_templates, rankings, blocks, held))
         return found
 
@@ -120,14 +141,31 @@ def _owners(blocks: Blocks, block: Block) -> Indices:
     return owners[: np.flatnonzero(owners)[-1] + 1]
 
 
+def _step(blocks: Blocks, ranking: Ranking) -> int:
+    """How many templates to read at once. Many probes need more, to keep BLAS busy."""
+    return max(_READ_BYTES // blocks.template_bytes, min(len(ranking.probes), 256))
+
+
+def _scan_slots(
+    stored: Blocks, among: Mapping[int, Indices], in_memory: Mapping[int, Floats], ranking: Ranking
+) -> None:
+    step = _step(stored, ranking)
+    for block, slots in among.items():
+        owners = stored.owners(block)
+        if slots[-1] >= len(owners) or not owners[slots].all():
+            raise sqlite3.DatabaseError(f"block {block} doesn't match its images")
+        parts = (slots[start : start + step] for start in range(0, len(slots), step))
+        slices = (in_memory[block][p] if in_memory else stored.take(block, p) for p in parts)
+        ranking.scan(slices, owners[slots], (block << 32) + slots)
+
+
 def _scan_file(blocks: Blocks, chosen: Sequence[Block], ranking: Ranking) -> None:
-    n_probes = len(ranking.probes)
-    # Many probes need a taller slice of templates to keep BLAS busy.
-    step = max(_READ_BYTES // blocks.template_bytes, min(n_probes, 256))
+    n_probes, step = len(ranking.probes), _step(blocks, ranking)
 
     def scan(block: Block) -> None:
         owners = _owners(blocks, block)
-        ranking.scan(blocks.read(block.id, len(owners), step), owners, block.id << 32)
+        places = (block.id << 32) + np.arange(len(owners))
+        ranking.scan(blocks.read(block.id, len(owners), step), owners, places)
 
     # For a few probes, one thread scores while another reads. For many, BLAS takes the cores.
     _share_out(scan, chosen, 2 if n_probes < 16 and sqlite3.threadsafety == 3 else 1)

@@ -12,6 +12,7 @@ from crossface.gallery.catalog import Catalog
 from crossface.gallery.database import read_settings, store_model, transaction
 from crossface.matcher import Matcher
 from crossface.model.model import Model
+from crossface.model.template import Kind
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,11 @@ class StoredModel:
             return model
         encoders = {view: replace(each, embedding=None) for view, each in model.encoders.items()}
         return replace(model, encoders=encoders, plain_calibrations={})
+
+    def kind(self, enrolled: Kind, probe: Kind) -> Kind:
+        """A version 1 gallery doesn't say which of its images are unfamiliar, so any may be."""
+        familiar = enrolled.familiar and (self.has_whole_templates or probe.familiar)
+        return Kind(enrolled.view, familiar)
 
     @contextmanager
     def transaction(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:

@@ -1,0 +1,117 @@
+"""The templates whose metadata meet a search's conditions.
+
+There is no index: it would be one more place to erase a subject from, and the metadata are small
+beside the templates.
+"""
+
+import json
+import sqlite3
+import unicodedata
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from crossface.arrays import Indices
+from crossface.errors import InputError
+from crossface.files.tables import column_name, tidy
+
+Where: TypeAlias = Mapping[str, Any]
+"""For each metadata key, the value that an image must have, or a list of values that will do."""
+
+_MOST_VALUES = 10_000
+_MOST_KEYS = 100
+_N_SUGGESTED = 10
+# SQLite would give true and false as 1 and 0.
+_VALUE = "iif({0}.type IN ('true', 'false', 'null'), {0}.type, {0}.atom)"
+
+
+class Selection:
+    """Conditions on metadata, all of which must hold.
+
+    A number or a boolean equals its spelling in JSON, and a stored list each of its items.
+    """
+
+    def __init__(self, where: Where) -> None:
+        if not isinstance(where, Mapping):
+            raise InputError("where is a dictionary of metadata, such as {'site': 'north'}")
+        self._wanted = {_text(key): _texts(key, value) for key, value in where.items()}
+        if len(where) > _MOST_KEYS or sum(map(len, self._wanted.values())) > _MOST_VALUES:
+            raise InputError(
+                f"a search can be narrowed by {_MOST_KEYS} keys and {_MOST_VALUES:,} values; "
+                "give fewer"
+            )
+
+    def __str__(self) -> str:
+        return " and ".join(f"{key}={'|'.join(texts)}" for key, texts in self._wanted.items())
+
+    def slots(self, db: sqlite3.Connection) -> dict[int, Indices]:
+        """The selected slots of each block, in order.
+
+        Raises:
+            InputError: There are none. A misspelt value mustn't read as "no match".
+        """
+        conditions = []
+        parameters: list[str] = []
+        for key, texts in self._wanted.items():
+            first = len(parameters) + 1
+            parameters += [key, column_name(key), json.dumps(_spellings(texts))]
+            is_wanted = f"IN (SELECT value FROM json_each(?{first + 2}))"
+            conditions.append(
+                "EXISTS (SELECT 1 FROM json_each(metadata) AS field "
+                f"WHERE field.key IN (?{first}, ?{first + 1}) AND iif(field.type = 'array', "
+                "EXISTS (SELECT 1 FROM json_each(field.value) AS item "
+                f"WHERE {_VALUE.format('item')} {is_wanted}), "
+                f"{_VALUE.format('field')} {is_wanted}))"
+            )
+        query = f"SELECT block << 32 | slot FROM images WHERE {' AND '.join(conditions)}"
+        places = np.sort(np.fromiter((place for (place,) in db.execute(query, parameters)), int))
+        if not len(places):
+            raise InputError(f"no enrolled image has {self}; {self._advice(db)}")
+        blocks, slots = np.divmod(places, 1 << 32)
+        numbers, starts = np.unique(blocks, return_index=True)
+        return dict(zip(numbers.tolist(), np.split(slots, starts[1:]), strict=True))
+
+    def _advice(self, db: sqlite3.Connection) -> str:
+        def some(column: str, condition: str, *parameters: str) -> str:
+            rows = db.execute(
+                f"SELECT DISTINCT {column} FROM images, json_each(metadata) AS field "
+                f"WHERE {condition} LIMIT {_N_SUGGESTED + 1}",
+                parameters,
+            ).fetchall()
+            shown = sorted(str(value)[:40] for (value,) in rows[:_N_SUGGESTED])
+            return ", ".join(shown + ["…"] * (len(rows) > _N_SUGGESTED))
+
+        advice = []
+        for key in self._wanted:
+            value = f"coalesce({_VALUE.format('field')}, field.value)"
+            if not (values := some(value, "key IN (?, ?)", key, column_name(key))):
+                keys = some("key", "1")
+                return f"the gallery's keys are {keys}" if keys else "enrol some with --meta"
+            advice.append(f"{key} can be {values}")
+        return "; ".join(advice)
+
+
+def _texts(key: str, value: object) -> list[str]:
+    values = list(value) if isinstance(value, list | tuple | set | frozenset) else [value]
+    values = [each.item() if isinstance(each, np.generic) else each for each in values]
+    if not values or not all(isinstance(each, str | int | float | None) for each in values):
+        raise InputError(f"where[{key!r}] must be text, a number, a boolean or a list of them")
+    return list(map(_text, values))
+
+
+def _text(value: object) -> str:
+    text = value if isinstance(value, str) else json.dumps(value)
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _spellings(texts: list[str]) -> list[str | float]:
+    """The stored values that some texts stand for."""
+    found: list[str | float] = []
+    for text in texts:
+        found += {text, tidy(text), unicodedata.normalize("NFD", text)}
+        with suppress(ValueError, OverflowError, RecursionError):
+            number = json.loads(text)
+            found += [number] * (type(number) in (int, float) and bool(np.isfinite(float(number))))
+    return found

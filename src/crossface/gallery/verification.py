@@ -1,0 +1,63 @@
+"""A probe against one enrolled subject."""
+
+import math
+import sqlite3
+from dataclasses import replace
+
+import numpy as np
+
+from crossface.errors import ImageError
+from crossface.features.quality import N_TRAITS
+from crossface.gallery.blocks import Blocks
+from crossface.gallery.catalog import UnknownSubjectError, checksum_of
+from crossface.gallery.database import expect, read_settings
+from crossface.gallery.entries import subject_name
+from crossface.gallery.identification import comparison_fmr
+from crossface.gallery.stored_model import StoredModel
+from crossface.matcher.decision import Decision, decide
+from crossface.model.template import Template
+
+
+def enrolled_templates(stored: StoredModel, subject: str) -> list[Template]:
+    """A subject's templates, as they were before they were stored."""
+    name, size, templates = subject_name(subject), stored.model.gallery.size, []
+    with stored.transaction() as db:
+        blocks = Blocks(db, read_settings(db))
+        kinds = {block.id: block.kind for block in blocks}
+        for found in db.execute(
+            "SELECT block, slot, checksum FROM images JOIN subjects ON subjects.id = subject "
+            "WHERE name = ? ORDER BY images.id",
+            (name,),
+        ).fetchall():
+            block, slot, checksum = expect(found, int, int, bytes)
+            (row,) = blocks.take(block, np.array([slot]))
+            if checksum_of(row) != checksum or block not in kinds:
+                raise sqlite3.DatabaseError(f"a template of {name!r} doesn't match its checksum")
+            traits = row[-N_TRAITS:] * stored.has_whole_templates
+            view, familiar = kinds[block]
+            templates.append(
+                Template(row[:size], view, row[size:-N_TRAITS], traits, familiar, name)
+            )
+    if not templates:
+        raise UnknownSubjectError(f"no subject {name!r} is enrolled; check the spelling")
+    return templates
+
+
+def verify_subject(
+    stored: StoredModel, probe: Template, enrolled: list[Template], fmr: float
+) -> Decision:
+    """The decision on the best template. Each is a chance of a false match, so they share `fmr`."""
+    each_fmr, decisions, refusals = comparison_fmr(fmr, len(enrolled)), [], []
+    for template in enrolled:
+        other = replace(template, familiar=stored.kind(template.kind, probe.kind).familiar)
+        try:
+            decisions.append(decide(stored.model, probe, other, each_fmr, (probe.view, other.view)))
+        except ImageError as error:
+            refusals.append(error)
+    if not decisions:
+        raise refusals[0]
+    best = max(decisions, key=lambda each: (each.match, -each.estimated_fmr, each.score))
+    if best.estimated_fmr == 1:
+        return best
+    any_of_them = -math.expm1(len(enrolled) * math.log1p(-best.estimated_fmr))
+    return replace(best, estimated_fmr=any_of_them)
