@@ -13,7 +13,7 @@ def test_enroll_list_identify_remove(cli, world, tmp_path):
     run = cli("enroll", path, world.manifest, "--model", world.model, "--view", "photo")
     assert (run.status, run.err) == (0, "")
     assert "Added 8 images" in run.out
-    extra = "--subject", "s021", "--view", "sketch", "--meta", "case=a=1", "--json"
+    extra = "--subject", "s021", "--view", "sketch", "--meta", "case=a=1", "--force", "--json"
     done = json.loads(cli("enroll", path, world.sketch("s021"), *extra).out)
     assert (done["added"], done["n_subjects"], done["n_templates"]) == (1, 8, 9)
 
@@ -154,3 +154,19 @@ def test_train_never_writes_over_a_gallery(cli, drawn_manifest, gallery):
     run = cli("train", drawn_manifest, "-o", gallery.path, "--features", "hog")
     assert (run.status, "exists and isn't a model" in run.err) == (2, True)
     assert gallery.path.read_bytes() == before
+
+
+def test_a_failed_first_enrolment_leaves_no_gallery(cli, world, tmp_path):
+    (tmp_path / "cut.png").write_bytes(world.photo("s021").read_bytes()[:200])
+    command = "enroll", tmp_path / "g.db", tmp_path / "cut.png", "--model", world.model
+    assert cli(*command).status == 2
+    assert [each.name for each in tmp_path.iterdir()] == ["cut.png"]
+    Gallery(tmp_path / "g.db", world.model)
+    assert cli(*command).status == 2
+    assert (tmp_path / "g.db").exists()
+
+
+def test_a_model_given_as_a_gallery_is_called_a_model(cli, world):
+    for command in ("identify", "enroll"):
+        run = cli(command, world.model, world.photo("s021"))
+        assert (run.status, "is a model" in run.err, "damaged" in run.err) == (2, True, False)

@@ -162,7 +162,7 @@ def test_a_bad_name_costs_only_its_own_image(world, empty):
 
 def test_a_name_is_tidied_as_in_a_manifest(world, empty):
     empty.enroll(world.photo("s021"), "s 021")
-    empty.enroll(world.photo("s022"), "s\N{NO-BREAK SPACE}021 ")
+    empty.enroll(world.photo("s022"), "s\N{NO-BREAK SPACE}021 ", force=True)
     assert [subject.name for subject in empty.subjects()] == ["s 021"]
 
 

@@ -67,6 +67,12 @@ def test_enrol_list_and_remove(client, world):
     assert client.delete("/api/subjects", params={"subject": name}).status_code == 404
 
 
+def test_another_face_under_an_enrolled_name_needs_force(client, gallery, world):
+    assert post(client, "enroll", world.photo("s022"), subject="s021").status_code == 409
+    assert len(gallery.images("s021")) == 1
+    assert post(client, "enroll", world.photo("s022"), subject="s021", force=True).json()["added"]
+
+
 def test_changes_made_elsewhere_show_at_once(client, gallery, world):
     def found():
         reply = post(client, "identify", world.sketch("s021")).json()

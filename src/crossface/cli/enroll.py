@@ -30,6 +30,9 @@ from crossface.errors import InputError
 @click.option(
     "--no-thumbnails", is_flag=True, help="Store no pictures. A gallery made so never does."
 )
+@click.option(
+    "--force", is_flag=True, help="Add faces to enrolled subjects whom they don't look like."
+)
 @options.subject_pattern
 @options.scheduler
 @options.as_json
@@ -41,25 +44,37 @@ def enroll(
     subject: str | None,
     meta: tuple[str, ...],
     no_thumbnails: bool,
+    force: bool,
     subject_pattern: str | None,
     scheduler: str | None,
     as_json: bool,
 ) -> None:
     """Add images to a gallery, making it if need be. Running it again adds nothing twice."""
     from crossface.gallery import Gallery
-    from crossface.gallery.database import holds_nothing
+    from crossface.gallery.database import discard_if_empty, holds_nothing
     from crossface.matcher import Matcher
     from crossface.parallel import cluster
 
     metadata = dict(options.key_and_value("--meta", text) for text in meta)
     if not any(image.exists() for image in images):
         raise InputError(f"{images[0]} doesn't exist; name image files, folders or manifests")
-    matcher = model or (Matcher() if holds_nothing(path) else None)
-    gallery = Gallery(path, matcher, thumbnails=not no_thumbnails)
-    with cluster(scheduler):
-        done = gallery.enroll(
-            images, subject, view=view, metadata=metadata, subject_pattern=subject_pattern
-        )
+    is_new = holds_nothing(path)
+    matcher = model or (Matcher() if is_new else None)
+    try:
+        gallery = Gallery(path, matcher, thumbnails=not no_thumbnails)
+        with cluster(scheduler):
+            done = gallery.enroll(
+                images,
+                subject,
+                view=view,
+                metadata=metadata,
+                subject_pattern=subject_pattern,
+                force=force,
+            )
+    except BaseException:
+        if is_new:
+            discard_if_empty(path)
+        raise
     for failure in done.failures:
         say(f"warning: left out {failure}")
     say_notes(done.notes)

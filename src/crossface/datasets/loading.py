@@ -23,7 +23,7 @@ from crossface.files.tables import DataFrame
 _MANIFEST_NAMES = ("manifest.csv", "manifest.tsv", "manifest.xlsx")
 _MOST_UNFAMILIAR_VIEWS = 4
 _ENROL_APART = (
-    "if the folders are people, name the folder above them; if not, enrol one folder at a time"
+    "if the folders are people, name the folder above them; if not, give the files other names"
 )
 
 

@@ -1,16 +1,19 @@
 """Templates on disk, and search."""
 
 from crossface.gallery.candidates import Candidate, Identification
-from crossface.gallery.catalog import Subject
+from crossface.gallery.catalog import EnrolledImage, Subject
 from crossface.gallery.enrolment import Enrolment
 from crossface.gallery.gallery import Gallery, Summary
+from crossface.gallery.namesakes import MismatchError
 from crossface.gallery.sheet import write_sheet
 
 __all__ = [
     "Candidate",
+    "EnrolledImage",
     "Enrolment",
     "Gallery",
     "Identification",
+    "MismatchError",
     "Subject",
     "Summary",
     "write_sheet",

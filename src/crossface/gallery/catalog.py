@@ -3,20 +3,20 @@
 import hashlib
 import os
 import sqlite3
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from crossface.arrays import Floats
 from crossface.errors import InputError
+from crossface.features.quality import N_TRAITS
 from crossface.gallery.blocks import Blocks
 from crossface.gallery.database import expect, read_settings
-from crossface.gallery.entries import Entry, decode_metadata, encode_metadata
-from crossface.model.template import Kind
+from crossface.gallery.entries import Entry, decode_metadata, encode_metadata, plain_words
+from crossface.model.template import Kind, Template
 
 
 class UnknownSubjectError(InputError):
@@ -30,6 +30,16 @@ class Subject:
     name: str
     templates: dict[str, int]
     metadata: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class EnrolledImage:
+    """One of a subject's images. Its `key` names it for as long as its template stays the same."""
+
+    key: str
+    view: str
+    metadata: dict[str, Any]
+    thumbnail: bytes | None = field(repr=False)
 
 
 def checksum_of(stored: Floats) -> bytes:
@@ -67,21 +77,63 @@ class Catalog:
         return len(fresh)
 
     def enrolled_images(self, subject: str) -> dict[bytes | None, tuple[str, str | None]]:
-        """The view and the given landmarks of each of a subject's images, by digest."""
+        """The view and the given landmarks of each of a subject's images, by digest.
+
+        A plain vector has no digest.
+        """
         rows = self._db.execute(
             "SELECT digest, view, landmarks FROM images JOIN subjects ON subjects.id = subject "
-            "WHERE name = ? AND digest IS NOT NULL",
+            "WHERE name = ?",
             (subject,),
         )
         return {digest: (view, landmarks) for digest, view, landmarks in rows}
 
-    def subjects(self, containing: str, limit: int | None) -> list[Subject]:
-        """The first subjects, in order of name, whose names contain some text, in any case."""
-        self._db.create_function("casefold", 1, str.casefold)
+    def images(self, subject: str, limit: int | None = None) -> list[EnrolledImage]:
+        """A subject's first images, in order of enrolment. Someone who isn't enrolled has none."""
+        rows = self._db.execute(
+            "SELECT checksum, view, metadata, (SELECT jpeg FROM thumbnails WHERE id = thumbnail) "
+            "FROM images JOIN subjects ON subjects.id = subject WHERE name = ? "
+            "ORDER BY images.id LIMIT ?",
+            (subject, -1 if limit is None else limit),
+        )
+        sound = (expect(row, bytes, str, str, bytes | None) for row in rows)
+        return [
+            EnrolledImage(checksum.hex(), view, decode_metadata(metadata), jpeg)
+            for checksum, view, metadata, jpeg in sound
+        ]
+
+    def templates(self, subject: str, vector_size: int) -> list[Template]:
+        """A subject's templates, each checked against its checksum."""
+        rows = self._db.execute(
+            "SELECT block, slot, checksum FROM images JOIN subjects ON subjects.id = subject "
+            "WHERE name = ? ORDER BY images.id",
+            (subject,),
+        ).fetchall()
+        kinds = {block.id: block.kind for block in self._blocks} if rows else {}
+        templates = []
+        for block, slot, checksum in (expect(row, int, int, bytes) for row in rows):
+            (row,) = self._blocks.take(block, np.array([slot]))
+            if block not in kinds or checksum_of(row) != checksum:
+                raise sqlite3.DatabaseError(f"a template of {subject!r} doesn't match its checksum")
+            # A version 1 gallery holds only the vector.
+            vector, rest = np.split(row, [vector_size])
+            traits = rest[-N_TRAITS:] if len(rest) else np.zeros(N_TRAITS, row.dtype)
+            view, familiar = kinds[block]
+            templates.append(Template(vector, view, rest[:-N_TRAITS], traits, familiar, subject))
+        return templates
+
+    def subjects(self, containing: str, limit: int | None, after: str = "") -> list[Subject]:
+        """The first subjects past the name `after` whose names contain each of some words."""
+        wanted = plain_words(containing)
+
+        def is_wanted(name: str) -> bool:
+            return all(map("".join(plain_words(name)).__contains__, wanted))
+
+        self._db.create_function("is_wanted", 1, is_wanted)
         rows = self._db.execute(
             "SELECT name, view, metadata FROM subjects CROSS JOIN images ON subjects.id = subject "
-            "WHERE ?1 = '' OR instr(casefold(name), ?1) ORDER BY name, images.id",
-            (unicodedata.normalize("NFC", containing).casefold(),),
+            "WHERE name > ? AND (? OR is_wanted(name)) ORDER BY name, images.id",
+            (after, not wanted),
         )
         found: list[Subject] = []
         for row in rows:
@@ -105,14 +157,29 @@ class Catalog:
                 )
             images += self._db.execute("SELECT id FROM images WHERE subject = ?", subject)
         self._erase_images([image for (image,) in images])
-        # Even with secure_delete, SQLite leaves old copies of the rows that it has moved between
-        # pages. Emptying a table zeroes all its pages, so each is written afresh.
-        for table in ("subjects", "images"):
-            self._db.execute(f"CREATE TABLE kept AS SELECT * FROM {table}")
-            self._db.execute(f"DELETE FROM {table}")
-            self._db.execute(f"INSERT INTO {table} SELECT * FROM kept")
-            self._db.execute("DROP TABLE kept")
+        self._rewrite_lists()
         return len(images)
+
+    def remove_image(self, subject: str, key: str) -> bytes | None:
+        """Erase one image, and its subject if it was their last. Returns the image's digest."""
+        found = self._db.execute(
+            "SELECT images.id, subject, digest FROM images JOIN subjects ON subjects.id = subject "
+            "WHERE name = ? AND lower(hex(checksum)) = ?",
+            (subject, key),
+        ).fetchone()
+        if not found:
+            raise UnknownSubjectError(
+                f"{subject!r} has no such image, so nothing was removed; list their images again"
+            )
+        self._erase_images([found[0]])
+        self._db.execute(
+            "DELETE FROM subjects WHERE id = ?1 AND NOT EXISTS "
+            "(SELECT 1 FROM images WHERE subject = ?1)",
+            (found[1],),
+        )
+        self._rewrite_lists()
+        digest: bytes | None = found[2]
+        return digest
 
     def clear(self) -> None:
         """Erase everyone."""
@@ -138,6 +205,15 @@ class Catalog:
             ).fetchall()
             if held != listed or len(held) != block.n_templates:
                 raise sqlite3.DatabaseError(f"block {block.id} doesn't match its checksums")
+
+    def _rewrite_lists(self) -> None:
+        # Even with secure_delete, SQLite leaves old copies of the rows that it has moved between
+        # pages. Emptying a table zeroes all its pages, so each is written afresh.
+        for table in ("subjects", "images"):
+            self._db.execute(f"CREATE TABLE kept AS SELECT * FROM {table}")
+            self._db.execute(f"DELETE FROM {table}")
+            self._db.execute(f"INSERT INTO {table} SELECT * FROM kept")
+            self._db.execute("DROP TABLE kept")
 
     def _checksum(self, template: Floats) -> bytes:
         return checksum_of(template.astype(self._settings.dtype, copy=False))

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from crossface.errors import CrossfaceError, InputError
+from crossface.model.model_file import is_model_file
 
 if TYPE_CHECKING:
     from crossface.matcher import Matcher
@@ -103,6 +104,13 @@ def create(path: Path, matcher: "Matcher", thumbnails: bool) -> None:
             db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
             store_model(db, matcher, model, thumbnails)
         db.execute("COMMIT")
+
+
+def discard_if_empty(path: Path) -> None:
+    """Delete a gallery that has no subject. The lock keeps anyone from being enrolled meanwhile."""
+    with suppress(CrossfaceError, OSError), transaction(path, write=True) as db:
+        if not db.execute("SELECT 1 FROM subjects").fetchone():
+            path.resolve().unlink()
 
 
 def store_model(db: sqlite3.Connection, matcher: "Matcher", model: bytes, thumbnails: bool) -> None:
@@ -199,6 +207,11 @@ def _connect(path: Path) -> Iterator[sqlite3.Connection]:
 
 def _explain(error: sqlite3.DatabaseError, path: Path) -> CrossfaceError:
     match getattr(error, "sqlite_errorcode", 0) & 0xFF:
+        case sqlite3.SQLITE_NOTADB if is_model_file(path):
+            return InputError(
+                f"{path} is a model, not a gallery; make one with "
+                "'crossface enroll GALLERY IMAGES --model MODEL'"
+            )
         case sqlite3.SQLITE_NOTADB:
             return InputError(
                 f"{path} is not a gallery, or is damaged; name the gallery first, or restore it"

@@ -1,9 +1,10 @@
 """Enrolment: what users hand in, to entries that are committed as they come."""
 
 import json
+import os
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -11,18 +12,22 @@ from typing import Any
 
 import numpy as np
 
-from crossface.datasets import Sample
+from crossface.datasets import Dataset, Sample
 from crossface.datasets.views import view_name
 from crossface.errors import Failure, ImageError, InputError
 from crossface.features.quality import LEAST_QUALITY
 from crossface.features.records import Record, batch_error
+from crossface.features.sources import Images, gather
+from crossface.files.tables import tidy
 from crossface.gallery.catalog import Catalog
 from crossface.gallery.entries import Entry, encode_metadata, subject_name
+from crossface.gallery.namesakes import Mismatch, MismatchError, find_mismatch
 from crossface.gallery.stored_model import StoredModel
 from crossface.model.embed import embed
 from crossface.model.model import Model
 from crossface.model.template import Template
 from crossface.parallel import run_batches
+from crossface.vision.alignment import eye_distance
 from crossface.vision.images import image_digest
 
 ENTRIES_AT_ONCE = 4096
@@ -55,8 +60,14 @@ def enrol(
     subject: str | None,
     metadata: Mapping[str, Any],
     thumbnails: bool,
+    force: bool,
+    beside: Iterable[Record],
 ) -> Enrolment:
-    """Embed and store images. Raises, keeping what was stored, once most of them have failed."""
+    """Embed and store images. Raises, keeping what was stored, once most of them have failed.
+
+    Args:
+        beside: The images that the same data list in other views.
+    """
     model, done = stored.model, Enrolment()
     entries = describe(model, records, subject, metadata)
     with stored.transaction() as db:
@@ -67,17 +78,26 @@ def enrol(
     pending, new = [], []
     for record in records:
         entry = entries.get(record)
-        view, landmarks = held[entry.subject].get(entry.digest, ("", None)) if entry else ("", None)
+        earlier = held[entry.subject].get(entry.digest) if entry and entry.digest else None
+        view, landmarks = earlier or ("", None)
         if entry and view and entry.view in ("", view) and entry.landmarks in (None, landmarks):
             pending.append(replace(entry, view=view, landmarks=landmarks))
         else:
             new.append(record)
+    doubted = set() if force else _doubted(entries, held, new, beside)
+    with stored.transaction() as db:
+        catalog = Catalog(db)
+        enrolled = {name: catalog.templates(name, model.gallery.size) for name in doubted}
     views = [_assumed_view(model, record.sample) for record in new]
     outcomes = embed(model, new, views, thumbnails=thumbnails, description="Enrolling")
     due = time.monotonic() + _COMMIT_SECONDS
     try:
         for record, made in zip(new, outcomes, strict=True):
-            if isinstance(outcome := _refuse_if_poor(model, made), Failure):
+            outcome = _refuse_if_poor(model, made)
+            if isinstance(outcome, Template) and (name := entries[record].subject) in doubted:
+                guessed = subject is None and _is_named_by_file(record.sample, enrolled[name])
+                outcome = find_mismatch(stored, outcome, enrolled[name], guessed) or outcome
+            if isinstance(outcome, Failure):
                 done.failures.append(outcome)
             else:
                 entry = with_template(entries[record], outcome)
@@ -90,8 +110,59 @@ def enrol(
         kept = f" Enrolled so far: {done.added}." if commit(stored, pending, done).added else ""
         raise ImageError(f"{error}{kept}") from error
     if records and len(done.failures) == len(records):
-        raise batch_error(done.failures, len(records))
+        lacks_force = all(isinstance(failure, Mismatch) for failure in done.failures)
+        kind = MismatchError if lacks_force else ImageError
+        raise kind(str(batch_error(done.failures, len(records))))
     return commit(stored, pending, done)
+
+
+def passed_over(model: Model, images: Images, subject_pattern: str | None) -> Iterator[Record]:
+    """Every view's records, of the sources that name their own. They are read only if needed."""
+    for source in images if isinstance(images, list | tuple) else [images]:
+        if isinstance(source, str | os.PathLike | Dataset):
+            records = gather(
+                source, model.locator, model.views, labelled=True, subject_pattern=subject_pattern
+            )
+            yield from (record for record in records if record.sample.view)
+
+
+def _doubted(
+    entries: Mapping[Record, Entry],
+    held: Mapping[str, Mapping[bytes | None, tuple[str, str | None]]],
+    new: Sequence[Record],
+    beside: Iterable[Record],
+) -> set[str]:
+    """The enrolled subjects who gain a face, from data that list none of their enrolled ones.
+
+    Images that are listed together are one person on the user's word, however many runs they take.
+    """
+    doubted = {e.subject for r in new if (e := entries.get(r)) and held[e.subject]}
+    for entry in entries.values():
+        earlier = entry.digest and held[entry.subject].get(entry.digest)
+        if earlier and _is_same_face(entry.landmarks, earlier[1]):
+            doubted.discard(entry.subject)
+    others = [record for record in beside if record.sample.subject in doubted] if doubted else []
+    for record, digest in zip(others, _digests(others), strict=True):
+        if digest and digest in held[record.sample.subject]:
+            doubted.discard(record.sample.subject)
+    return doubted
+
+
+def _is_same_face(given: str | None, earlier: str | None) -> bool:
+    """Whether two sets of landmarks for one image may be a correction, and not another face."""
+    if given is None or earlier is None:
+        return True
+    first, second = (np.array(json.loads(each), float, ndmin=2)[:2] for each in (given, earlier))
+    if first.shape != (2, 2):  # It fails when it is embedded.
+        return True
+    return bool(np.hypot(*(first - second).mean(axis=0)) < 1.5 * eye_distance(second))
+
+
+def _is_named_by_file(sample: Sample, enrolled: Sequence[Template]) -> bool:
+    """A file of the same name in a view that is stated, and new to its subject, is a pair."""
+    is_pair = sample.view and all(each.view != view_name(sample.view) for each in enrolled)
+    stem = tidy(sample.image.stem) if isinstance(sample.image, Path) else None
+    return stem == sample.subject and not is_pair
 
 
 def describe(

@@ -16,6 +16,15 @@ MAX_NAME_LENGTH = 1000
 MAX_METADATA_LENGTH = 65536
 MAX_METADATA_DEPTH = 16
 
+# Unicode files these under letters and symbols, but they draw nothing.
+_FILLERS = "\u115f\u1160\u2800\u3164\uffa0"
+# The first have no decomposition into a plain letter and an accent.
+_PLAIN_SPELLING = str.maketrans(
+    dict(zip("øłđðħ\u0131", "olddhi", strict=True))
+    | {"æ": "ae", "œ": "oe", "þ": "th"}
+    | dict.fromkeys("_.,'\u2019-\u2010\u2013", " ")
+)
+
 
 @dataclass(frozen=True, eq=False)
 class Entry:
@@ -42,11 +51,24 @@ class Entry:
 def subject_name(subject: object) -> str:
     """A subject's name as it is stored, so that a name typed twice is one name."""
     name = tidy(str(subject))
+    # NaN, and pandas's NA and NaT, are what an empty cell becomes.
+    if not isinstance(subject, str) and name in ("None", "nan", "NaN", "<NA>", "NaT"):
+        raise InputError(f"a subject's name is missing ({name}); give every subject one")
     if not 0 < len(name) <= MAX_NAME_LENGTH:
         raise InputError(f"give the subject a name of 1 to {MAX_NAME_LENGTH} characters")
     if not name.isprintable() and any(unicodedata.category(c) in ("Cc", "Cs") for c in name):
         raise InputError(f"subject {name!a} has characters that aren't text; rename it")
+    if not any(unicodedata.category(c)[0] in "LNPS" and c not in _FILLERS for c in name):
+        raise InputError(f"subject {name!a} is invisible; give a name that can be read")
     return name
+
+
+def plain_words(text: str) -> list[str]:
+    """The words of a name, without case, accents, punctuation between them or hidden characters."""
+    letters = unicodedata.normalize("NFKD", text).casefold()
+    if not letters.isascii():
+        letters = "".join(c for c in letters if unicodedata.category(c) not in ("Mn", "Cf"))
+    return letters.translate(_PLAIN_SPELLING).split()
 
 
 def encode_metadata(metadata: Mapping[str, Any]) -> str:

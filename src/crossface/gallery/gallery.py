@@ -20,12 +20,13 @@ from crossface.features.network_function import NetworkFunction, offered
 from crossface.features.records import Record, batch_error
 from crossface.features.sources import Images, gather, record_of
 from crossface.files.atomic import StrPath
+from crossface.files.tables import tidy
 from crossface.gallery import database
 from crossface.gallery.blocks import Blocks
 from crossface.gallery.candidates import Identification
-from crossface.gallery.catalog import Catalog, Subject
+from crossface.gallery.catalog import Catalog, EnrolledImage, Subject
 from crossface.gallery.database import read_settings, transaction
-from crossface.gallery.enrolment import Enrolment, commit, enrol
+from crossface.gallery.enrolment import Enrolment, commit, enrol, passed_over
 from crossface.gallery.entries import Entry, subject_name
 from crossface.gallery.identification import Search
 from crossface.gallery.reenrolment import reenrol
@@ -112,6 +113,7 @@ class Gallery:
         metadata: Mapping[str, Any] | None = None,
         landmarks: Floats | None = None,
         subject_pattern: str | None = None,
+        force: bool = False,
     ) -> Enrolment:
         """Add images. One that its subject already has adds nothing.
 
@@ -124,9 +126,11 @@ class Gallery:
             metadata: JSON values to keep with each image, beside a manifest's other columns.
             landmarks: For one image, (x, y) rows to use instead of the detector's.
             subject_pattern: In a folder, a regular expression for the subject's part of a name.
+            force: Add a face to an enrolled subject even if it doesn't look like them.
 
         Raises:
-            ImageError: Most of the images, or the only one, can't be used.
+            ImageError: Most of the images, or the only one, can't be used. It is a
+                `MismatchError` if only `force` is lacking.
         """
         stored = self._model()
         model = stored.matcher.model
@@ -143,7 +147,9 @@ class Gallery:
             if len(records) != 1:
                 raise InputError("landmarks= is for one image; give several images' in a manifest")
             records = [Record(replace(records[0].sample, landmarks=landmarks))]
-        return enrol(stored, list(map(copy, records)), subject, metadata or {}, self._thumbnails)
+        beside = passed_over(model, images, subject_pattern) if view and subject is None else ()
+        records = list(map(copy, records))
+        return enrol(stored, records, subject, metadata or {}, self._thumbnails, force, beside)
 
     def enroll_vectors(
         self,
@@ -265,23 +271,40 @@ class Gallery:
             raise batch_error([outcome], 1)
         return verify_subject(stored, outcome, enrolled, fmr)
 
-    def subjects(self, containing: str = "", limit: int | None = None) -> list[Subject]:
-        """The subjects in order of name, or the first `limit` whose names contain some text."""
+    def subjects(
+        self, containing: str = "", limit: int | None = None, after: str = ""
+    ) -> list[Subject]:
+        """The subjects in order of name, or the first `limit` past the name `after`.
+
+        Args:
+            containing: Words that a name must contain, whatever their case, accents and spacing.
+        """
         with transaction(self.path) as db:
-            return Catalog(db).subjects(containing, limit)
+            return Catalog(db).subjects(containing, limit, after)
+
+    def images(self, subject: str, limit: int | None = None) -> list[EnrolledImage]:
+        """A subject's images with their thumbnails, oldest first; none if they aren't enrolled."""
+        with transaction(self.path) as db:
+            return Catalog(db).images(tidy(subject), limit)
 
     def remove(self, *subjects: str) -> int:
         """Erase subjects from the file and the feature cache, and return how many templates went.
 
         If one of them isn't enrolled, nobody is removed.
         """
-        names = dict.fromkeys(map(subject_name, subjects))
+        names = dict.fromkeys(tidy(str(subject)) for subject in subjects)
         with transaction(self.path, write=True) as db:
             catalog = Catalog(db)
             digests = [digest for name in names for digest in catalog.enrolled_images(name)]
             n_templates = catalog.remove(names)
         forget_images(filter(None, digests))
         return n_templates
+
+    def remove_image(self, subject: str, key: str) -> None:
+        """Erase one of a subject's `images` as `remove` would. With their last, they go too."""
+        with transaction(self.path, write=True) as db:
+            digest = Catalog(db).remove_image(tidy(subject), key)
+        forget_images(filter(None, [digest]))
 
     def reenroll(self, matcher: Matcher | StrPath) -> int:
         """Embed every image again under a new model, and return the number of templates.

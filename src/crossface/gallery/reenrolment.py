@@ -33,6 +33,7 @@ def reenrol(path: Path, matcher: Matcher) -> int:
     model = matcher.model
     records = [Record(_sample(row, settings, model)) for row in rows]
     entries = list(describe(model, records, None, {}).values())
+    _refuse([record.failure for record in records if record.failure])
     _refuse(
         [
             Failure(record.sample.name, problem)

@@ -1,16 +1,10 @@
 """A probe against one enrolled subject."""
 
 import math
-import sqlite3
 from dataclasses import replace
 
-import numpy as np
-
 from crossface.errors import ImageError
-from crossface.features.quality import N_TRAITS
-from crossface.gallery.blocks import Blocks
-from crossface.gallery.catalog import UnknownSubjectError, checksum_of
-from crossface.gallery.database import expect, read_settings
+from crossface.gallery.catalog import Catalog, UnknownSubjectError
 from crossface.gallery.entries import subject_name
 from crossface.gallery.identification import comparison_fmr
 from crossface.gallery.stored_model import StoredModel
@@ -20,24 +14,9 @@ from crossface.model.template import Template
 
 def enrolled_templates(stored: StoredModel, subject: str) -> list[Template]:
     """A subject's templates, as they were before they were stored."""
-    name, size, templates = subject_name(subject), stored.model.gallery.size, []
+    name = subject_name(subject)
     with stored.transaction() as db:
-        blocks = Blocks(db, read_settings(db))
-        kinds = {block.id: block.kind for block in blocks}
-        for found in db.execute(
-            "SELECT block, slot, checksum FROM images JOIN subjects ON subjects.id = subject "
-            "WHERE name = ? ORDER BY images.id",
-            (name,),
-        ).fetchall():
-            block, slot, checksum = expect(found, int, int, bytes)
-            (row,) = blocks.take(block, np.array([slot]))
-            if checksum_of(row) != checksum or block not in kinds:
-                raise sqlite3.DatabaseError(f"a template of {name!r} doesn't match its checksum")
-            traits = row[-N_TRAITS:] * stored.has_whole_templates
-            view, familiar = kinds[block]
-            templates.append(
-                Template(row[:size], view, row[size:-N_TRAITS], traits, familiar, name)
-            )
+        templates = Catalog(db).templates(name, stored.model.gallery.size)
     if not templates:
         raise UnknownSubjectError(f"no subject {name!r} is enrolled; check the spelling")
     return templates

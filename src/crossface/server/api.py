@@ -72,11 +72,14 @@ def make_api(gallery: Gallery) -> APIRouter:
         view: View = None,
         metadata: Annotated[str | None, Form(description="A JSON object.")] = None,
         eyes: Eyes = None,
+        force: Annotated[bool, Form(description="Even if it is unlike the subject.")] = False,
     ) -> schemas.Enrolment:
         """Add an image of a subject. It is on disk when the reply comes."""
         notes, landmarks = parse_metadata(metadata), parse_eyes(eyes)
         with budget.admit(image) as (data,):
-            done = gallery.enroll(data, subject, view=view, metadata=notes, landmarks=landmarks)
+            done = gallery.enroll(
+                data, subject, view=view, metadata=notes, landmarks=landmarks, force=force
+            )
         return schemas.Enrolment.model_validate(done)
 
     @api.get("/subjects")

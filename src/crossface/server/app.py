@@ -9,7 +9,7 @@ from fastapi.responses import JSONResponse
 
 import crossface
 from crossface.errors import CrossfaceError, InputError
-from crossface.gallery import Gallery
+from crossface.gallery import Gallery, MismatchError
 from crossface.gallery.catalog import UnknownSubjectError
 from crossface.server.access import Access, Guard
 from crossface.server.api import make_api
@@ -54,6 +54,8 @@ async def _explain(_: Request, error: CrossfaceError) -> Response:
     status = 422 if isinstance(error, InputError) else 503
     if isinstance(error, UnknownSubjectError):
         status = 404
+    if isinstance(error, MismatchError):
+        status = 409
     return JSONResponse({"detail": str(error).removeprefix("image 1: ")}, status)
 
 
