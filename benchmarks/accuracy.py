@@ -1,8 +1,12 @@
-"""The default matcher beside its peers: `python -m benchmarks.accuracy [accuracy] [thresholds]`."""
+"""The default matcher beside its peers: `python -m benchmarks.accuracy [TABLE]...`.
+
+The tables are accuracy, thresholds, unlabelled, few and degraded.
+"""
 
 import os
 import sys
 import warnings
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,9 +18,9 @@ from crossface.datasets import load_dataset
 from crossface.matcher import FeatureStore
 from crossface.metrics import Verification, rank_rate, split_scores
 
-REAL_SETS = ("cufs", "lfw-lowres")
+REAL_SETS = ("cufs", "caricature", "lfw-lowres")
 RATES = (0.01, 0.001)
-N_DRAWS, N_SPLITS = 5, 10
+N_DRAWS, N_SPLITS, N_MIXED_DRAWS = 5, 10, 3
 
 
 def load(name):
@@ -47,20 +51,58 @@ def draw(store, n_subjects, seed):
     )
 
 
+def apart(store):
+    """Half of the subjects' photos, and the other half's probes."""
+    half = draw(store, len(set(store.dataset.subjects)) // 2, seed=0)
+    return store.take(half == (store.dataset.views == "photo"))
+
+
+def labelled_only(store, rows):
+    """The store with no subject outside some rows. It shares the features."""
+    store.extract([])
+    records = (
+        record if kept else replace(record, sample=replace(record.sample, subject=""))
+        for record, kept in zip(store.records, rows, strict=True)
+    )
+    return replace(store, records=tuple(records))
+
+
+def split(name):
+    store = FeatureStore.open(load(name))
+    return store.training(), store.take(store.dataset.splits == "test")
+
+
+def tested(matcher, test):
+    """Rank-1 and TAR, then the FMR as a multiple of each of `RATES`, then the last one's TAR."""
+    templates = matcher.embed(test).templates
+    rates = Verification(*split_scores(*compare(templates, test.dataset)))
+    found = [rates.rates(matcher.threshold(fmr)) for fmr in RATES]
+    ratios = (fmr / target for (fmr, _), target in zip(found, RATES, strict=True))
+    return *figures(templates, test.dataset), *ratios, 1 - found[-1][1]
+
+
+def accuracy_cell(found):
+    return "" if found is None else f"{100 * found[0]:.1f} / {100 * found[1]:.1f}"
+
+
+def cells(found):
+    return f"{accuracy_cell(found)} | {found[2]:.2f}, {found[3]:.2f} | {100 * found[4]:.1f}"
+
+
 def peer_figures(dataset, has_files):
     train, test = dataset.splits == "train", dataset.splits == "test"
-    tested = dataset.take(test)
-    yield figures(peers.tutorial_embeddings(tested), tested) if has_files else None
+    new = dataset.take(test)
+    yield figures(peers.tutorial_embeddings(new), new) if has_files else None
     careful = peers.careful_embeddings(dataset)
-    yield figures(careful[test], tested)
+    yield figures(careful[test], new)
     # The best on the test subjects, which flatters the peers.
     learnt = peers.learnt_embeddings(careful, dataset, train)
-    yield np.max([figures(peers.normalize(X[test]), tested) for X in learnt], axis=0)
+    yield np.max([figures(peers.normalize(X[test]), new) for X in learnt], axis=0)
 
 
 def accuracy():
-    print("| Set | OpenCV | OpenCV, with care | Best learnt peer | Untrained | 10 | 20 | All |")
-    print("|---" * 8 + "|")
+    print("| Set | OpenCV | OpenCV, with care | Best learnt peer ", end="")
+    print("| Untrained | No labels | 10 | 20 | All |\n" + "|---" * 9 + "|")
     for name in (*REAL_SETS, *SPOILERS):
         store = FeatureStore.open(load(name))
         train, test = store.training(), store.take(store.dataset.splits == "test")
@@ -70,14 +112,12 @@ def accuracy():
 
         matcher = Matcher().fit_rows(train)
         row = [*peer_figures(store.dataset, name in REAL_SETS), ours(Matcher())]
+        row.append(ours(Matcher(unpaired=True).fit_rows(apart(train))))
         for n_subjects in (10, 20):
             draws = (train.take(draw(train, n_subjects, seed)) for seed in range(N_DRAWS))
             row.append(np.mean([ours(Matcher().fit_rows(few)) for few in draws], axis=0))
         row.append(ours(matcher))
-        cells = (
-            "" if pair is None else f"{100 * pair[0]:.1f} / {100 * pair[1]:.1f}" for pair in row
-        )
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+        print(f"| {name} | {' | '.join(map(accuracy_cell, row))} |", flush=True)
         print(name, *matcher.account.choices, sep="\n  ", file=sys.stderr)
         if name == "lfw-lowres":
             print(open_set.measure(matcher), file=sys.stderr)
@@ -95,15 +135,52 @@ def thresholds():
                 compared = compare(matcher.embed(new).templates, new.dataset)
                 rates = Verification(*split_scores(*compared))
                 ratios.append([rates.rates(matcher.threshold(fmr))[0] / fmr for fmr in RATES])
-            cells = (
+            spans = (
                 f"{r.mean():.2f} ({r.min():.2f} to {r.max():.2f})" for r in np.transpose(ratios)
             )
-            print(f"| {name} | {n_subjects} | {' | '.join(cells)} |", flush=True)
+            print(f"| {name} | {n_subjects} | {' | '.join(spans)} |", flush=True)
+
+
+def print_header(*names):
+    columns = (f"{name} | FMR ÷ target | TAR" for name in names)
+    print(f"\n| Set | {' | '.join(columns)} |\n" + "|---" * (1 + 3 * len(names)) + "|")
+
+
+def unlabelled(names=(*REAL_SETS, *SPOILERS)):
+    print_header("Different people", "The same people")
+    for name in names:
+        train, test = split(name)
+        matchers = (Matcher(unpaired=True).fit_rows(rows) for rows in (apart(train), train))
+        print(f"| {name} | {' | '.join(cells(tested(m, test)) for m in matchers)} |", flush=True)
+
+
+def few(names=REAL_SETS):
+    print_header("Ten labelled", "And the rest unlabelled")
+    for name in names:
+        train, test = split(name)
+        found = []
+        for seed in range(N_MIXED_DRAWS):
+            ten = draw(train, 10, seed)
+            stores = train.take(ten), labelled_only(train, ten)
+            found.append([tested(Matcher().fit_rows(each), test) for each in stores])
+        print(f"| {name} | {' | '.join(map(cells, np.mean(found, axis=0)))} |", flush=True)
+
+
+def degraded():
+    """Train on sharp photos alone, and test on the real tiny probes."""
+    print_header("From photos alone")
+    train, test = split("lfw-lowres")
+    matcher = Matcher(degrade="size=32").fit_rows(train.take(train.dataset.views == "photo"))
+    samples = (
+        s if s.view == "photo" else replace(s, view="degraded") for s in test.dataset.samples
+    )
+    test = FeatureStore.open(replace(test.dataset, samples=tuple(samples)))
+    print(f"| lfw-lowres | {cells(tested(matcher, test))} |", flush=True)
 
 
 if __name__ == "__main__":
     os.environ.setdefault("CROSSFACE_MODELS", str(real_data().parent / "models"))
     warnings.filterwarnings("ignore", module="sklearn")  # Its peers dislike two images a subject.
-    tables = {"accuracy": accuracy, "thresholds": thresholds}
+    tables = {each.__name__: each for each in (accuracy, thresholds, unlabelled, few, degraded)}
     for table in sys.argv[1:] or tables:
         tables[table]()
