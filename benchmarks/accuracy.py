@@ -74,11 +74,12 @@ def split(name):
 
 def tested(matcher, test):
     """Rank-1 and TAR, then the FMR as a multiple of each of `RATES`, then the last one's TAR."""
-    templates = matcher.embed(test).templates
-    rates = Verification(*split_scores(*compare(templates, test.dataset)))
+    probes, photos = (test.take(test.dataset.views == view) for view in matcher.views)
+    compared = matcher.compare(probes, photos), probes.dataset.subjects, photos.dataset.subjects
+    rates = Verification(*split_scores(*compared))
     found = [rates.rates(matcher.threshold(fmr)) for fmr in RATES]
     ratios = (fmr / target for (fmr, _), target in zip(found, RATES, strict=True))
-    return *figures(templates, test.dataset), *ratios, 1 - found[-1][1]
+    return rank_rate(*compared), rates.tar(0.001), *ratios, 1 - found[-1][1]
 
 
 def accuracy_cell(found):

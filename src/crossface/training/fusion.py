@@ -92,7 +92,8 @@ def _choose_ridge(
 ) -> tuple[Whitening, list[ScoredFold]]:
     """The ridge that is best for some views, or the prior's if there are none, and its scores."""
     source, vectors, prior = job
-    ridges = RIDGES if views else (prior.ridge,)
+    allowed = [ridge for ridge in RIDGES if ridge <= prior.ridge or not prior.is_inner]
+    ridges = allowed if views else [prior.ridge]
     # Rounding would swamp features that differ little from a large mean.
     shifted = vectors - vectors.mean(axis=0)
     gram = shifted @ shifted.T

@@ -45,9 +45,9 @@ def choose_preparations(
         cohort, fix_gallery = Cohort.of(both.dataset, pair), len(views) > 2
         choice = _starting_choice(both, cohort, fix_gallery)
         n_pairs = cohort.measurable.get(view, 0)
-        # A race among a few pairs is noisier than the overlap of many more images.
-        is_outnumbered = not n_pairs or 3 * n_pairs <= min(cohort.size, _N_OVERLAP_IMAGES)
-        if is_outnumbered and features[0].networks:
+        # With less than one round's subjects, a race is noisier than the overlap.
+        if n_pairs < _ROUNDS[0][0] and features[0].networks:
+            # The last activation shows the overlap most clearly, and comes after the output.
             choice = _most_overlap(both, cohort, features[:2][-1], choice)
         elif n_pairs:
             choice = _race(both.take(cohort.is_paired), pair, features, choice, fix_gallery)

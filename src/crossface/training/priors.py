@@ -17,17 +17,21 @@ class Prior:
             balanced already, whereas a wide feature's largest are pose and lighting.
         is_output: Whether this is a network's output, which counts for less in a view that it
             maps into a narrow cone.
+        is_inner: Whether it is an inner layer. Whitened gently, one repeats the output, so a larger
+            ridge than the prior's may do better alone but does worse in the fusion.
     """
 
     total: bool
     ridge: float
     weight: float
     is_output: bool = False
+    is_inner: bool = False
 
     @classmethod
     def of(cls, feature: Feature, width: int) -> "Prior":
         if isinstance(feature, Layer) and not feature.depth:
             return cls(False, 3.0, 0.55, is_output=True)
-        if isinstance(feature, Layer) and feature.depth == 100:
-            return cls(True, 0.3, 0.35)
+        if isinstance(feature, Layer):
+            ridge, weight = (0.3, 0.35) if feature.depth == 100 else (0.1, 0.1)
+            return cls(True, ridge, weight, is_inner=True)
         return cls(True, 0.1, 0.1) if width > _WIDE else cls(False, 1.0, 0.1)
