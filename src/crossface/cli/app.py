@@ -10,6 +10,7 @@ from crossface.cli.evaluate import evaluate
 from crossface.cli.extract import extract
 from crossface.cli.gallery import gallery
 from crossface.cli.identify import identify
+from crossface.cli.inspect import inspect
 from crossface.cli.metrics import metrics
 from crossface.cli.models import models
 from crossface.cli.serve import serve
@@ -25,6 +26,7 @@ _SETTINGS = {"help_option_names": ["-h", "--help"], "show_default": True, "max_c
         train,
         evaluate,
         verify,
+        inspect,
         extract,
         metrics,
         enroll,

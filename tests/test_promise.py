@@ -1,0 +1,182 @@
+"""Whatever two real images are given, different people match about as rarely as was asked."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image, ImageFilter
+
+from crossface import Gallery, Matcher
+from crossface.datasets import Dataset, load_dataset
+from crossface.errors import CrossfaceWarning, ImageError
+from crossface.matcher import FeatureStore
+
+N_PEOPLE = 30
+SPOILERS = {
+    "as it is": lambda image: image,
+    "blurred": lambda image: image.filter(ImageFilter.GaussianBlur(2)),
+    "very blurred": lambda image: image.filter(ImageFilter.GaussianBlur(5)),
+    "tiny": lambda image: image.resize((32, 40), Image.Resampling.BOX),
+    "upside down": lambda image: image.rotate(180),
+    "sideways": lambda image: image.rotate(90, expand=True),
+}
+
+
+@pytest.fixture(scope="module")
+def cufs(real_data):
+    return FeatureStore.open(load_dataset(real_data / "cufs"))
+
+
+@pytest.fixture(scope="module")
+def sketch_model(cufs):
+    matcher = Matcher().fit(cufs)
+    assert not matcher.account.mistakes
+    return matcher
+
+
+@pytest.fixture(scope="module")
+def images(cufs):
+    """Test people's images of a view, spoilt, in one order of subjects."""
+    samples = sorted(cufs.dataset.samples, key=lambda sample: sample.subject)
+
+    def spoilt(view, how="as it is", people=slice(N_PEOPLE)):
+        chosen = [s for s in samples if (s.view, s.split) == (view, "test")][people]
+        return [SPOILERS[how](Image.open(sample.image)) for sample in chosen]
+
+    return spoilt
+
+
+@pytest.fixture(scope="module")
+def gallery(sketch_model, images, tmp_path_factory):
+    made = Gallery(tmp_path_factory.mktemp("promise") / "g.db", sketch_model)
+    for number, photo in enumerate(images("photo")):
+        assert made.enroll(photo, str(number)).views == {"photo": 1}
+    return made
+
+
+def rates(matcher, probes, gallery, *views):
+    """The shares of strangers and of true pairs that match."""
+    accepted = matcher.compare(probes, gallery, *views) >= matcher.threshold(1e-3, *views)
+    same = np.eye(len(accepted), dtype=bool)
+    return accepted[~same].mean(), accepted[same].mean()
+
+
+def test_ordinary_photos_are_judged_as_the_untrained_matcher_judges_them(sketch_model, real_data):
+    first, second = ([real_data / f"orl/s{n}/{i}.pgm" for n in range(1, 21)] for i in (1, 6))
+    strangers, true_pairs = rates(sketch_model, first, second)
+    assert strangers <= 0.005
+    assert true_pairs == rates(Matcher(), first, second)[1] > 0.85
+
+
+@pytest.mark.parametrize("how", ["blurred", "tiny"])
+def test_two_spoilt_images_dont_match_for_being_spoilt(sketch_model, images, how):
+    assert rates(sketch_model, images("sketch", how), images("photo", how))[0] <= 0.005
+
+
+def test_a_mildly_unfamiliar_image_still_matches_a_familiar_one(sketch_model, images):
+    strangers, true_pairs = rates(sketch_model, images("sketch", "blurred"), images("photo"))
+    assert strangers <= 0.005
+    assert true_pairs >= 0.75
+
+
+@pytest.mark.parametrize(("view", "how"), [("sketch", "as it is"), ("photo", "very blurred")])
+def test_untrained_strangers_of_one_condition_dont_match(images, view, how):
+    assert rates(Matcher(), *[images(view, how)] * 2)[0] <= 0.005
+
+
+def test_two_strangers_sketches_dont_match(sketch_model, images):
+    assert rates(sketch_model, *[images("sketch")] * 2, "sketch", "sketch")[0] <= 0.005
+
+
+def test_turned_images_match_in_either_order(sketch_model, images):
+    photos, sketches = images("photo", "sideways"), images("sketch", "upside down")
+    strangers, true_pairs = rates(sketch_model, photos, sketches)
+    assert strangers <= 0.005
+    assert true_pairs >= 0.93
+    decision = sketch_model.verify(photos[0], sketches[0])
+    assert (decision.probe_view, decision.gallery_view) == ("photo", "sketch")
+    assert sum("turned upright" in note for note in decision.notes) == 2
+
+
+def test_a_wrongly_stated_view_is_corrected_aloud(sketch_model, images):
+    (photo,), (sketch,) = (images(view, people=slice(1)) for view in ("photo", "sketch"))
+    decision = sketch_model.verify(photo, sketch, probe_view="sketch", gallery_view="photo")
+    assert decision.match
+    assert "looks like photo, not sketch as stated" in decision.notes[0]
+    with pytest.warns(CrossfaceWarning, match="not sketch as stated"):
+        sketch_model.compare([photo], [photo], "sketch")
+
+
+def test_things_that_arent_faces_are_declined_and_not_enrolled(real_data, tmp_path):
+    files = sorted((real_data / "strangers/photo").iterdir())[:2]
+    scenery = [Image.open(file).crop((0, 20, 70, 90)) for file in files]
+    matcher = Matcher(detector="none")
+    assert np.isneginf(matcher.compare(scenery, scenery)).all()
+    with pytest.raises(ImageError, match="too poor"):
+        matcher.verify(*scenery)
+    with pytest.raises(ImageError, match="strangers would match it"):
+        Gallery(tmp_path / "g.db", matcher).enroll(scenery[0], "wall")
+
+
+def test_one_blurred_photo_in_a_gallery_attracts_nobody(gallery, images):
+    (photo,) = images("photo", people=slice(60, 61))
+    gallery.enroll(photo.filter(ImageFilter.GaussianBlur(3)), "blurred")
+    answers = gallery.identify_all(images("sketch", "blurred", slice(30, 50)))
+    gallery.remove("blurred")
+    assert not any(answers)
+
+
+def test_the_detectors_own_eyes_give_the_same_answer(gallery, images):
+    for sketch in images("sketch", people=slice(6)):
+        found = gallery.identify(sketch)
+        again = gallery.identify(sketch, landmarks=found.landmarks[:2])
+        assert again.match == found.match is not None
+        assert again.candidates[0].score == pytest.approx(found.candidates[0].score, abs=0.04)
+
+
+def test_a_card_on_a_page_matches_and_bystanders_are_counted(real_data):
+    faces = [Image.open(file) for file in sorted((real_data / "strangers/photo").iterdir())[:3]]
+    page, group = Image.new("RGB", (1654, 2339), "white"), Image.new("RGB", (480, 250))
+    page.paste(faces[1].crop((45, 20, 205, 230)).resize((200, 262)), (100, 167))
+    for n, face in enumerate(faces):
+        group.paste(face.crop((45, 0, 205, 250)), (160 * n, 0))
+    decision = Matcher().verify(page, group)
+    assert decision.match
+    assert "2 other faces were passed over" in " ".join(decision.notes)
+
+
+def retrained(cufs, records):
+    with pytest.warns(CrossfaceWarning):
+        return Matcher().fit(replace(cufs, records=tuple(records)))
+
+
+def test_people_filed_twice_are_named_and_dont_raise_the_threshold(cufs, sketch_model):
+    training = cufs.training()
+    twice = sorted(set(training.dataset.subjects))[::22]
+    copies = Dataset(
+        tuple(
+            replace(s, subject=f"{s.subject}b", image=np.array(Image.open(s.image))[8:246, 6:196])
+            for s in training.dataset.samples
+            if s.subject in twice
+        )
+    )
+    matcher = retrained(cufs, training.records + FeatureStore.open(copies).records)
+    assert [line.split()[0] for line in matcher.account.mistakes] == twice
+    assert matcher.threshold(1e-4) < sketch_model.threshold(1e-4) + 0.03
+
+
+def test_mislabelled_sketches_are_named_and_dont_raise_the_threshold(cufs, sketch_model):
+    training = cufs.training()
+    subjects = sorted(set(training.dataset.subjects))[::5]
+    wrong = dict(zip(subjects, np.roll(subjects, 1).tolist(), strict=True))
+    records = [
+        replace(r, sample=replace(r.sample, subject=wrong[r.sample.subject]))
+        if r.sample.view == "sketch" and r.sample.subject in wrong
+        else r
+        for r in training.records
+    ]
+    matcher = retrained(cufs, records)
+    named = [line for line in matcher.account.mistakes if "seems not to show" in line]
+    assert len(named) == len(matcher.account.mistakes) >= 15
+    assert all(any(subject in line.split()[0] for subject in wrong) for line in named)
+    assert matcher.threshold(1e-4) < sketch_model.threshold(1e-4) + 0.05
