@@ -32,6 +32,7 @@ nav:
       - data.md
       - features.md
       - matcher.md
+      - safeguards.md
       - unlabelled.md
       - methods.md
       - evaluation.md

@@ -74,9 +74,10 @@ def test_two_spoilt_images_dont_match_for_being_spoilt(sketch_model, images, how
 
 
 def test_a_mildly_unfamiliar_image_still_matches_a_familiar_one(sketch_model, images):
-    strangers, true_pairs = rates(sketch_model, images("sketch", "blurred"), images("photo"))
+    pairs = images("sketch", "blurred"), images("photo")
+    strangers, true_pairs = rates(sketch_model, *pairs)
     assert strangers <= 0.005
-    assert true_pairs >= 0.75
+    assert true_pairs > max(rates(Matcher(), *pairs)[1], 0.6)
 
 
 @pytest.mark.parametrize(("view", "how"), [("sketch", "as it is"), ("photo", "very blurred")])

@@ -11,6 +11,9 @@ from crossface import Gallery, Matcher
 from crossface.datasets import Dataset, make_faces
 from crossface.errors import CrossfaceWarning, ImageError, InputError
 from crossface.features.quality import CARTOON, DAMAGE, N_TRAITS, SKETCH, discount
+from crossface.features.records import Record
+from crossface.matcher.decision import decide
+from crossface.model.embed import embed
 from crossface.metrics import one_in
 from crossface.model.calibration import Calibration
 from tests.matcher.vectors import saved, scores, two_views
@@ -58,9 +61,9 @@ def test_two_unfamiliar_images_are_declined_where_no_curve_is_known_for_them(
     odd = negatives(new[1])
     assert np.isneginf(matcher.compare(odd, odd)).all()
     assert np.isfinite(matcher.compare(odd, new[1])).all()
-    unaligned = Matcher(["gabor/512"], detector="none").fit(make_faces(12))
+    templates = embed(matcher.model, list(map(Record, odd.samples[:2])), "photo")
     with pytest.raises(ImageError, match="neither image is like the model's training images"):
-        unaligned.verify(odd.samples[0].image, odd.samples[1].image)
+        decide(matcher.model, *templates, 1e-3, matcher.views)
 
     gallery = Gallery(tmp_path / "g.db", matcher)
     assert "unlike the" in gallery.enroll(odd).notes[0]

@@ -15,8 +15,8 @@ from crossface.model.template import Template
 
 # An image whose traits exceed its view's usual ones by this much is unfamiliar, however it looks.
 _MOST_EXCESS = {DAMAGE: 0.5, SKETCH: 0.3, CARTOON: 0.3}
-_HARMLESS_STRANGENESS, _STRANGEST = 1.3, 3.0
-_OFFSET_PER_DEVIATION = 0.2
+_HARMLESS_STRANGENESS, _STRANGEST = 1.2, 3.0
+_OFFSET_PER_DEVIATION = 0.22
 # An estimated profile overrules the assumed view only by this much log distance.
 _ESTIMATE_MARGIN = 0.3
 
@@ -96,6 +96,7 @@ def familiar_limit(encoder: Encoder) -> float:
 
 def shared_offset(first: Floats, second: Floats) -> Floats:
     """From two images' traits, the part of their score that may come from being strange alike."""
-    both = np.sqrt(first[..., STRANGENESS] * second[..., STRANGENESS])
+    ours, theirs = first[..., STRANGENESS], second[..., STRANGENESS]
+    both = 0.8 * np.minimum(ours, theirs) + 0.2 * np.maximum(ours, theirs)
     offset: Floats = _OFFSET_PER_DEVIATION * np.maximum(both - _HARMLESS_STRANGENESS, 0)
     return offset

@@ -24,6 +24,7 @@ _WIDTH = 2048
 _WEAKEST_EVIDENCE = 2.5
 # A pair this many times closer than the usual true pair is one picture.
 _SAME_PICTURE = 8
+_NEAR_COPY = 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +80,7 @@ def audit(
 
     renamed: dict[str, str] = {}
     lines, dropped = [], {}
-    for first, second in _duplicates(_standardised(people @ people.T), views):
+    for first, second in _duplicates(people @ people.T, views):
         renamed[names[second]] = renamed.get(names[first], names[first])
         lines.append(f"{names[first]} and {names[second]} seem to be one person, and were merged")
     for each in views:
@@ -109,11 +110,12 @@ def _highest_by_chance(n_pairs: float) -> float:
     return math.sqrt(2 * math.log(max(n_pairs, 2)))
 
 
-def _duplicates(alike: Floats, views: Sequence[_View]) -> Iterator[tuple[int, int]]:
+def _duplicates(cosines: Floats, views: Sequence[_View]) -> Iterator[tuple[int, int]]:
     """Subjects whose gallery images stand far out, and whose probes fit each other's too.
 
-    Merging two look-alikes would lower the thresholds, so both are asked for.
+    Merging two look-alikes would lower the thresholds, so both are asked for unless they are near copies.
     """
+    alike = _standardised(cosines)
     limit = _highest_by_chance(len(alike) ** 2 / 2) + 2.5
     for first, second in np.argwhere(np.triu(alike > limit, 1)).tolist():
         margins = []
@@ -121,9 +123,9 @@ def _duplicates(alike: Floats, views: Sequence[_View]) -> Iterator[tuple[int, in
             middle, spread = view.usual
             for own, other in ((first, second), (second, first)):
                 margins += (
-                    view.scores[view.columns == own, other] - middle + 1.5 * spread
+                    view.scores[view.columns == own, other] - middle + 2 * spread
                 ).tolist()
-        if alike[first, second] > 1.5 * limit or (margins and np.mean(margins) > 0):
+        if cosines[first, second] > _NEAR_COPY or (margins and np.mean(margins) > 0):
             yield first, second
 
 
@@ -143,7 +145,11 @@ def _mislabelled(view: _View) -> Iterator[tuple[int, int | None]]:
 def _copies(embeddings: Floats, cohort: Cohort, probes: Indices, gallery: Indices) -> list[int]:
     same = np.equal.outer(cohort.subjects[probes], cohort.subjects[gallery])
     distances = np.where(same, 1 - embeddings[probes] @ embeddings[gallery].T, np.inf).min(axis=1)
-    found: list[int] = probes[_SAME_PICTURE * distances < np.median(distances)].tolist()
+    # Some features put all faces close together, so a copy must also be closer than strangers get.
+    among = 1 - embeddings[gallery] @ embeddings[gallery].T
+    strangers = np.not_equal.outer(cohort.subjects[gallery], cohort.subjects[gallery])
+    usual = min(np.median(distances), np.median(among.min(axis=1, where=strangers, initial=2)))
+    found: list[int] = probes[_SAME_PICTURE * distances < usual].tolist()
     return found
 
 
