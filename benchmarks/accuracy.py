@@ -74,7 +74,8 @@ def split(name):
 
 def tested(matcher, test):
     """Rank-1 and TAR, then the FMR as a multiple of each of `RATES`, then the last one's TAR."""
-    probes, photos = (test.take(test.dataset.views == view) for view in matcher.views)
+    is_photo = test.dataset.views == "photo"
+    probes, photos = test.take(~is_photo), test.take(is_photo)
     compared = matcher.compare(probes, photos), probes.dataset.subjects, photos.dataset.subjects
     rates = Verification(*split_scores(*compared))
     found = [rates.rates(matcher.threshold(fmr)) for fmr in RATES]
@@ -109,7 +110,7 @@ def accuracy():
         train, test = store.training(), store.take(store.dataset.splits == "test")
 
         def ours(matcher, test=test):
-            return figures(matcher.embed(test).templates, test.dataset)
+            return tested(matcher, test)
 
         matcher = Matcher().fit_rows(train)
         row = [*peer_figures(store.dataset, name in REAL_SETS), ours(Matcher())]
@@ -133,9 +134,7 @@ def thresholds():
             for seed in range(N_SPLITS):
                 trained = draw(store, n_subjects, seed)
                 matcher, new = Matcher().fit_rows(store.take(trained)), store.take(~trained)
-                compared = compare(matcher.embed(new).templates, new.dataset)
-                rates = Verification(*split_scores(*compared))
-                ratios.append([rates.rates(matcher.threshold(fmr))[0] / fmr for fmr in RATES])
+                ratios.append(tested(matcher, new)[2:4])
             spans = (
                 f"{r.mean():.2f} ({r.min():.2f} to {r.max():.2f})" for r in np.transpose(ratios)
             )

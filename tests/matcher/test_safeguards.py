@@ -13,9 +13,9 @@ from crossface.errors import CrossfaceWarning, ImageError, InputError
 from crossface.features.quality import CARTOON, DAMAGE, N_TRAITS, SKETCH, discount
 from crossface.features.records import Record
 from crossface.matcher.decision import decide
-from crossface.model.embed import embed
 from crossface.metrics import one_in
 from crossface.model.calibration import Calibration
+from crossface.model.embed import embed
 from tests.matcher.vectors import saved, scores, two_views
 
 

@@ -122,9 +122,7 @@ def _duplicates(cosines: Floats, views: Sequence[_View]) -> Iterator[tuple[int, 
         for view in views:
             middle, spread = view.usual
             for own, other in ((first, second), (second, first)):
-                margins += (
-                    view.scores[view.columns == own, other] - middle + 2 * spread
-                ).tolist()
+                margins += (view.scores[view.columns == own, other] - middle + 2 * spread).tolist()
         if cosines[first, second] > _NEAR_COPY or (margins and np.mean(margins) > 0):
             yield first, second
 
