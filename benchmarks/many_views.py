@@ -19,7 +19,7 @@ from crossface.matcher import FeatureStore
 from crossface.metrics import rank_rate
 from crossface.vision.images import read_image
 
-TINY_WIDTH = 24
+TINY_WIDTH = 32
 
 
 def three_views():

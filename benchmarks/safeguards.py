@@ -63,7 +63,7 @@ def accepts():
 
 
 def low_rates(train, test, others=None):
-    """From 30 subjects: FMR ÷ target, and true accepts ÷ those of the best threshold in hindsight."""
+    """From 30 subjects: FMR ÷ target, and true accepts ÷ the best in hindsight."""
     found = []
     for seed in range(N_DRAWS):
         matcher = Matcher().fit_rows(train.take(draw(train, 30, seed)))

@@ -113,7 +113,7 @@ def _highest_by_chance(n_pairs: float) -> float:
 def _duplicates(cosines: Floats, views: Sequence[_View]) -> Iterator[tuple[int, int]]:
     """Subjects whose gallery images stand far out, and whose probes fit each other's too.
 
-    Merging two look-alikes would lower the thresholds, so both are asked for unless they are near copies.
+    Merging two look-alikes would lower the thresholds, so only near copies are spared the second.
     """
     alike = _standardised(cosines)
     limit = _highest_by_chance(len(alike) ** 2 / 2) + 2.5
