@@ -37,7 +37,9 @@ nav:
       - methods.md
       - evaluation.md
       - papers.md
+      - pairs.md
       - gallery.md
+      - templates.md
       - server.md
       - clusters.md
       - responsible-use.md

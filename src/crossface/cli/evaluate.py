@@ -49,6 +49,12 @@ from crossface.cli import options
     help="Give error rates for each group of a column. Repeatable.",
 )
 @click.option(
+    "--model", type=options.PATH, metavar="MODEL", help="Measure this one, if DATA lists pairs."
+)
+@click.option(
+    "--images", type=options.PATH, metavar="DIR", help="Where a list of pairs' paths start from."
+)
+@click.option(
     "-o",
     "--output",
     type=options.PATH,
@@ -76,6 +82,8 @@ def evaluate(
     tune: bool | None,
     unpaired: bool,
     by: tuple[str, ...],
+    model: Path | None,
+    images: Path | None,
     output: Path | None,
     no_images: bool,
     no_cache: bool,
@@ -87,12 +95,16 @@ def evaluate(
     scheduler: str | None,
     as_json: bool,
 ) -> None:
-    """Measure methods on new subjects, beside the unlearnt baseline."""
+    """Measure methods on new subjects, beside the unlearnt baseline.
+
+    DATA may also be a labelled list of pairs, such as LFW's pairs.txt.
+    """
     from dataclasses import replace
 
     from crossface import experiments
     from crossface.cli.output import say
     from crossface.cli.results import deliver
+    from crossface.datasets.pairs import is_pair_list
     from crossface.experiments.labels import command_line
     from crossface.parallel import cluster
     from crossface.training.methods import parse_setting
@@ -101,6 +113,15 @@ def evaluate(
         from crossface.experiments import report
 
         report.check_folder(output, [data])
+    if model or images or is_pair_list(data):
+        from crossface.cli.pairs import evaluate_pairs
+
+        with cluster(scheduler):
+            evaluation = evaluate_pairs(data, images, model, features, detector, fast)
+        given = {"images": images, "model": model, "features": features, "detector": detector}
+        command = command_line("evaluate", [data], **given, fast=fast, output=output)
+        deliver(replace(evaluation, command=command), as_json, output, not no_images)
+        return
     options.allow_own_methods(methods)
     settings: dict[str, Any] = {
         "protocol": protocol,

@@ -94,7 +94,7 @@ def _as_json(answer: "Identification") -> dict[str, Any]:
 
 
 def _print_tables(answers: "list[Identification]") -> None:
-    from crossface.metrics import one_in
+    from crossface.metrics.odds import one_in, ratio_text
 
     if not answers[0].n_templates:
         print("The gallery is empty.")
@@ -114,9 +114,12 @@ def _print_tables(answers: "list[Identification]") -> None:
                 c.view,
                 f"{c.score:.3f}",
                 one_in(c.estimated_fmr),
+                ratio_text(c.likelihood_ratio),
                 "yes" * c.match,
             )
             for c in answer.candidates
         ]
         if rows:
-            print_table(("Rank", "Subject", "View", "Score", "Est. FMR", "Match"), rows, n_labels=3)
+            print_table(
+                ("Rank", "Subject", "View", "Score", "Est. FMR", "LR", "Match"), rows, n_labels=3
+            )

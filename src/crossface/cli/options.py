@@ -48,6 +48,16 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON inste
 gallery_file = click.argument("path", type=PATH, metavar="GALLERY", help="The gallery's file.")
 
 
+def refuse_others(allowed: Iterable[str], reason: str) -> None:
+    """Refuse any option of this command that was given and isn't `allowed`, by parameter name."""
+    context, names = click.get_current_context(), set(allowed)
+    for option in context.command.params:
+        source = context.get_parameter_source(option.name or "")
+        if option.name not in names and source is click.core.ParameterSource.COMMANDLINE:
+            given = option.opts[-1] if isinstance(option, click.Option) else option.metavar
+            raise InputError(f"{reason}; leave out {given}")
+
+
 def key_and_value(option: str, text: str) -> tuple[str, str]:
     """The two halves of an option's KEY=VALUE."""
     key, equals, value = text.partition("=")

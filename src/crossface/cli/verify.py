@@ -10,10 +10,27 @@ from crossface.errors import InputError
 
 
 @click.command()
-@click.argument("probe", type=options.PATH, metavar="PROBE_IMAGE", help="The sketch, say.")
-@click.argument("gallery_image", type=options.PATH, metavar="GALLERY_IMAGE", help="The photo, say.")
+@click.argument(
+    "probe", type=options.PATH, required=False, metavar="PROBE_IMAGE", help="The sketch, say."
+)
+@click.argument(
+    "gallery_image",
+    type=options.PATH,
+    required=False,
+    metavar="GALLERY_IMAGE",
+    help="The photo, say.",
+)
 @click.option(
     "--subject", metavar="NAME", help="Verify against this subject; GALLERY_IMAGE is a gallery."
+)
+@click.option(
+    "--pairs",
+    type=options.PATH,
+    metavar="TABLE",
+    help="Verify every row of a table with the columns probe and gallery, in place of two images.",
+)
+@click.option(
+    "-o", "--output", type=options.PATH, metavar="FILE.csv", help="Write --pairs' results here."
 )
 @click.option(
     "--model",
@@ -28,9 +45,11 @@ from crossface.errors import InputError
 @click.option("--gallery-view", metavar="V", help="The second image's view. Default: recognised.")
 @options.as_json
 def verify(
-    probe: Path,
-    gallery_image: Path,
+    probe: Path | None,
+    gallery_image: Path | None,
     subject: str | None,
+    pairs: Path | None,
+    output: Path | None,
     model: Path | None,
     fmr: float,
     probe_view: str | None,
@@ -39,8 +58,15 @@ def verify(
 ) -> None:
     """Decide whether two images show one person. Exits with 1 if they don't."""
     from crossface.matcher import Matcher
-    from crossface.metrics.odds import one_in
+    from crossface.metrics.odds import one_in, ratio_text
 
+    if pairs and not (probe or subject):
+        from crossface.cli.pairs import verify_pairs
+
+        verify_pairs(pairs, model, fmr, (probe_view, gallery_view), output, as_json)
+        return
+    if probe is None or gallery_image is None or pairs or output:
+        raise click.UsageError("Give PROBE_IMAGE and GALLERY_IMAGE, or else --pairs and any -o.")
     if subject is None:
         matcher = Matcher() if model is None else Matcher.load(model)
         decision = matcher.verify(probe, gallery_image, fmr, probe_view, gallery_view)
@@ -52,10 +78,8 @@ def verify(
         from crossface.gallery import Gallery
 
         gallery = Gallery(gallery_image)
-        matcher, decision = (
-            gallery.matcher,
-            gallery.verify(probe, subject, fmr=fmr, view=probe_view),
-        )
+        matcher = gallery.matcher
+        decision = gallery.verify(probe, subject, fmr=fmr, view=probe_view)
     threshold = decision.threshold
     if as_json:
         about = {"fmr": fmr, "basis": threshold.basis, "miss_rate": threshold.miss_rate}
@@ -67,6 +91,8 @@ def verify(
         qualities = decision.probe_quality, decision.gallery_quality
         print("quality   ", " and ".join(f"{q:.2f}" if q else "unknown" for q in qualities))
         print(f"score      {decision.score:.4g} (estimated FMR {one_in(decision.estimated_fmr)})")
+        if decision.likelihood_ratio:
+            print(f"LR         {ratio_text(decision.likelihood_ratio)} (one person against two)")
         print(f"threshold  {threshold:.4g} (FMR {one_in(fmr)}; {threshold.describe()})")
     for note in decision.notes:
         say(f"note: {note}")

@@ -20,7 +20,7 @@ SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "tes
 FOLD_COLUMN = re.compile(r"split_(\d+|dev)")
 
 LabelRule = Literal["required", "optional", "paths"]
-"""Whether every row needs a subject, any may be unlabelled, or each row's path stands in for it."""
+"""Whether every row needs a subject, any may be unlabelled, or paths stand in if none has one."""
 
 _EYES = ("left_eye", "right_eye")
 _LAYOUTS = ((*_EYES, "nose", "left_mouth", "right_mouth"), (*_EYES, "mouth"), _EYES)
@@ -44,19 +44,21 @@ def read_frame(frame: DataFrame, default_view: str | None = None) -> Dataset:
 
 
 def _dataset(table: Table, folder: Path, default_view: str | None, labels: LabelRule) -> Dataset:
-    names = [name.replace("\\", "/") for name in _filled(table, "path", table.text("path"))]
+    names = [name.replace("\\", "/") for name in filled(table, "path", table.text("path"))]
     subjects = _labels(table, "subject") if "subject" in table.columns else [""] * len(table)
-    if labels != "optional":
-        subjects = _filled(table, "subject", subjects) if labels == "required" else names
+    if labels == "required":
+        filled(table, "subject", subjects)
+    elif labels == "paths" and not any(subjects):
+        subjects = names
     if default_view is not None and "view" not in table.columns:
         views = [default_view] * len(table)
     else:
         codes, typed = table.labels("view")
         spelled = list(map(view_name, typed))
-        views = _filled(table, "view", [spelled[code] for code in codes])
+        views = filled(table, "view", [spelled[code] for code in codes])
     splits = _splits(table, "split") if "split" in table.columns else [""] * len(table)
     if any(splits):
-        _filled(table, "split", splits)
+        filled(table, "split", splits)
     groups = {
         column: _splits(table, column) if FOLD_COLUMN.fullmatch(column) else _labels(table, column)
         for column in table.columns
@@ -67,7 +69,7 @@ def _dataset(table: Table, folder: Path, default_view: str | None, labels: Label
     samples = (
         Sample(
             name,
-            _locate(folder, name),
+            locate(folder, name),
             subjects[i],
             views[i],
             splits[i],
@@ -84,7 +86,7 @@ def _labels(table: Table, column: str) -> list[str]:
     return [names[code] for code in codes]
 
 
-def _filled(table: Table, column: str, cells: list[str]) -> list[str]:
+def filled(table: Table, column: str, cells: list[str]) -> list[str]:
     if "" in cells:
         raise InputError(
             f"{table.where(cells.index(''))}: the {column} is empty; fill it in or remove the row"
@@ -104,7 +106,7 @@ def _splits(table: Table, column: str) -> list[str]:
     return [spelled[code] for code in codes]
 
 
-def _locate(folder: Path, name: str) -> Path:
+def locate(folder: Path, name: str) -> Path:
     """The file that a cell names. macOS stores accents in a way that other systems don't type."""
     if not name.isascii():
         for spelling in (name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))):

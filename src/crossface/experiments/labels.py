@@ -18,6 +18,8 @@ _TITLES = {
     "tar_at_fmr": "TAR@",
     "eer": "EER",
     "auc": "AUC",
+    "accuracy": "Accuracy",
+    "cllr": "Cllr",
     "verification_rate": "VR (training threshold)",
     "verification_rate_best": "VR (best threshold)",
 }
@@ -31,7 +33,7 @@ def title_of(figure: str) -> str:
 
 def decimals_of(figure: str) -> int:
     """How many decimals a figure's percentage needs."""
-    return 2 if figure in ("eer", "auc") else 1
+    return 2 if figure in ("eer", "auc", "accuracy") else 1
 
 
 def percent(rate: float, decimals: int) -> str:
@@ -157,6 +159,26 @@ def one_line(text: str) -> str:
 def slug(text: str) -> str:
     """`text` as part of a file's name on any system, or of a LaTeX label."""
     return re.sub(r"[^a-z0-9.]+", "-", text.lower())[-100:].strip("-.")
+
+
+def mistakes_text(result: Result) -> str:
+    """The false matches and misses of every fold, as counts and rates."""
+    false_matches, n_impostor, misses, n_genuine = error_counts(result)
+    return (
+        f"{false_matches:,} of {n_impostor:,} pairs of different people matched "
+        f"(FMR {_rate(false_matches / n_impostor)}), and {misses:,} of {n_genuine:,} pairs of the "
+        f"same person were missed (FNMR {_rate(misses / n_genuine)})"
+    )
+
+
+def error_counts(result: Result) -> list[int]:
+    """False matches, impostor pairs, misses and genuine pairs, over every fold."""
+    counts = [(f.n_false_matches, f.n_impostor, f.n_misses, f.n_genuine) for f in result.folds]
+    return list(map(sum, zip(*counts, strict=True)))
+
+
+def _rate(rate: float) -> str:
+    return f"{percent(rate, 3 if 0 < rate < 0.01 else 1)}%"
 
 
 def _features(result: Result, evaluation: Evaluation) -> str:

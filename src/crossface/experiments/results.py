@@ -263,7 +263,7 @@ def _standing(results: Sequence[Result], figure: str) -> list[float]:
 
 def is_error_rate(figure: str) -> bool:
     """Whether lower is better."""
-    return figure.startswith(("eer", "fnir"))
+    return figure.startswith(("eer", "fnir", "cllr"))
 
 
 def keeps_warnings(run: Callable[_Arguments, Evaluation]) -> Callable[_Arguments, Evaluation]:

@@ -141,15 +141,19 @@ def read_score_list(path: Path, distances: bool = False) -> Floats:
 
 
 def write_scores(path: Path, comparisons: Comparisons) -> None:
-    """Write a matrix of scores as bob's CSV. A failed comparison is `-inf`, so it stays a miss."""
+    """Write scores as bob's CSV. A failed comparison is `-inf`, so it stays a miss."""
 
     def described(side: Side) -> list[list[object]]:
         columns = side.names, side.subjects, *side.groups.values()
         return [list(cells) for cells in zip(*(c.tolist() for c in columns), strict=True)]
 
     def rows() -> Iterator[list[object]]:
-        gallery = described(comparisons.gallery)
-        for probe, scores in zip(described(comparisons.probes), comparisons.scores, strict=True):
+        probes, gallery = described(comparisons.probes), described(comparisons.gallery)
+        if comparisons.pairs:
+            for i, j, score in zip(*comparisons.pairs, comparisons.scores.tolist(), strict=True):
+                yield [*probes[i], *gallery[j], score]
+            return
+        for probe, scores in zip(probes, comparisons.scores, strict=True):
             for image, score in zip(gallery, scores.tolist(), strict=True):
                 yield [*probe, *image, score]
 

@@ -230,6 +230,9 @@ def footnotes(evaluation: Evaluation, tables: Sequence[TextTable]) -> list[str]:
 _NOTES = {
     "TAR@": "TAR@x: the true accept rate at a false match rate (FMR) of x.",
     "FNIR@": "FNIR@x: the open-set miss rate when x of the searches for strangers find someone.",
+    "Accuracy": "Accuracy: right answers in each fold at the other folds' best threshold, ± their "
+    "standard deviation.",
+    "Cllr": "Cllr: the likelihood ratios' cost, from 0% for faultless to 100% for uninformative.",
     "VR (": "VR: accuracy on balanced pairs. The best threshold is chosen on the test pairs, which "
     "flatters; the training threshold comes from out-of-fold training scores.",
 }

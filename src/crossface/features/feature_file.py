@@ -32,6 +32,11 @@ def is_feature_file(source: object) -> bool:
     return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".npz"
 
 
+def is_template_file(arrays: Mapping[str, Labels]) -> bool:
+    """Whether a file's arrays are a model's templates, whose header is called so."""
+    return "templates" in arrays and arrays["templates"].ndim == 0
+
+
 def write_features(
     path: StrPath,
     records: Sequence[Record],
@@ -66,7 +71,12 @@ def read_features(path: StrPath) -> tuple[list[Record], Locator | None, dict[str
     Returns:
         A record a row; how crossface found the faces, if it did; and the features by name.
     """
-    arrays = _read_arrays(Path(path))
+    arrays = read_arrays(Path(path))
+    if is_template_file(arrays):
+        raise InputError(
+            f"{path} holds templates, not features; extract without --model, or read it with "
+            "Matcher.load_templates"
+        )
     locator, digests = _read_header(arrays.pop("crossface", None), path)
     matrices = {name: array for name, array in arrays.items() if array.ndim == 2}
     columns = {name: _text(array) for name, array in arrays.items() if array.ndim == 1}
@@ -93,7 +103,8 @@ def read_features(path: StrPath) -> tuple[list[Record], Locator | None, dict[str
     return records, locator, features
 
 
-def _read_arrays(path: Path) -> dict[str, Labels]:
+def read_arrays(path: Path) -> dict[str, Labels]:
+    """The arrays of an `.npz` file, without unpickling."""
     try:
         with zipfile.ZipFile(path) as archive:
             n_bytes = sum(member.file_size for member in archive.infolist())

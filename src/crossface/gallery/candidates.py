@@ -16,6 +16,8 @@ class Candidate:
         view: The template's view.
         metadata: What was enrolled with that image.
         thumbnail: Its face as a JPEG file, if one is stored and was asked for.
+        likelihood_ratio: How many times likelier the score is for one person than for two, or None
+            if training had no true pairs like this one.
     """
 
     rank: int
@@ -26,6 +28,7 @@ class Candidate:
     view: str
     metadata: dict[str, Any]
     thumbnail: bytes | None = field(repr=False)
+    likelihood_ratio: float | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,6 +20,7 @@ from crossface.gallery.search import Hits, Searcher
 from crossface.gallery.selection import Selection
 from crossface.gallery.stored_model import StoredModel
 from crossface.model.calibration import Calibration
+from crossface.model.likelihood import LikelihoodRatio
 from crossface.model.model import Model
 from crossface.model.scores import Comparator, by_kind, traits_of
 from crossface.model.template import Kind, Template
@@ -45,6 +46,7 @@ class _Hit(NamedTuple):
     score: float
     declined: str
     template: Floats
+    ratio: LikelihoodRatio | None
 
 
 @dataclass(frozen=True)
@@ -114,8 +116,9 @@ class Search:
                 view: float(scale.score_at(needed)) for view, scale in scales.items() if needed
             }
             thresholds = usual | raised
+            surplus = needed and needed + math.log(fmr)
             candidates = [
-                self._candidate(db, rank, hit, thresholds[hit.view])
+                self._candidate(db, rank, hit, thresholds[hit.view], surplus)
                 for rank, hit in enumerate(ranked[: self.top], 1)
             ]
             remarks = (
@@ -159,7 +162,9 @@ class Search:
         places = (column.tolist() for column in (hits.blocks, hits.slots, hits.owners))
         views, reasons = [hits.kind.view] * len(scores), [why[each] for each in declined.tolist()]
         rarities = (-scale.rarity(scores)).tolist()
-        columns = rarities, *places, views, scores.tolist(), reasons, hits.templates
+        ratio = LikelihoodRatio.between(self.model, kind, hits.kind)
+        ratios = [None if reason else ratio for reason in reasons]
+        columns = rarities, *places, views, scores.tolist(), reasons, hits.templates, ratios
         return map(_Hit._make, zip(*columns, strict=True))
 
     def _reason(self, comparator: Comparator) -> str:
@@ -171,8 +176,9 @@ class Search:
         return comparator.reason_for_declining
 
     def _candidate(
-        self, db: sqlite3.Connection, rank: int, hit: _Hit, threshold: float
+        self, db: sqlite3.Connection, rank: int, hit: _Hit, threshold: float, surplus: float
     ) -> Candidate:
+        """`surplus` is the rarity that this probe gains against anybody, which is no evidence."""
         jpeg = "(SELECT jpeg FROM thumbnails WHERE id = thumbnail)" if self.thumbnails else "NULL"
         row = db.execute(
             f"SELECT name, metadata, checksum, {jpeg} FROM images "
@@ -183,8 +189,17 @@ class Search:
         if checksum_of(hit.template) != checksum:
             raise sqlite3.DatabaseError(f"a template of {subject!r} doesn't match its checksum")
         fmr, match = math.exp(min(hit.negated_rarity, 0)), hit.score >= threshold
+        ratio = float(hit.ratio(-hit.negated_rarity - surplus)) if hit.ratio else None
         return Candidate(
-            rank, subject, hit.score, fmr, match, hit.view, decode_metadata(metadata), thumbnail
+            rank,
+            subject,
+            hit.score,
+            fmr,
+            match,
+            hit.view,
+            decode_metadata(metadata),
+            thumbnail,
+            ratio,
         )
 
 

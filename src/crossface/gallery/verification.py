@@ -36,6 +36,10 @@ def verify_subject(
     if not decisions:
         raise refusals[0]
     best = max(decisions, key=lambda each: (each.match, -each.estimated_fmr, each.score))
+    # The best of several ratios would flatter a stranger, and their mean doesn't.
+    ratios = [each.likelihood_ratio for each in decisions if each.likelihood_ratio]
+    if best.likelihood_ratio:
+        best = replace(best, likelihood_ratio=sum(ratios) / len(ratios))
     if best.estimated_fmr == 1:
         return best
     any_of_them = -math.expm1(len(enrolled) * math.log1p(-best.estimated_fmr))

@@ -1,8 +1,9 @@
 """Images in, decisions out."""
 
 import math
+import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -12,17 +13,18 @@ from numpy.typing import ArrayLike
 
 from crossface.arrays import Floats
 from crossface.datasets import Dataset, Sample
+from crossface.datasets.pairs import PairList, read_pairs
 from crossface.errors import CrossfaceWarning, Failure, ImageError, InputError
 from crossface.features.extractors import Feature
 from crossface.features.given_vectors import GivenVectors, are_vectors, vector_records
 from crossface.features.names import parse_feature
 from crossface.features.network_function import Function, NetworkFunction, offered
-from crossface.features.records import Record
+from crossface.features.records import Record, batch_error
 from crossface.features.sources import Images, gather, names_one_image, record_of
 from crossface.features.store import FeatureStore, takes_landmarks_exactly
 from crossface.files.atomic import StrPath, atomic_write
 from crossface.files.tables import DataFrame
-from crossface.matcher.decision import Decision, decide
+from crossface.matcher.decision import Decision, Declined, decide, decide_all
 from crossface.matcher.embedded import Embedded
 from crossface.memory import require_memory
 from crossface.model import model_file
@@ -31,8 +33,10 @@ from crossface.model.calibration import Threshold
 from crossface.model.embed import embed, embed_store, embed_vectors
 from crossface.model.header import fingerprint
 from crossface.model.model import Model, Parameters
+from crossface.model.pairs import embed_pairs, records_of
 from crossface.model.scores import score_matrix
 from crossface.model.template import Template
+from crossface.model.template_file import read_templates, write_templates
 from crossface.model.untrained import untrained
 from crossface.training.methods import AUTO, find_method, method_text
 from crossface.vision.faces import Face, Locator
@@ -151,8 +155,8 @@ class Matcher:
 
     def compare(
         self,
-        probes: Images | GivenVectors,
-        gallery: Images | GivenVectors,
+        probes: Images | GivenVectors | list[Template],
+        gallery: Images | GivenVectors | list[Template],
         probe_view: str | None = None,
         gallery_view: str | None = None,
     ) -> Floats:
@@ -199,6 +203,36 @@ class Matcher:
         first, second = map(_or_raise, list(embed(self.model, records, views)))
         return decide(self.model, first, second, fmr, views)
 
+    def verify_pairs(
+        self,
+        pairs: StrPath | DataFrame | PairList | Iterable[tuple[Any, Any]],
+        fmr: float = 1e-3,
+        probe_view: str | None = None,
+        gallery_view: str | None = None,
+    ) -> list[Decision | Declined]:
+        """`verify` for many pairs, in their order, embedding each image once.
+
+        Args:
+            pairs: A table with the columns `probe` and `gallery`, or (probe, gallery image) tuples.
+
+        Raises:
+            ImageError: Most of the images can't be used.
+        """
+        views = self._views(probe_view, gallery_view)
+        self.threshold(fmr, *views)
+        if isinstance(pairs, str | os.PathLike | DataFrame):
+            pairs = read_pairs(pairs)
+        if isinstance(pairs, PairList):
+            records = records_of(pairs, probe_view, gallery_view)
+        else:
+            listed = [tuple(pair) if isinstance(pair, Iterable) else () for pair in pairs]
+            if any(len(pair) != 2 for pair in listed):
+                raise InputError("verify_pairs takes a table, or a list of (probe, gallery image)")
+            probes = {id(each): self._one(each, probe_view, "probe") for each, _ in listed}
+            others = {id(each): self._one(each, gallery_view, "gallery") for _, each in listed}
+            records = [(probes[id(first)], others[id(second)]) for first, second in listed]
+        return decide_all(self.model, embed_pairs(self.model, records, views), fmr, views)
+
     def threshold(
         self, fmr: float = 1e-3, probe_view: str | None = None, gallery_view: str | None = None
     ) -> Threshold:
@@ -215,6 +249,32 @@ class Matcher:
         """The templates of images in `view`: by default a sample's own, else the one recognised."""
         outcomes = self._embed(images, view, self.views[-1], "image")
         return Embedded.of(outcomes, self.template_size, self.template_dtype)
+
+    def save_templates(
+        self,
+        images: Images,
+        path: StrPath,
+        view: str | None = None,
+        *,
+        subject_pattern: str | None = None,
+    ) -> dict[str, Any]:
+        """Write images' templates to an `.npz` file for a vector database, and return its header.
+
+        Raises:
+            ImageError: Most of the images can't be used.
+        """
+        locator = self.model.locator
+        records = gather(images, locator, self.views, view, subject_pattern=subject_pattern)
+        outcomes = self._embed_records(records, self.views[-1])
+        if len(failures := [each for each in outcomes if isinstance(each, Failure)]) == len(
+            records
+        ):
+            raise batch_error(failures, len(records)) if records else InputError("give some images")
+        return write_templates(path, self.model, [each.sample for each in records], outcomes)
+
+    def load_templates(self, path: StrPath) -> list[Template]:
+        """The rows of a file that this model wrote. `compare` takes lists of them."""
+        return read_templates(path, self.model)
 
     def locate(self, image: ImageSource, landmarks: ArrayLike | None = None) -> Face:
         """The subject's face in an image, found near the landmarks if any are given."""
@@ -348,15 +408,23 @@ class Matcher:
             return record_of(image, view, kind=f"{side} image")
         raise InputError("verify takes two single images; use compare for lists of them")
 
+    def _require_room(self, n_templates: int) -> None:
+        size = 2 * n_templates * self.template_size * self.template_dtype.itemsize
+        require_memory(size, f"holding {n_templates:,} templates", "enrol them into a gallery")
+
+    def _embed_records(self, records: Sequence[Record], assumed: str) -> list[Template | Failure]:
+        self._require_room(len(records))
+        return list(embed(self.model, records, assumed))
+
     def _embed(
-        self, images: Images | GivenVectors, view: str | None, assumed: str, kind: str
+        self, images: Any, view: str | None, assumed: str, kind: str
     ) -> list[Template | Failure]:
-        records = self._gather(images, view, kind)
-        size = 2 * len(records) * self.template_size * self.template_dtype.itemsize
-        require_memory(size, f"holding {len(records):,} templates", "enrol them into a gallery")
+        if isinstance(images, list) and images and all(isinstance(t, Template) for t in images):
+            return images
         if isinstance(images, FeatureStore) and view is None:
+            self._require_room(len(self._gather(images, view, kind)))
             return embed_store(self.model, images)
-        outcomes = list(embed(self.model, records, assumed))
+        outcomes = self._embed_records(self._gather(images, view, kind), assumed)
         is_alone = len(outcomes) == 1 and names_one_image(images)
         return [_or_raise(outcomes[0])] if is_alone else outcomes
 
@@ -379,7 +447,9 @@ def _refuse_chance(model: Model, source: str) -> None:
 
 
 def _warn_of_other_views(stated: str | None, outcomes: Sequence[Template | Failure]) -> None:
-    others = [t for t in outcomes if stated and isinstance(t, Template) and t.view != stated]
+    others = [
+        t for t in outcomes if stated and isinstance(t, Template) and t.view != stated and t.notes
+    ]
     if others:
         more = f" (and so for {len(others) - 1:,} more)" if others[1:] else ""
         warnings.warn(

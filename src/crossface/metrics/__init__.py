@@ -11,6 +11,7 @@ from crossface.metrics.identification import (
     rank_rate,
 )
 from crossface.metrics.intervals import Estimate
+from crossface.metrics.likelihood import cllr
 from crossface.metrics.odds import one_in
 from crossface.metrics.verification import (
     Curve,
@@ -32,6 +33,7 @@ __all__ = [
     "Side",
     "Verification",
     "auc",
+    "cllr",
     "cmc",
     "eer",
     "failure_to_acquire_rate",

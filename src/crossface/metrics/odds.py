@@ -8,3 +8,8 @@ def one_in(rate: float) -> str:
     if rate < _SMALLEST_SHOWN:
         return "under 1 in a billion"
     return f"1 in {float(f'{1 / rate:.2g}'):,.10g}"
+
+
+def ratio_text(ratio: float | None) -> str:
+    """A likelihood ratio to two digits, such as "1,200" or "0.013"; or "" for none."""
+    return "" if ratio is None else f"{float(f'{ratio:.2g}'):,.10g}"

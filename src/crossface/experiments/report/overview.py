@@ -54,16 +54,6 @@ def caveats(evaluation: Evaluation) -> Iterator[str]:
         yield "The training subjects are too few to measure that FMR, so it is extrapolated."
 
 
-def mistakes_text(result: Result) -> str:
-    """The false matches and misses of every fold, as counts and rates."""
-    false_matches, n_impostor, misses, n_genuine = _totals(result)
-    return (
-        f"{false_matches:,} of {n_impostor:,} pairs of different people matched "
-        f"(FMR {_rate(false_matches / n_impostor)}), and {misses:,} of {n_genuine:,} pairs of the "
-        f"same person were missed (FNMR {_rate(misses / n_genuine)})"
-    )
-
-
 def _gain(result: Result, evaluation: Evaluation) -> tuple[str, str]:
     if evaluation.baseline_of(result) is None:
         return "Nothing was trained." if result.baseline else "", _standing(result, evaluation)
@@ -104,8 +94,8 @@ def _model_threshold(result: Result) -> Iterator[str]:
             f"The {len(points)} folds' models set their thresholds for {target} between {low} and "
             f"{high}, on training subjects alone."
         )
-    yield f"On the test subjects, {mistakes_text(result)}."
-    false_matches, n_impostor, *_ = _totals(result)
+    yield f"On the test subjects, {labels.mistakes_text(result)}."
+    false_matches, n_impostor, *_ = labels.error_counts(result)
     if false_matches >= max(2 * fmr * n_impostor, MIN_FALSE_MATCHES):
         yield f"That FMR is {false_matches / n_impostor / fmr:.1f} times the rate asked for."
     elif fmr * n_impostor < 1:
@@ -124,7 +114,7 @@ def _file_threshold(result: Result, evaluation: Evaluation) -> str:
     return (
         f"For {labels.target_text(point.fmr)}, a match is {rule} "
         f"{repr(evaluation.as_given(point.threshold)).replace('-', '−')}: "
-        f"{mistakes_text(result)}."
+        f"{labels.mistakes_text(result)}."
     )
 
 
@@ -149,12 +139,3 @@ def _value(result: Result, figure: str) -> str:
     estimate = result.figures[figure]
     assert estimate
     return f"{labels.percent(estimate.value, labels.decimals_of(figure))}%"
-
-
-def _totals(result: Result) -> list[int]:
-    counts = [(f.n_false_matches, f.n_impostor, f.n_misses, f.n_genuine) for f in result.folds]
-    return list(map(sum, zip(*counts, strict=True)))
-
-
-def _rate(rate: float) -> str:
-    return f"{labels.percent(rate, 3 if 0 < rate < 0.01 else 1)}%"

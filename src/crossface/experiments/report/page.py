@@ -14,7 +14,7 @@ from PIL import Image
 import crossface
 from crossface.experiments import labels, tables
 from crossface.experiments.report.mistakes import Portrait, worst_pairs
-from crossface.experiments.report.overview import caveats, described, mistakes_text, overview
+from crossface.experiments.report.overview import caveats, described, overview
 from crossface.experiments.report.panels import Panel
 from crossface.experiments.results import Evaluation, Result
 from crossface.experiments.tables import TextTable
@@ -116,7 +116,7 @@ def _leader(result: Result, evaluation: Evaluation, images: bool) -> dict[str, o
         "name": labels.name_of(result, evaluation),
         "overview": overview(result, evaluation),
         "threshold": labels.threshold_text(result.folds),
-        "totals": mistakes_text(result),
+        "totals": labels.mistakes_text(result),
         "n_folds": len(result.folds),
         "genuine": genuine,
         "impostor": impostor,

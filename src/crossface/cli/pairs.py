@@ -1,0 +1,94 @@
+"""`crossface verify --pairs`, and `crossface evaluate` on a list of pairs."""
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from crossface.cli import options
+from crossface.cli.output import print_json, print_table, say, say_notes
+from crossface.datasets.pairs import SIDES, read_pairs
+from crossface.files.atomic import check_output
+from crossface.files.tables import write_table
+from crossface.matcher import Decision, Declined, Matcher
+from crossface.metrics.odds import one_in, ratio_text
+
+if TYPE_CHECKING:
+    from crossface.experiments.results import Evaluation
+
+_FIGURES = ("score", "threshold", "estimated_fmr", "likelihood_ratio")
+_VIEWS = ("probe_view", "gallery_view")
+
+
+def verify_pairs(
+    path: Path,
+    model: Path | None,
+    fmr: float,
+    views: tuple[str | None, str | None],
+    output: Path | None,
+    as_json: bool,
+) -> None:
+    """Print or write a verdict on each pair of a table."""
+    pairs = read_pairs(path)
+    if output:
+        images = {s.image for pair in pairs.samples for s in pair if isinstance(s.image, Path)}
+        check_output(output, [path, *filter(None, [model]), *images])
+    matcher = Matcher() if model is None else Matcher.load(model)
+    outcomes = matcher.verify_pairs(pairs, fmr, *views)
+    results = [
+        {"probe": first.name, "gallery": second.name, **_described(outcome)}
+        for (first, second), outcome in zip(pairs.samples, outcomes, strict=True)
+    ]
+    if output:
+        ours, table = [*SIDES, "verdict", *_FIGURES, *_VIEWS, "reason"], pairs.table
+        others = [c for c in table.columns if c and c not in ours and table.columns.count(c) == 1]
+        rows = zip(results, *map(table.text, others), strict=True)
+        write_table(output, ours + others, ([*map(row.get, ours), *more] for row, *more in rows))
+    if as_json:
+        print_json({"results": results, "fmr": fmr})
+    elif not output:
+        header = "Probe", "Gallery", "Verdict", "Reason", "Score", "Est. FMR", "LR"
+        print_table(header, map(_cells, results), n_labels=4)
+    say_notes(note for result in results for note in result["notes"])
+    counts = Counter(result["verdict"] for result in results)
+    tally = ", ".join(f"{counts[each]:,} {each}" for each in ("match", "no match", "declined"))
+    say(f"At FMR {one_in(fmr)}: {tally}." + (f" Wrote {output}" if output else ""))
+
+
+def evaluate_pairs(
+    path: Path,
+    images: Path | None,
+    model: Path | None,
+    features: tuple[str, ...],
+    detector: str,
+    fast: bool,
+) -> "Evaluation":
+    """Measure a model, and the features' plain cosines: by default, if there is none, SFace's."""
+    from crossface.experiments import pair_lists
+    from crossface.experiments.labels import mistakes_text
+
+    allowed = "data images model features detector fast output no_images no_cache scheduler as_json"
+    options.refuse_others(allowed.split(), "a list of pairs measures a --model, and trains nothing")
+    plain = [
+        Matcher(name, detector=detector, fast=fast) for name in features or [None] * (not model)
+    ]
+    trained = [Matcher.load(model)] if model else []
+    evaluation = pair_lists.evaluate_pairs(path, plain + trained, images)
+    if model:
+        say(f"At the model's threshold for FMR 0.1%, {mistakes_text(evaluation.results[-1])}.")
+    return evaluation
+
+
+def _described(outcome: Decision | Declined) -> dict[str, Any]:
+    if isinstance(outcome, Decision):
+        about = {"basis": outcome.threshold.basis, "reason": None}
+        return {"verdict": "match" if outcome else "no match", **vars(outcome), **about}
+    unknown = dict.fromkeys([*Decision.__dataclass_fields__, "basis"])
+    return {"verdict": "declined", **unknown, "match": False, "notes": [], "reason": str(outcome)}
+
+
+def _cells(result: dict[str, Any]) -> list[str]:
+    names = [result[name] or "" for name in (*SIDES, "verdict", "reason")]
+    if result["score"] is None:
+        return names
+    odds = one_in(result["estimated_fmr"]), ratio_text(result["likelihood_ratio"])
+    return [*names, f"{result['score']:.3f}", *odds]

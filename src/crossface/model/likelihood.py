@@ -1,0 +1,89 @@
+"""How many times likelier a score is for one person than for two.
+
+Scores are put on the scale on which impostors are standard normal. A logistic regression there,
+between that density and the held-out genuine scores', gives a ratio that rises with the score. It
+is then bounded, since a few hundred subjects can't show how rare a rarer mistake is.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from crossface.arrays import Floats
+from crossface.model.calibration import Calibration
+from crossface.model.model import Model
+from crossface.model.scores import Comparator
+from crossface.model.template import Kind
+
+_DEVIATES = np.linspace(-4, 8, 241)
+_RARITIES = -np.log([math.erfc(deviate / 2**0.5) / 2 for deviate in _DEVIATES])
+_N_STEPS = 40
+
+
+@dataclass(frozen=True)
+class LikelihoodRatio:
+    """The likelihood ratio as a function of a score's rarity, −ln FMR.
+
+    Attributes:
+        lowest: The next genuine pair may look like an impostor, whatever the held-out ones did.
+        highest: One over the lowest FMR that was measured.
+    """
+
+    slope: float
+    offset: float
+    lowest: float
+    highest: float
+
+    @classmethod
+    def between(cls, model: Model, first: Kind, second: Kind) -> "LikelihoodRatio | None":
+        """That of two kinds of template, or None if training had no true pairs like them."""
+        calibration = Comparator.between(model, first, second).calibration
+        # An image and its own degraded copy are far more alike than two pictures of one person.
+        is_known = first.familiar and second.familiar and not model.parameters.degrade
+        return _fitted(calibration) if is_known and calibration and calibration.genuine else None
+
+    @classmethod
+    def fit(cls, calibration: Calibration) -> Self:
+        """From a calibration that has genuine scores."""
+        quantiles = np.array(calibration.genuine)
+        centres = _deviates(calibration.rarity((quantiles[1:] + quantiles[:-1]) / 2))
+        # Smoothed by Scott's rule, so that a few well-separated subjects don't give a step.
+        genuine = _density((_DEVIATES[:, None] - centres) * calibration.n_genuine**0.2).sum(axis=1)
+        impostor = _density(_DEVIATES)
+        slope, offset = _logistic(genuine / genuine.sum(), impostor / impostor.sum())
+        bounds = 1 / (calibration.n_genuine + 1), 1 / calibration.lowest_measured
+        # Genuine pairs that score no higher than impostors are no evidence either way.
+        return cls(slope, offset, *bounds) if slope > 0 else cls(0, 0, *bounds)
+
+    def __call__(self, rarities: ArrayLike) -> Floats:
+        ratios = np.exp(self.slope * _deviates(rarities) + self.offset)
+        # Each kind of pair is taken to hold a few that score like the other kind.
+        low, high = self.lowest, 1 / self.highest
+        bounded: Floats = (low + (1 - low) * ratios) / (1 - high + high * ratios)
+        return np.clip(bounded, self.lowest, self.highest)
+
+
+_fitted = lru_cache(64)(LikelihoodRatio.fit)
+
+
+def _deviates(rarities: ArrayLike) -> Floats:
+    return np.interp(np.asarray(rarities, np.float64), _RARITIES, _DEVIATES)
+
+
+def _density(deviates: Floats) -> Floats:
+    return np.exp(-(deviates**2) / 2)
+
+
+def _logistic(genuine: Floats, impostor: Floats) -> tuple[float, float]:
+    """The line of the log ratio of two masses on the grid, by Newton's method."""
+    design, weights = np.column_stack([_DEVIATES, np.ones(len(_DEVIATES))]), np.zeros(2)
+    mass = genuine + impostor
+    for _ in range(_N_STEPS):
+        share = (1 + np.tanh(design @ weights / 2)) / 2
+        curvature = design.T * (mass * share * (1 - share)) @ design
+        weights += np.linalg.solve(curvature, design.T @ (genuine - mass * share))
+    return float(weights[0]), float(weights[1])

@@ -1,0 +1,94 @@
+"""Listed pairs of images to their templates and scores."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from crossface.arrays import Floats
+from crossface.datasets import Sample
+from crossface.datasets.pairs import PairList
+from crossface.errors import Failure
+from crossface.features.records import Record, batch_error
+from crossface.learners.rows import row_blocks
+from crossface.memory import require_memory
+from crossface.model.embed import embed
+from crossface.model.model import Model
+from crossface.model.scores import Comparator, traits_of
+from crossface.model.template import Template
+
+Outcomes: TypeAlias = tuple[Template | Failure, Template | Failure]
+
+
+def records_of(
+    pairs: PairList, probe_view: str | None = None, gallery_view: str | None = None
+) -> list[tuple[Record, Record]]:
+    """A list's pairs as records. A view that is given goes to the rows that state none."""
+
+    @cache
+    def record(sample: Sample, view: str | None) -> Record:
+        return Record(replace(sample, view=sample.view or view or ""))
+
+    return [(record(a, probe_view), record(b, gallery_view)) for a, b in pairs.samples]
+
+
+def embed_pairs(
+    model: Model, pairs: Sequence[tuple[Record, Record]], views: tuple[str, str]
+) -> list[Outcomes]:
+    """Each pair's two outcomes. An image is embedded once for each view that it may be taken in.
+
+    Raises:
+        ImageError: Most of the images can't be used.
+    """
+    recogniser = model.recogniser
+    is_recognised = recogniser is not None and not (recogniser.confusable or recogniser.estimated)
+
+    def key(record: Record, assumed: str) -> Hashable:
+        image, view = record.sample.image, record.sample.view
+        source = (
+            image if isinstance(image, Path | bytes) else id(record if image is None else image)
+        )
+        return source, model.trained and (view, not (view or is_recognised) and assumed)
+
+    jobs = {
+        key(record, view): (record, view)
+        for pair in pairs
+        for record, view in zip(pair, views, strict=True)
+    }
+    size = 2 * len(jobs) * model.gallery.stored_size * model.gallery.dtype.itemsize
+    require_memory(size, f"holding {len(jobs):,} templates", "split the list of pairs")
+    records, assumed = [job[0] for job in jobs.values()], [job[1] for job in jobs.values()]
+    made = dict(zip(jobs, embed(model, records, assumed), strict=True))
+    failures = [each for each in made.values() if isinstance(each, Failure)]
+    if failures and len(failures) == len(made):
+        raise batch_error(failures, len(made))
+
+    def outcome(record: Record, assumed: str) -> Template | Failure:
+        found = made[key(record, assumed)]
+        if model.trained or isinstance(found, Failure):
+            return found
+        return replace(found, view=model.resolve(record.sample.view or assumed))
+
+    return [(outcome(first, views[0]), outcome(second, views[1])) for first, second in pairs]
+
+
+def score_pairs(model: Model, pairs: Sequence[Outcomes], views: tuple[str, str]) -> Floats:
+    """The diagonal of `score_matrix`, without the rest."""
+    groups = defaultdict(list)
+    for position, (first, second) in enumerate(pairs):
+        if isinstance(first, Template) and isinstance(second, Template):
+            groups[first.kind, second.kind].append((position, first, second))
+    scores = np.full(len(pairs), -np.inf, np.float32)
+    scale = model.calibration(*views) if model.calibrations else None
+    for kinds, group in groups.items():
+        comparator = Comparator.between(model, *kinds)
+        for block in row_blocks(len(group), 2 * model.gallery.size):
+            positions, ours, theirs = zip(*group[block], strict=True)
+            products = np.vecdot(comparator.probe_rows(ours), comparator.rows(theirs))
+            found = comparator.scores(products, traits_of(ours), traits_of(theirs), scale)
+            scores[list(positions)] = found
+    return scores

@@ -1,0 +1,124 @@
+"""Template files: what `extract --model` writes for a vector database, and reads back.
+
+The dot product of two vectors is `compare`'s score only for some pairs (see `scores`). So the file
+marks the rows for which it is, and holds all that `compare` needs to score any other pair.
+"""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from crossface.datasets import Sample
+from crossface.errors import Failure, InputError
+from crossface.features.feature_file import is_template_file, read_arrays
+from crossface.features.quality import N_TRAITS
+from crossface.files.atomic import StrPath, atomic_write
+from crossface.model.header import fingerprint
+from crossface.model.model import Model
+from crossface.model.scores import Comparator, by_kind, traits_of
+from crossface.model.template import Kind, Template
+
+FORMAT_VERSION = 1
+_FMRS = (1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8)
+
+
+def write_templates(
+    path: StrPath, model: Model, samples: Sequence[Sample], outcomes: Sequence[Template | Failure]
+) -> dict[str, Any]:
+    """Write an `.npz` file that only its owner can read, and return its header.
+
+    An image that failed gets no row, since a row of zeros can outscore real ones.
+    """
+    kept = [(s, t) for s, t in zip(samples, outcomes, strict=True) if isinstance(t, Template)]
+    templates, encoder = [template for _, template in kept], model.gallery
+    ordinary = _ordinary(model, templates)
+    header = {
+        "version": FORMAT_VERSION,
+        "model": fingerprint(model),
+        "metric": "inner product",
+        "size": encoder.size,
+        "dtype": encoder.dtype.name,
+        "gallery_view": model.views[-1],
+        "thresholds": {view: _thresholds(model, view) for view in model.views[:-1]},
+        "n_templates": len(templates),
+        "n_ordinary": sum(ordinary),
+        "failures": [vars(each) for each in outcomes if isinstance(each, Failure)],
+    }
+    groups = dict.fromkeys(column for sample, _ in kept for column in sample.groups)
+    arrays: dict[str, Any] = {
+        "vector": [_turned(model, each.vector, each.view) for each in templates],
+        "name": [each.name for each in templates],
+        "subject": [sample.subject for sample, _ in kept],
+        "view": [each.view for each in templates],
+        "ordinary": ordinary,
+        "quality": np.array([each.quality or 0 for each in templates], np.float32),
+        "embedding": [each.embedding for each in templates],
+        "traits": [each.traits for each in templates],
+        "familiar": [each.familiar for each in templates],
+        **{f"group:{column}": [s.groups.get(column, "") for s, _ in kept] for column in groups},
+        "templates": json.dumps(header),
+    }
+    with atomic_write(path) as stream:
+        np.savez(stream, allow_pickle=False, **arrays)
+    return header
+
+
+def read_templates(path: StrPath, model: Model) -> list[Template]:
+    """The templates that this model wrote to a file, one for each row."""
+    arrays = read_arrays(Path(path))
+    if not is_template_file(arrays):
+        raise InputError(f"{path} holds no templates; write them with 'crossface extract --model'")
+    encoder = model.gallery
+    widths = encoder.size, encoder.stored_size - encoder.size - N_TRAITS, N_TRAITS
+    try:
+        header = json.loads(str(arrays["templates"]))
+        version, maker = int(header["version"]), header["model"]
+        parts = [arrays[name].astype(encoder.dtype) for name in ("vector", "embedding", "traits")]
+        labels = [arrays[name].tolist() for name in ("view", "familiar", "name")]
+        shapes = [(len(labels[0]), width) for width in widths]
+        rows = list(zip(*parts, *labels, strict=True))
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged; extract the templates again") from error
+    if version > FORMAT_VERSION:
+        raise InputError(f"{path} was written by a newer crossface; upgrade to read it")
+    if maker != fingerprint(model):
+        raise InputError(f"{path} holds templates of another model; extract them with this one")
+    if [part.shape for part in parts] != shapes or not all(np.isfinite(p).all() for p in parts):
+        raise InputError(f"{path} is damaged; extract the templates again")
+    return [
+        Template(_turned(model, vector, view), model.resolve(view), plain, traits, familiar, name)
+        for vector, plain, traits, view, familiar, name in rows
+    ]
+
+
+def _turned(model: Model, vector: Any, view: str) -> Any:
+    """A probe view's vector as a query, or back again: `as_probes` is its own inverse."""
+    return vector if view == model.views[-1] else model.as_probes(vector).astype(vector.dtype)
+
+
+def _thresholds(model: Model, view: str) -> dict[str, Any]:
+    if not model.calibrations:
+        return {}
+    calibration = model.calibration(view, model.views[-1])
+    found = {f"{fmr:g}": calibration.threshold(fmr) for fmr in _FMRS}
+    return {fmr: {"score": float(each), "basis": each.basis} for fmr, each in found.items()}
+
+
+def _ordinary(model: Model, templates: Sequence[Template]) -> list[bool]:
+    """Which templates keep their dot product against the other side, even one in their condition.
+
+    A discount comes of what two images share, so two such templates keep it too.
+    """
+    ordinary = np.zeros(len(templates), bool)
+    for kind, group in by_kind(templates).items():
+        other = Kind(model.views[0 if kind.view == model.views[-1] else -1])
+        comparator, traits = Comparator.between(model, kind, other), traits_of([*group.values()])
+        if kind.familiar and comparator.calibration and not comparator.plain:
+            products = np.full(len(group), comparator.calibration.threshold(1e-3), np.float32)
+            scores = comparator.scores(products, traits, traits, comparator.calibration)
+            ordinary[[*group]] = scores == products
+    marks: list[bool] = ordinary.tolist()
+    return marks
