@@ -109,6 +109,7 @@ def test_conditions_that_nothing_meets_are_an_error_with_advice(described):
 def test_changes_are_seen_by_the_next_search(described):
     assert selected(described, {"site": "east"}) == "2"
     described.enroll_vectors(two_views(5)["X"][:1], ["0"], metadata=[{"site": "east"}])
+    assert selected(described, {"site": "east"}) == "02"
     described.remove("2")
     assert selected(described, {"site": "east"}) == "0"
 

@@ -26,7 +26,7 @@ _UNFAMILIAR = "\tunfamiliar"
 
 @dataclass(frozen=True)
 class Block:
-    """A block's description. Its stamp changes whenever its contents do."""
+    """A block's description. Its stamp changes with its templates or their metadata."""
 
     id: int
     kind: Kind

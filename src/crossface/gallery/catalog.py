@@ -14,7 +14,7 @@ from crossface.arrays import Floats
 from crossface.errors import InputError
 from crossface.features.quality import N_TRAITS
 from crossface.gallery.blocks import Blocks
-from crossface.gallery.database import expect, read_settings
+from crossface.gallery.database import expect, new_stamp, read_settings
 from crossface.gallery.entries import Entry, decode_metadata, encode_metadata, plain_words
 from crossface.model.template import Kind, Template
 
@@ -237,6 +237,10 @@ class Catalog:
         merged = encode_metadata(decode_metadata(metadata) | dict(entry.metadata))
         if merged != metadata:
             self._db.execute("UPDATE images SET metadata = ? WHERE id = ?", (merged, image))
+            self._db.execute(
+                "UPDATE blocks SET stamp = ? WHERE id = (SELECT block FROM images WHERE id = ?)",
+                (new_stamp(), image),
+            )
         if entry.path and os.fsencode(entry.path) != path:
             self._db.execute(
                 "UPDATE OR IGNORE images SET path = ?, digest = ?, landmarks = ? WHERE id = ?",

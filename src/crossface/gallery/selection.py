@@ -5,9 +5,11 @@ beside the templates.
 """
 
 import json
+import re
 import sqlite3
+import threading
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from typing import Any, TypeAlias
 
@@ -23,8 +25,15 @@ Where: TypeAlias = Mapping[str, Any]
 _MOST_VALUES = 10_000
 _MOST_KEYS = 100
 _N_SUGGESTED = 10
+_N_REMEMBERED = 16
+_MOST_SOUGHT = 8
+# Words and whole numbers, which JSON writes as they are typed.
+_ONE_SPELLING = re.compile(r"[A-Za-z]([\w .-]*\w)?|[0-9]{1,15}", re.ASCII)
 # SQLite would give true and false as 1 and 0.
 _VALUE = "iif({0}.type IN ('true', 'false', 'null'), {0}.type, {0}.atom)"
+
+_recent: dict[Hashable, dict[int, Indices]] = {}
+_lock = threading.Lock()
 
 
 class Selection:
@@ -47,14 +56,31 @@ class Selection:
         return " and ".join(f"{key}={'|'.join(texts)}" for key, texts in self._wanted.items())
 
     def slots(self, db: sqlite3.Connection) -> dict[int, Indices]:
-        """The selected slots of each block, in order.
+        """The selected slots of each block, in order. The last few answers are remembered.
 
         Raises:
             InputError: There are none. A misspelt value mustn't read as "no match".
         """
-        conditions = []
+        # A block's stamp is random, and changes with its templates or their metadata.
+        state = json.dumps(self._wanted), *db.execute("SELECT stamp FROM blocks ORDER BY id")
+        with _lock:
+            found = _recent.pop(state, None)
+        found = found or self._select(db)
+        with _lock:
+            _recent[state] = found
+            if len(_recent) > _N_REMEMBERED:
+                del _recent[next(iter(_recent))]
+        return found
+
+    def _select(self, db: sqlite3.Connection) -> dict[int, Indices]:
+        conditions: list[str] = []
         parameters: list[str] = []
         for key, texts in self._wanted.items():
+            # Looking for the text rules out most rows far sooner than parsing them does.
+            if len(texts) <= _MOST_SOUGHT and all(map(_ONE_SPELLING.fullmatch, texts)):
+                tests = (f"instr(metadata, ?{len(parameters) + 1 + i})" for i in range(len(texts)))
+                conditions.insert(0, f"({' OR '.join(tests)})")
+                parameters += texts
             first = len(parameters) + 1
             parameters += [key, column_name(key), json.dumps(_spellings(texts))]
             is_wanted = f"IN (SELECT value FROM json_each(?{first + 2}))"
