@@ -76,7 +76,7 @@ def test_bad_lists_get_one_line(cli, listed):
         ("2\t3\nn1\t1\t2\n", (), "promises 12"),
         ("1\nn1\t1\t2\nn1\tone\tn2\t2\n", (), "row 3"),
         ("probe,gallery\na,b\n", (), "no column 'same'"),
-        ("probe,gallery,same\na,b,1\na,c,maybe\n", (), "row 3: same is 'maybe'"),
+        ("probe,gallery,same\na,b,1.0\na,c,maybe\n", (), "row 3: same is 'maybe'"),
         ("probe,gallery,same\na,b,1\n", (), "no pair of different people"),
         ("probe,gallery,same,fold\na,b,1,1\na,c,0,2\n", (), "fold 1 has no pair"),
         ("probe,gallery,same\nm.cfm,b,1\nb,c,1\nm.cfm,c,0\n", (), "row 4: this pair is labelled"),

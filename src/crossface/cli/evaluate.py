@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from crossface.cli import options
+from crossface.errors import InputError
 
 
 @click.command()
@@ -113,6 +114,8 @@ def evaluate(
         from crossface.experiments import report
 
         report.check_folder(output, [data])
+    if (model or images) and data.is_dir():
+        raise InputError("--model and --images are for a list of pairs; give that file as DATA")
     if model or images or is_pair_list(data):
         from crossface.cli.pairs import evaluate_pairs
 

@@ -46,8 +46,8 @@ def verify_pairs(
     if as_json:
         print_json({"results": results, "fmr": fmr})
     elif not output:
-        header = "Probe", "Gallery", "Verdict", "Reason", "Score", "Est. FMR", "LR"
-        print_table(header, map(_cells, results), n_labels=4)
+        header = "Probe", "Gallery", "Verdict", "Score", "Est. FMR", "LR", "Reason"
+        print_table(header, map(_cells, results), n_labels=len(header))
     say_notes(note for result in results for note in result["notes"])
     counts = Counter(result["verdict"] for result in results)
     tally = ", ".join(f"{counts[each]:,} {each}" for each in ("match", "no match", "declined"))
@@ -87,8 +87,8 @@ def _described(outcome: Decision | Declined) -> dict[str, Any]:
 
 
 def _cells(result: dict[str, Any]) -> list[str]:
-    names = [result[name] or "" for name in (*SIDES, "verdict", "reason")]
+    names = [result[name] for name in (*SIDES, "verdict")]
     if result["score"] is None:
-        return names
+        return [*names, "", "", "", result["reason"]]
     odds = one_in(result["estimated_fmr"]), ratio_text(result["likelihood_ratio"])
-    return [*names, f"{result['score']:.3f}", *odds]
+    return [*names, f"{result['score']: .3f}", *odds]

@@ -22,6 +22,7 @@ SIDES = ("probe", "gallery")
 _LFW_HEADER = re.compile(rb"(\xef\xbb\xbf)?\d+([ \t]+\d+)?\s*[\r\n]\S+[ \t]+\d+[ \t]+\d+\s")
 _LFW_COLUMNS = (*SIDES, "same", "fold", "probe_subject", "gallery_subject")
 _LFW_LINE = re.compile(r"\s*(\S+)\s+([0-9]{1,9})\s+(?:(\S+)\s+)?([0-9]{1,9})\s*")
+_NUMBER = re.compile(r"-?[01]([.,]0*)?(E\+00)?")
 _SAME = dict.fromkeys(("1", "true", "yes", "same"), True)
 _SAME |= dict.fromkeys(("0", "-1", "false", "no", "different"), False)
 _BYTES_A_PAIR = 2000
@@ -37,13 +38,17 @@ class PairList:
     def same(self) -> Mask:
         """Which pairs show one person, by the column `same`."""
         codes, typed = self.table.labels("same")
+        # A spreadsheet may write 1 as 1.0 or 1E+00.
+        spelled = [
+            f"{float(t.replace(',', '.')):g}" if _NUMBER.fullmatch(t) else t.lower() for t in typed
+        ]
         for code, label in enumerate(typed):
-            if label.lower() not in _SAME:
+            if spelled[code] not in _SAME:
                 raise InputError(
                     f"{self.table.where(int(np.argmax(codes == code)))}: same is {label!r}; "
                     "write 1 for one person and 0 for two"
                 )
-        return np.array([_SAME[label.lower()] for label in typed])[codes]
+        return np.array([_SAME[label] for label in spelled])[codes]
 
     def column(self, name: str) -> Labels | None:
         """A column that may be missing, but has no empty cell."""
