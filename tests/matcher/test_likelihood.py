@@ -100,9 +100,18 @@ def test_there_is_no_ratio_without_true_pairs_of_that_kind(matcher):
     degraded = replace(model, parameters=replace(model.parameters, degrade="size=32"))
     assert LikelihoodRatio.between(model, SKETCH, PHOTO)
     assert LikelihoodRatio.between(model, PHOTO, PHOTO) is None
-    assert LikelihoodRatio.between(model, Kind("sketch", familiar=False), PHOTO) is None
+    assert LikelihoodRatio.between(model, Kind("sketch", False), Kind("photo", False)) is None
     assert LikelihoodRatio.between(degraded, SKETCH, PHOTO) is None
     assert LikelihoodRatio.between(Matcher().model, SKETCH, PHOTO) is None
+
+
+def test_an_unfamiliar_images_low_score_is_no_evidence(matcher):
+    usual, unfamiliar = (
+        LikelihoodRatio.between(matcher.model, Kind("sketch", familiar), PHOTO)([0.5, 9])
+        for familiar in (True, False)
+    )
+    assert usual[0] < 0.5
+    assert unfamiliar.tolist() == [1, usual[1]]
 
 
 def test_training_without_labels_gives_no_ratio(tmp_path):

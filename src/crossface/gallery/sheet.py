@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from crossface.errors import Failure
 from crossface.files.atomic import StrPath, atomic_write
 from crossface.gallery.candidates import Identification
+from crossface.metrics.odds import ratio_text
 
 
 def data_uri(jpeg: bytes) -> str:
@@ -25,6 +26,7 @@ def write_sheet(answers: Sequence[Identification | Failure], path: StrPath) -> N
         lstrip_blocks=True,
     )
     pages.filters["data_uri"] = data_uri
+    pages.filters["ratio_text"] = ratio_text
     searched = [answer for answer in answers if isinstance(answer, Identification)]
     parts = pages.get_template("sheet.html").generate(
         answers=searched,

@@ -6,7 +6,7 @@ is then bounded, since a few hundred subjects can't show how rare a rarer mistak
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Self
 
@@ -31,20 +31,23 @@ class LikelihoodRatio:
     Attributes:
         lowest: The next genuine pair may look like an impostor, whatever the held-out ones did.
         highest: One over the lowest FMR that was measured.
+        one_sided: Whether a low score says nothing, since the images may be to blame for it.
     """
 
     slope: float
     offset: float
     lowest: float
     highest: float
+    one_sided: bool = False
 
     @classmethod
     def between(cls, model: Model, first: Kind, second: Kind) -> "LikelihoodRatio | None":
-        """That of two kinds of template, or None if training had no true pairs like them."""
+        """That of two kinds of template, or None if their calibration had no true pairs."""
         calibration = Comparator.between(model, first, second).calibration
         # An image and its own degraded copy are far more alike than two pictures of one person.
-        is_known = first.familiar and second.familiar and not model.parameters.degrade
-        return _fitted(calibration) if is_known and calibration and calibration.genuine else None
+        if model.parameters.degrade or not (calibration and calibration.genuine):
+            return None
+        return replace(_fitted(calibration), one_sided=not (first.familiar and second.familiar))
 
     @classmethod
     def fit(cls, calibration: Calibration) -> Self:
@@ -64,7 +67,7 @@ class LikelihoodRatio:
         # Each kind of pair is taken to hold a few that score like the other kind.
         low, high = self.lowest, 1 / self.highest
         bounded: Floats = (low + (1 - low) * ratios) / (1 - high + high * ratios)
-        return np.clip(bounded, self.lowest, self.highest)
+        return np.clip(bounded, 1 if self.one_sided else self.lowest, self.highest)
 
 
 _fitted = lru_cache(64)(LikelihoodRatio.fit)
