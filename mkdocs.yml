@@ -26,6 +26,7 @@ nav:
   - Tutorials:
       - tutorials/second-camera.md
       - tutorials/search.md
+      - tutorials/video.md
       - tutorials/own-network.md
       - tutorials/own-method.md
   - Using it:
@@ -39,6 +40,7 @@ nav:
       - papers.md
       - pairs.md
       - gallery.md
+      - video.md
       - templates.md
       - server.md
       - clusters.md

@@ -4,14 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from crossface.features.face_set import FaceSet
     from crossface.gallery import Gallery
     from crossface.learners import HDA, KHDA, KMCM2L, MCM2L
     from crossface.matcher import Matcher
 
 __version__ = "0.1.0"
-__all__ = ["HDA", "KHDA", "KMCM2L", "MCM2L", "Gallery", "Matcher"]
+__all__ = ["HDA", "KHDA", "KMCM2L", "MCM2L", "FaceSet", "Gallery", "Matcher"]
 
 _LAYERS = ("datasets", "errors", "experiments", "learners", "metrics")
+_HOMES = {"FaceSet": "features.face_set", "Gallery": "gallery", "Matcher": "matcher"}
 
 
 def __getattr__(name: str) -> Any:
@@ -19,6 +21,5 @@ def __getattr__(name: str) -> Any:
     if name in _LAYERS:
         return import_module(f"crossface.{name}")
     if name in __all__:
-        layer = {"Gallery": "gallery", "Matcher": "matcher"}.get(name, "learners")
-        return getattr(import_module(f"crossface.{layer}"), name)
+        return getattr(import_module(f"crossface.{_HOMES.get(name, 'learners')}"), name)
     raise AttributeError(f"module 'crossface' has no attribute {name!r}")

@@ -19,7 +19,7 @@ from crossface.errors import InputError
     nargs=-1,
     required=True,
     metavar="IMAGES_OR_DATA...",
-    help="Image files, folders, manifests or saved features.",
+    help="Images, videos of one person, folders, manifests or saved features.",
 )
 @click.option("--model", type=options.PATH, metavar="MODEL", help="The model for a new gallery.")
 @click.option(

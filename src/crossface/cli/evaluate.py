@@ -44,6 +44,9 @@ from crossface.errors import InputError
 )
 @click.option("--unpaired", is_flag=True, help="Train without the labels; they only measure.")
 @click.option(
+    "--pool", metavar="probes|gallery|both", help="Pool each test subject's images into one set."
+)
+@click.option(
     "--by",
     multiple=True,
     metavar="COLUMN",
@@ -82,6 +85,7 @@ def evaluate(
     sweep: tuple[str, ...],
     tune: bool | None,
     unpaired: bool,
+    pool: str | None,
     by: tuple[str, ...],
     model: Path | None,
     images: Path | None,
@@ -130,6 +134,7 @@ def evaluate(
         "protocol": protocol,
         "recipe": recipe,
         "unpaired": unpaired,
+        "pool": pool,
         "seed": seed,
         "detector": detector,
         "gallery_view": gallery_view,

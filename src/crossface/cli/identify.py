@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     nargs=-1,
     required=True,
     metavar="PROBE...",
-    help="Image files, folders or manifests.",
+    help="Images, videos, folders or manifests.",
 )
 @click.option("--top", type=int, default=10, metavar="N", help="How many candidates to list.")
 @click.option(
@@ -40,6 +40,8 @@ if TYPE_CHECKING:
     metavar="RATE",
     help="How often a stranger may be called a match.",
 )
+@click.option("--all-faces", is_flag=True, help="Search every face of each image.")
+@click.option("--same-person", is_flag=True, help="Pool all the probes into one.")
 @click.option("--html", type=options.PATH, metavar="FILE", help="Write the candidate sheet here.")
 @options.as_json
 def identify(
@@ -49,29 +51,47 @@ def identify(
     where: tuple[str, ...],
     view: str | None,
     fpir: float,
+    all_faces: bool,
+    same_person: bool,
     html: Path | None,
     as_json: bool,
 ) -> None:
-    """Rank a gallery's subjects for each probe, and say whether the first is a match."""
+    """Rank a gallery's subjects for each probe, and say whether the first is a match.
+
+    A video gives a probe for each person in it.
+    """
+    from crossface import FaceSet
     from crossface.files.atomic import check_output
     from crossface.gallery import Gallery, write_sheet
+    from crossface.gallery.candidates import shared_notes
 
     wanted: dict[str, list[str]] = {}
     for key, value in (options.key_and_value("--where", text) for text in where):
         wanted.setdefault(key, []).append(value)
+    if all_faces and same_person:
+        raise InputError(
+            "the faces of one image aren't one person; give --all-faces or --same-person"
+        )
     if html:
         check_output(html, [path, *probes])
         # A folder or a manifest stands for images that the line above can't see.
         if html.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"--html {html} isn't a page's name; end it in .html")
-    answers = Gallery(path).identify_all(
-        probes, view=view, top=top, fpir=fpir, where=wanted, thumbnails=html is not None
+    gallery = Gallery(path)
+    answers = gallery.identify_all(
+        FaceSet(probes) if same_person else probes,
+        all_faces=all_faces,
+        view=view,
+        top=top,
+        fpir=fpir,
+        where=wanted,
+        thumbnails=html is not None,
     )
     searched = [answer for answer in answers if not isinstance(answer, Failure)]
     failures = [answer for answer in answers if isinstance(answer, Failure)]
     for failure in failures:
         say(f"warning: left out {failure}")
-    shared = [note for note in searched[0].notes if all(note in each.notes for each in searched)]
+    shared = shared_notes(searched)
     own = (
         f"{each.probe}: {note}" for each in searched for note in each.notes if note not in shared
     )
@@ -82,15 +102,18 @@ def identify(
     else:
         _print_tables(searched)
     if html:
-        write_sheet(answers, html)
+        write_sheet(answers, html, gallery)
         say(f"Wrote {html}")
 
 
 def _as_json(answer: "Identification") -> dict[str, Any]:
     def without_faces(fields: list[tuple[str, Any]]) -> dict[str, Any]:
-        return {name: value for name, value in fields if name not in ("thumbnail", "landmarks")}
+        hidden = "thumbnail", "thumbnails", "landmarks"
+        return {name: value for name, value in fields if name not in hidden}
 
-    return asdict(answer, dict_factory=without_faces)
+    entry = asdict(answer, dict_factory=without_faces)
+    origin = entry.pop("origin") or {}
+    return entry | {name: value for name, value in origin.items() if value is not None}
 
 
 def _print_tables(answers: "list[Identification]") -> None:
@@ -107,6 +130,8 @@ def _print_tables(answers: "list[Identification]") -> None:
     for answer in answers:
         verdict = "no match" if answer.match is None else f"match: {answer.match}"
         print("\n" + printable(f"{answer.probe} ({answer.view}): {verdict}"))
+        if answer.origin and (facts := answer.origin.facts()):
+            print("; ".join(map(" ".join, facts.items())).capitalize())
         rows = [
             (
                 str(c.rank),

@@ -1,5 +1,6 @@
 """`crossface verify`."""
 
+import os
 from pathlib import Path
 
 import click
@@ -56,7 +57,11 @@ def verify(
     gallery_view: str | None,
     as_json: bool,
 ) -> None:
-    """Decide whether two images show one person. Exits with 1 if they don't."""
+    """Decide whether two images show one person. Exits with 1 if they don't.
+
+    Either may be a video of one person, or a folder of one person's images, which are pooled.
+    """
+    from crossface import FaceSet
     from crossface.matcher import Matcher
     from crossface.metrics.odds import one_in, ratio_text
 
@@ -67,9 +72,10 @@ def verify(
         return
     if probe is None or gallery_image is None or pairs or output:
         raise click.UsageError("Give PROBE_IMAGE and GALLERY_IMAGE, or else --pairs and any -o.")
+    first, second = (FaceSet(p, str(p)) if os.path.isdir(p) else p for p in (probe, gallery_image))  # noqa: PTH112
     if subject is None:
         matcher = Matcher() if model is None else Matcher.load(model)
-        decision = matcher.verify(probe, gallery_image, fmr, probe_view, gallery_view)
+        decision = matcher.verify(first, second, fmr, probe_view, gallery_view)
     elif model or gallery_view:
         raise InputError(
             "a gallery knows its model and views; leave out --model and --gallery-view"
@@ -79,7 +85,7 @@ def verify(
 
         gallery = Gallery(gallery_image)
         matcher = gallery.matcher
-        decision = gallery.verify(probe, subject, fmr=fmr, view=probe_view)
+        decision = gallery.verify(first, subject, fmr=fmr, view=probe_view)
     threshold = decision.threshold
     if as_json:
         about = {"fmr": fmr, "basis": threshold.basis, "miss_rate": threshold.miss_rate}

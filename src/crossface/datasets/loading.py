@@ -15,13 +15,14 @@ from crossface.datasets.views import (
     view_name,
     views_of,
 )
-from crossface.datasets.walk import Parts, find_images, is_image
+from crossface.datasets.walk import Parts, find_images, is_image, names_video
 from crossface.errors import InputError
 from crossface.files.atomic import StrPath
 from crossface.files.tables import DataFrame
 
 _MANIFEST_NAMES = ("manifest.csv", "manifest.tsv", "manifest.xlsx")
 _MOST_UNFAMILIAR_VIEWS = 4
+_VIDEO_VIEW = "video"
 _ENROL_APART = (
     "if the folders are people, name the folder above them; if not, give the files other names"
 )
@@ -60,6 +61,8 @@ def load_datasets(
 ) -> Dataset:
     """Read several manifests and folders as one. Among several, a folder may itself be a view.
 
+    Videos that are named directly make a view called video, with no subjects.
+
     Args:
         unpaired: Whether the subjects will be ignored, so that their names needn't pair.
     """
@@ -71,9 +74,10 @@ def load_datasets(
     }
     if subject_pattern is None:
         folders = {path: each for path, each in folders.items() if not read_benchmark(path, each)}
-    views = _folders_that_are_views(folders) if sources[1:] and not one_view else {}
+    videos = list(filter(names_video, sources))
+    views = _folders_that_are_views(folders, bool(videos)) if sources[1:] and not one_view else {}
     parts, named_by_file = [], dict[tuple[str, str], Path]()
-    for path in sources:
+    for path in (path for path in sources if path not in videos):
         # Beside a folder, a manifest isn't what the pattern is meant for.
         pattern = subject_pattern if path in folders or not folders else None
         if path in views:
@@ -82,6 +86,7 @@ def load_datasets(
             parts.append(_read(path, pattern, GALLERY_VIEWS[0] if one_view else None, "optional"))
         if path in folders and sources[1:] and not (unpaired or one_view):
             _check_namesakes(parts[-1].samples, named_by_file, "rename one, or use a manifest")
+    parts += [Dataset((Sample(str(v), v.absolute(), "", _VIDEO_VIEW),), str(v)) for v in videos]
     dataset = join_datasets(parts)
     if len(folders) == len(sources) and not one_view:
         _check_view_folders(dataset, check_names=subject_pattern is None and not unpaired)
@@ -105,7 +110,9 @@ def join_datasets(parts: Sequence[Dataset]) -> Dataset:
     return Dataset(tuple(samples), " and ".join(part.source for part in parts))
 
 
-def _folders_that_are_views(folders: Mapping[Path, Sequence[Parts]]) -> dict[Path, str]:
+def _folders_that_are_views(
+    folders: Mapping[Path, Sequence[Parts]], beside_videos: bool
+) -> dict[Path, str]:
     """Those that hold one view's images, as opposed to a folder for each view, and their views."""
     names = {path: view_name(path.resolve().name) for path in folders}
     known = {
@@ -113,6 +120,7 @@ def _folders_that_are_views(folders: Mapping[Path, Sequence[Parts]]) -> dict[Pat
         for path, images in folders.items()
         if names[path] in GALLERY_VIEWS or any(len(parts) == 1 for parts in images)
     }
+    known |= {_VIDEO_VIEW} if beside_videos else set()
     for tops in map(_top_folders, folders.values()):
         known |= set() if tops.isdisjoint(GALLERY_VIEWS) else tops
     return {

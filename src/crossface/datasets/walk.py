@@ -1,11 +1,11 @@
-"""Find the images under a folder."""
+"""Find the images and videos under a folder."""
 
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from crossface.files import IMAGE_FORMATS
+from crossface.files import IMAGE_FORMATS, VIDEO_SUFFIXES
 
 Parts = tuple[str, ...]
 
@@ -26,8 +26,13 @@ def _walk(folder: str, parts: Parts, above: frozenset[tuple[int, int]]) -> Itera
     identity = _identity(folder)
     if identity in above:
         return
-    for entry in sorted(os.scandir(folder), key=lambda entry: natural_order(entry.name)):
+    entries = sorted(os.scandir(folder), key=lambda entry: natural_order(entry.name))
+    stills = {e.name.rpartition(".")[0] for e in entries if _suffix(e.name) in _SUFFIXES}
+    for entry in entries:
         if entry.name.startswith(".") or entry.name.lower() in _CLUTTER:
+            continue
+        # A phone saves a moment of video beside each photograph, under the same name.
+        if _suffix(entry.name) in VIDEO_SUFFIXES and entry.name.rpartition(".")[0] in stills:
             continue
         # A link that leads to itself makes DirEntry raise, where os.path answers no.
         if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():  # noqa: PTH112
@@ -42,8 +47,8 @@ def _identity(folder: str | Path) -> tuple[int, int]:
 
 
 def is_image(path: str) -> bool:
-    """Whether a file is named as an image, or is one under another name."""
-    if path.rpartition(".")[2].lower() in _SUFFIXES:
+    """Whether a file is named as an image or a video, or is an image under another name."""
+    if _suffix(path) in _SUFFIXES or _suffix(path) in VIDEO_SUFFIXES:
         return True
     if not Path(path).is_file():
         return False
@@ -54,6 +59,15 @@ def is_image(path: str) -> bool:
     except (OSError, ValueError, Image.DecompressionBombError):
         return False
     return True
+
+
+def names_video(path: Path) -> bool:
+    """Whether a file is named as a video, or as an image that may be animated."""
+    return _suffix(path.name) in (*VIDEO_SUFFIXES, "gif", "webp") and path.is_file()
+
+
+def _suffix(name: str) -> str:
+    return name.rpartition(".")[2].lower()
 
 
 def _is_text_pdf(path: str) -> bool:

@@ -70,7 +70,7 @@ def _calibrated(
 ) -> list[Result]:
     """A learner's results, with their mistakes counted anew by each fold's whole model."""
     jobs = [
-        (FoldData(setup.store, setup.views, (feature,), fold), own.parameters)
+        (FoldData(setup.store, setup.views, (feature,), fold, pool=setup.pool), own.parameters)
         for fold, own in zip(setup.plan.folds, leaders[0].folds, strict=True)
     ]
     by_fold = list(run_jobs(partial(_measure_model, method), jobs, "Setting thresholds"))

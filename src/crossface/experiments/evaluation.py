@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from crossface.datasets import Dataset, load_dataset
-from crossface.errors import CrossfaceWarning, InputError
+from crossface.errors import CrossfaceWarning, InputError, unknown
 from crossface.experiments.deployment import with_models
 from crossface.experiments.measurement import check_groups
 from crossface.experiments.protocols import find_protocol
 from crossface.experiments.recipes import Recipe, find_recipe
 from crossface.experiments.results import Evaluation, Result, keeps_warnings
+from crossface.experiments.sets import POOLS
 from crossface.experiments.setups import Setup, given_views, resized_views
 from crossface.experiments.studies import Options, Study, run_studies
 from crossface.features.extractors import Feature
@@ -44,6 +45,7 @@ def evaluate(
     seed: int = 0,
     keep_scores: bool = True,
     unpaired: bool = False,
+    pool: str | None = None,
     calibrate: bool = False,
 ) -> Evaluation:
     """Measure methods on subjects that they weren't fitted or tuned on.
@@ -67,6 +69,7 @@ def evaluate(
         seed: Decides the folds and the impostor pairs that are drawn.
         keep_scores: Keep what `report.write_report` needs for score files and pictures.
         unpaired: Train without the labels, which then serve only to split and to measure.
+        pool: `"probes"`, `"gallery"` or `"both"`: there, each test subject's images are one set.
         calibrate: Train the leading method's whole model in each fold, so that the report can
             give its threshold and the `train` command. With `auto` this costs nothing.
 
@@ -75,6 +78,8 @@ def evaluate(
     """
     if seed < 0:
         raise InputError(f"the seed is {seed}; use a whole number from 0")
+    if pool is not None and pool not in POOLS:
+        raise unknown("side to pool", pool, POOLS)
     rules, paper = find_protocol(protocol), find_recipe(recipe) if recipe else None
     typed = _listed(features) or list(paper.features if paper else ())
     specs = _listed(methods) or list(paper.methods if paper else [AUTO])
@@ -98,6 +103,7 @@ def evaluate(
         )
         store = store.for_features(list(map(store.feature, typed)), exact=paper is not None)
         setups = [given_views(store, rules, gallery_view, seed)]
+    setups = [replace(setup, pool=pool) for setup in setups]
     store = setups[0].store
     check_groups(store.dataset, columns)
     named = {store.feature(name).on_crop(paper.crop if paper else ""): name for name in typed}
@@ -113,7 +119,9 @@ def evaluate(
     evaluation = Evaluation(
         store.source,
         results,
-        protocol=setups[0].plan.phrase + ", trained without labels" * unpaired,
+        protocol=setups[0].plan.phrase
+        + ", trained without labels" * unpaired
+        + (f", {POOLS[pool]}" if pool else ""),
         failures=failures,
         headline=rules.headline,
         inputs=[] if isinstance(data, Dataset) else [Path(data)],

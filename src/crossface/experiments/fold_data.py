@@ -8,15 +8,17 @@ from typing import Any
 import numpy as np
 
 from crossface.arrays import Floats, Indices, Mask
-from crossface.errors import InputError
+from crossface.errors import Failure, InputError
 from crossface.experiments.protocols.splits import MIN_SUBJECTS
 from crossface.experiments.results import OperatingPoint
 from crossface.experiments.scatter import Scatter
+from crossface.experiments.sets import firsts, mean_scores, subject_sets
 from crossface.features.extractors import Feature
 from crossface.features.store import FeatureStore
 from crossface.learners import make_learner
 from crossface.learners.steps import unit_rows
 from crossface.model.embed import embed_store
+from crossface.model.pooling import pool_set
 from crossface.model.scores import score_matrix
 from crossface.model.template import Template
 from crossface.training.folds import Cohort, Fold
@@ -57,6 +59,7 @@ class FoldData:
         views: The probes' views, then the gallery's. Rows of any other are left out.
         features: One feature; for `auto`, its channels, or none for its own choice.
         pca: The share of the variance that a PCA keeps before each learner, or None.
+        pool: Which side's test images are pooled by subject. A set goes by its first row.
     """
 
     store: FeatureStore
@@ -64,6 +67,7 @@ class FoldData:
     features: tuple[Feature, ...]
     fold: Fold
     pca: float | None = None
+    pool: str | None = None
     _vectors: tuple[Floats, Mask] | None = None
 
     @cached_property
@@ -74,7 +78,7 @@ class FoldData:
 
     @cached_property
     def gallery(self) -> Indices:
-        return self._in_views(self.fold.test, self.views[-1])
+        return firsts(self._sets(self.views[-1]))
 
     @property
     def n_scores(self) -> int:
@@ -114,15 +118,17 @@ class FoldData:
 
         projection = project if hasattr(learner, "transform") else None
         is_distance = getattr(learner, "metric", None) == "euclidean"
-        found = []
+        found, gallery = [], self._in_views(self.fold.test, self.views[-1])
         for view in self.views[:-1]:
-            probes = self._in_views(self.fold.test, view)
-            scores = np.full((len(probes), len(self.gallery)), -np.inf, np.float32)
-            kept = usable[probes], usable[self.gallery]
+            probes, sets = self._in_views(self.fold.test, view), self._sets(view)
+            scores = np.full((len(probes), len(gallery)), -np.inf, np.float32)
+            kept = usable[probes], usable[gallery]
             if kept[0].any() and kept[1].any():
-                given = compare(probes[kept[0]], self.gallery[kept[1]], view)
+                given = compare(probes[kept[0]], gallery[kept[1]], view)
                 scores[np.ix_(*kept)] = _checked(given, (kept[0].sum(), kept[1].sum()))
-            found.append(Scored(view, probes, scores, settings, projection, is_distance))
+            scores = mean_scores(scores.T, gallery, self._sets(self.views[-1])).T
+            scores = mean_scores(scores, probes, sets)
+            found.append(Scored(view, firsts(sets), scores, settings, projection, is_distance))
         return found
 
     def unit(self, scored: Scored) -> float:
@@ -167,10 +173,13 @@ class FoldData:
         def project(rows: Indices, view: str) -> Floats:
             return np.array([vectors[row] for row in rows.tolist()], np.float32)
 
-        found = []
+        def pooled(view: str) -> list[Template | Failure]:
+            sets = ([outcomes[row] for row in rows] for rows in self._sets(view))
+            return [pool_set(model, "", own) if own[1:] else own[0] for own in sets]
+
+        found, second = [], pooled(self.views[-1])
         for view in self.views[:-1]:
-            probes = self._in_views(test, view)
-            first, second = ([outcomes[row] for row in rows] for rows in (probes, self.gallery))
+            probes, first = firsts(self._sets(view)), pooled(view)
             scores = score_matrix(model, first, second, (view, self.views[-1]))
             threshold = model.calibration(view, self.views[-1]).threshold(_FMR)
             point = OperatingPoint(float(threshold), _FMR, threshold.basis)
@@ -193,6 +202,13 @@ class FoldData:
         # One map serves every view, so any name will do.
         reduced = pca.transform(values, view=self.views[0])
         return reduced / (float(np.sqrt(np.square(reduced[rows]).sum(1).mean())) or 1), usable
+
+    def _sets(self, view: str) -> list[Indices]:
+        """A view's test rows, one at a time unless its side is pooled."""
+        rows = self._in_views(self.fold.test, view)
+        if self.pool in ("both", "gallery" if view == self.views[-1] else "probes"):
+            return subject_sets(rows, self.store.dataset.subjects)
+        return list(rows[:, None])
 
     def _in_views(self, rows: Indices, *views: str) -> Indices:
         return rows.compress(np.isin(self.store.dataset.views[rows], views))

@@ -18,11 +18,16 @@ from crossface.training.folds import Fold
 
 @dataclass(frozen=True, eq=False)
 class Setup:
-    """Images, their views (the gallery's last) and their folds."""
+    """Images, their views (the gallery's last) and their folds.
+
+    Attributes:
+        pool: Which side's test images are pooled by subject: one of `sets.POOLS`, or None.
+    """
 
     store: FeatureStore
     views: tuple[str, ...]
     plan: Plan
+    pool: str | None = None
 
 
 def given_views(

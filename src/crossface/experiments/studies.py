@@ -44,7 +44,8 @@ class Study:
     def data(self, k: int, options: Options) -> FoldData:
         """Fold `k`, with nothing fitted yet."""
         setup = self.setup
-        return FoldData(setup.store, setup.views, self.features, setup.plan.folds[k], options.pca)
+        fold = setup.plan.folds[k]
+        return FoldData(setup.store, setup.views, self.features, fold, options.pca, setup.pool)
 
 
 def run_studies(studies: Sequence[Study], options: Options) -> list[tuple[Method, Result]]:

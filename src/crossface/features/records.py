@@ -23,6 +23,7 @@ class Record:
 
     Attributes:
         face: The decoded face. It is held only while its batch is worked on.
+        members: The images of a set, which has none of its own.
     """
 
     sample: Sample
@@ -30,6 +31,7 @@ class Record:
     vectors: dict[Feature, Floats] = field(default_factory=dict)
     failure: Failure | None = None
     face: Face | None = None
+    members: "tuple[Record, ...]" = ()
 
     def lacks(self, features: Sequence[Feature]) -> list[Extractor]:
         """What must still be extracted for these features."""

@@ -11,16 +11,19 @@ from crossface.datasets import Dataset, Sample, gather_images, resolve_view
 from crossface.datasets.views import view_name
 from crossface.datasets.walk import is_image
 from crossface.errors import InputError
+from crossface.features.face_set import FaceSet
 from crossface.features.feature_file import is_feature_file
 from crossface.features.records import Record
 from crossface.features.store import FeatureStore
 from crossface.vision.faces import Locator
 from crossface.vision.images import ImageSource, as_image, image_name, is_one_image
+from crossface.vision.video import is_video
 
-Images: TypeAlias = (
-    ImageSource | Dataset | FeatureStore | Iterable[ImageSource | Dataset | FeatureStore]
-)
-"""One or several of: an image, a folder, a manifest, saved features, a `Dataset` or a store."""
+Probe: TypeAlias = ImageSource | FaceSet
+"""What gives one template: an image, a video of one person, or a set."""
+
+Images: TypeAlias = Probe | Dataset | FeatureStore | Iterable[Probe | Dataset | FeatureStore]
+"""One or several of: those, a folder, a manifest, saved features, a `Dataset` or a store."""
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 
@@ -54,18 +57,27 @@ def gather(
         elif isinstance(source, Dataset):
             records += _of_view(list(map(Record, source.samples)), view, views)
         else:
-            records.append(record_of(source, view, position=len(records), kind=kind))
+            records.append(record_of(source, view, None, len(records), kind, locator))
     return records
 
 
 def record_of(
-    image: ImageSource,
+    image: Probe,
     view: str | None,
     landmarks: Any = None,
     position: int = 0,
     kind: str = "image",
+    locator: Locator | None = None,
 ) -> Record:
-    """The record of one image."""
+    """The record of one image or set. A set's saved features must have been made by `locator`."""
+    if isinstance(image, FaceSet):
+        members = gather(image.images, locator, (), view, kind=f"set {position + 1}, image")
+        if not members or landmarks is not None:
+            raise InputError("a set takes one image or more, and their landmarks from a manifest")
+        name = image.name or members[0].sample.name + f" and {len(members) - 1:,} more" * bool(
+            members[1:]
+        )
+        return Record(Sample(name, None, image.name, view or ""), members=tuple(members))
     image = as_image(image)
     name = image_name(image, position, kind)
     source = Path(image).absolute() if isinstance(image, str | os.PathLike) else image
@@ -84,7 +96,7 @@ def _names_data(path: Path, alone: bool) -> bool:
     if os.path.isdir(path) or is_feature_file(path):  # noqa: PTH112 (Path's raises on a long name)
         return True
     is_table = path.suffix.lower() in _TABLE_SUFFIXES or (alone and os.path.isfile(path))  # noqa: PTH113
-    return is_table and not is_image(str(path))
+    return is_table and not (is_image(str(path)) or is_video(path))
 
 
 def _read_paths(

@@ -6,6 +6,7 @@ from crossface.gallery.enrolment import Enrolment
 from crossface.gallery.gallery import Gallery, Summary
 from crossface.gallery.namesakes import MismatchError
 from crossface.gallery.sheet import write_sheet
+from crossface.model.origin import Origin
 
 __all__ = [
     "Candidate",
@@ -14,6 +15,7 @@ __all__ = [
     "Gallery",
     "Identification",
     "MismatchError",
+    "Origin",
     "Subject",
     "Summary",
     "write_sheet",

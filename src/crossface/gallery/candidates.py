@@ -1,9 +1,11 @@
 """What a search returns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from crossface.arrays import Floats
+from crossface.model.origin import Origin
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Identification:
         notes: What to know of the probe and the thresholds before trusting the answer.
         landmarks: The five points of the face that was used, in the upright probe's pixels.
         thumbnail: That face as a JPEG file, if asked for.
+        origin: For a set, a face of a scene or a person in a video: the box, times and best frames.
     """
 
     probe: str
@@ -58,6 +61,13 @@ class Identification:
     notes: list[str]
     landmarks: Floats | None = field(repr=False)
     thumbnail: bytes | None = field(repr=False)
+    origin: Origin | None = None
 
     def __bool__(self) -> bool:
         return self.match is not None
+
+
+def shared_notes(answers: Sequence[Identification]) -> list[str]:
+    """The notes that every answer has, which need saying only once."""
+    notes = (note for first in answers[:1] for note in first.notes)
+    return [note for note in notes if all(note in each.notes for each in answers)]

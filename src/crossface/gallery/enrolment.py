@@ -202,6 +202,10 @@ def with_template(entry: Entry, template: Template) -> Entry:
 def _digests(records: Sequence[Record]) -> list[bytes | None]:
     digests: list[bytes | None] = []
     for record in records:
+        if record.members:
+            parts = _digests(record.members)
+            digests.append(image_digest(b"".join(filter(None, parts))) if all(parts) else None)
+            continue
         try:
             image = record.sample.image
             digests.append(None if image is None else image_digest(image))

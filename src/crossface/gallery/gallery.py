@@ -18,7 +18,7 @@ from crossface.errors import CrossfaceWarning, Failure, InputError
 from crossface.features.cache import forget_images
 from crossface.features.network_function import NetworkFunction, offered
 from crossface.features.records import Record, batch_error
-from crossface.features.sources import Images, gather, record_of
+from crossface.features.sources import Images, Probe, gather, record_of
 from crossface.files.atomic import StrPath
 from crossface.files.tables import tidy
 from crossface.gallery import database
@@ -36,9 +36,8 @@ from crossface.gallery.stored_model import StoredModel, insist_on, load_model
 from crossface.gallery.verification import enrolled_templates, verify_subject
 from crossface.matcher import Decision, Matcher
 from crossface.memory import require_memory
-from crossface.model.embed import embed, embed_vectors
+from crossface.model.embed import embed, embed_people, embed_vectors
 from crossface.model.template import Template
-from crossface.vision.images import ImageSource
 
 
 @dataclass(frozen=True)
@@ -119,7 +118,7 @@ class Gallery:
 
         Args:
             images: One or a list of: image files, folders, manifests, saved features, `Dataset`s
-                and images in memory.
+                and images in memory. A `FaceSet`, or a video of one person, gives one template.
             subject: Whom they all show. The default is what the data say, or a file's stem.
             view: The images' view; by default it is recognised. Of data that name their own views,
                 only this one is enrolled.
@@ -176,7 +175,7 @@ class Gallery:
 
     def identify(
         self,
-        probe: ImageSource,
+        probe: Probe,
         *,
         view: str | None = None,
         top: int = 10,
@@ -188,7 +187,7 @@ class Gallery:
         """Rank the subjects that an image may show, and say whether the first is a match.
 
         Args:
-            probe: The image.
+            probe: The image, a `FaceSet`, or a video of one person.
             view: Its view; by default it is recognised.
             top: How many subjects to list.
             fpir: How often a probe of someone who isn't enrolled may be called a match.
@@ -200,7 +199,11 @@ class Gallery:
             ImageError: The image can't be used.
         """
         search = self._search(top, fpir, thumbnails, where)
-        (answer,) = _identify(search, [record_of(probe, view, landmarks)])
+        model = search.model
+        record = record_of(probe, view, landmarks, locator=model.locator)
+        (answer,) = _identify(
+            search, [*embed(model, [record], model.views[0], thumbnails=thumbnails)]
+        )
         assert isinstance(answer, Identification)
         return answer
 
@@ -213,8 +216,12 @@ class Gallery:
         fpir: float = 0.01,
         where: Where | None = None,
         thumbnails: bool = False,
+        all_faces: bool = False,
     ) -> list[Identification | Failure]:
         """`identify` for many images, in one pass. An image that can't be used gives a `Failure`.
+
+        A video gives an answer for each person in it, and with `all_faces` an image gives one for
+        each face. Their `origin` says where and when.
 
         Data that name their own views stand for their images of `view`; by default, of every
         view but the gallery's.
@@ -229,7 +236,9 @@ class Gallery:
         if view is None:
             records = _without_gallery_view(records, model.views[-1] if model.trained else None)
         require_memory(8 * len(records) * model.gallery.size, "the search", "split the probes")
-        return _identify(search, records)
+        return _identify(
+            search, embed_people(model, records, model.views[0], all_faces, thumbnails)
+        )
 
     def identify_vectors(
         self,
@@ -248,7 +257,7 @@ class Gallery:
 
     def verify(
         self,
-        probe: ImageSource,
+        probe: Probe,
         subject: str,
         *,
         fmr: float = 1e-3,
@@ -266,7 +275,8 @@ class Gallery:
         stored = self._model()
         stored.matcher.threshold(fmr)  # Refuses a bad rate before any image is read.
         model, enrolled = stored.model, enrolled_templates(stored, subject)
-        (outcome,) = embed(model, [record_of(probe, view, landmarks)], model.views[0])
+        record = record_of(probe, view, landmarks, locator=model.locator)
+        (outcome,) = embed(model, [record], model.views[0])
         if isinstance(outcome, Failure):
             raise batch_error([outcome], 1)
         return verify_subject(stored, outcome, enrolled, fmr)
@@ -357,12 +367,12 @@ class Gallery:
             return self._loaded
 
 
-def _identify(search: Search, records: Sequence[Record]) -> list[Identification | Failure]:
-    model, thumbnails = search.model, search.thumbnails
-    outcomes = list(embed(model, records, model.views[0], thumbnails=thumbnails))
+def _identify(
+    search: Search, outcomes: Sequence[Template | Failure]
+) -> list[Identification | Failure]:
     probes = [each for each in outcomes if isinstance(each, Template)]
-    if records and not probes:
-        raise batch_error([each for each in outcomes if isinstance(each, Failure)], len(records))
+    if outcomes and not probes:
+        raise batch_error([each for each in outcomes if isinstance(each, Failure)], len(outcomes))
     answers = iter(search.run(probes))
     return [each if isinstance(each, Failure) else next(answers) for each in outcomes]
 

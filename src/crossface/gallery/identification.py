@@ -33,6 +33,12 @@ _COHORT_SLACK = 10
 # Poor pairs lose score after the scan, so a few more subjects are fetched than are listed.
 _SPARE_SUBJECTS = 10
 _LIKE_EVERYBODY = "the probe scores high against many subjects, so its threshold was raised"
+# Before any discount, a lead over all other subjects of this factor in FMR earns the first place.
+_CLEAR_LEAD = 20
+_STANDS_OUT = (
+    "the first candidate is far more like the probe than the others are, but both images are too "
+    "poor to call it a match, and its score is lowered for that; compare them by eye"
+)
 
 
 class _Hit(NamedTuple):
@@ -47,6 +53,7 @@ class _Hit(NamedTuple):
     declined: str
     template: Floats
     ratio: LikelihoodRatio | None
+    undiscounted_rarity: float
 
 
 @dataclass(frozen=True)
@@ -116,6 +123,9 @@ class Search:
                 view: float(scale.score_at(needed)) for view, scale in scales.items() if needed
             }
             thresholds = usual | raised
+            is_match = bool(ranked) and ranked[0].score >= thresholds[ranked[0].view]
+            if standout := None if is_match else _standout(all_hits, ranked):
+                ranked = [standout, *(hit for hit in ranked if hit.owner != standout.owner)]
             surplus = needed and needed + math.log(fmr)
             candidates = [
                 self._candidate(db, rank, hit, thresholds[hit.view], surplus)
@@ -125,6 +135,7 @@ class Search:
                 *probe.notes,
                 *(hit.declined for hit in ranked[:1]),
                 _LIKE_EVERYBODY * bool(needed),
+                _STANDS_OUT * bool(standout),
             )
             yield Identification(
                 probe=probe.name,
@@ -138,6 +149,7 @@ class Search:
                 notes=list(dict.fromkeys(filter(None, (*remarks, *notes)))),
                 landmarks=probe.place.landmarks if probe.place else None,
                 thumbnail=probe.thumbnail,
+                origin=probe.origin,
             )
 
     def _comparator(self, probe: Kind, stored: Kind) -> Comparator:
@@ -165,7 +177,9 @@ class Search:
         ratio = LikelihoodRatio.between(self.model, kind, hits.kind)
         ratios = [None if reason else ratio for reason in reasons]
         columns = rarities, *places, views, scores.tolist(), reasons, hits.templates, ratios
-        return map(_Hit._make, zip(*columns, strict=True))
+        own = comparator.calibration
+        undiscounted = own.rarity(hits.scores) if own else np.full(len(scores), -np.inf)
+        return map(_Hit._make, zip(*columns, undiscounted.tolist(), strict=True))
 
     def _reason(self, comparator: Comparator) -> str:
         if comparator.declines_all and not self.stored.has_whole_templates:
@@ -213,6 +227,16 @@ def _best_of_each_subject(hits: Sequence[_Hit]) -> list[_Hit]:
     for hit in sorted(hits):
         best.setdefault(hit.owner, hit)
     return list(best.values())
+
+
+def _standout(hits: Sequence[_Hit], ranked: Sequence[_Hit]) -> _Hit | None:
+    """The hit that would lead clearly, had a discount for two poor images not buried it."""
+    if len(ranked) < 2:
+        return None
+    best = max(hits, key=lambda hit: hit.undiscounted_rarity)
+    second = max(hit.undiscounted_rarity for hit in hits if hit.owner != best.owner)
+    leads = best.undiscounted_rarity > second + math.log(_CLEAR_LEAD)
+    return best if leads and best.owner != ranked[0].owner else None
 
 
 def _rarity_needed(

@@ -20,7 +20,7 @@ from crossface.features.given_vectors import GivenVectors, are_vectors, vector_r
 from crossface.features.names import parse_feature
 from crossface.features.network_function import Function, NetworkFunction, offered
 from crossface.features.records import Record, batch_error
-from crossface.features.sources import Images, gather, names_one_image, record_of
+from crossface.features.sources import Images, Probe, gather, names_one_image, record_of
 from crossface.features.store import FeatureStore, takes_landmarks_exactly
 from crossface.files.atomic import StrPath, atomic_write
 from crossface.files.tables import DataFrame
@@ -183,13 +183,15 @@ class Matcher:
 
     def verify(
         self,
-        probe: ImageSource | GivenVectors,
-        gallery_image: ImageSource | GivenVectors,
+        probe: Probe | GivenVectors,
+        gallery_image: Probe | GivenVectors,
         fmr: float = 1e-3,
         probe_view: str | None = None,
         gallery_view: str | None = None,
     ) -> Decision:
         """Decide whether two images show one person, at a false match rate.
+
+        Either may be a `FaceSet`, or a video of one person.
 
         Raises:
             ImageError: An image can't be used, or the pair can't be judged. The message says why.
@@ -405,8 +407,10 @@ class Matcher:
             if len(records := self._gather(image, view, f"{side} image")) == 1:
                 return records[0]
         elif is_one_image(image):
-            return record_of(image, view, kind=f"{side} image")
-        raise InputError("verify takes two single images; use compare for lists of them")
+            return record_of(image, view, kind=f"{side} image", locator=self.model.locator)
+        raise InputError(
+            "verify takes two single images; use compare for lists, or FaceSet to pool one"
+        )
 
     def _require_room(self, n_templates: int) -> None:
         size = 2 * n_templates * self.template_size * self.template_dtype.itemsize

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from crossface.arrays import Floats, Indices
 from crossface.errors import InputError
+from crossface.metrics.odds import one_in
 from crossface.model.tail import fit_tail
 
 Basis = Literal["measured", "extrapolated", "uncalibrated"]
@@ -138,7 +139,7 @@ class Calibration:
         larger = (n for n in _ROUND_NUMBERS if n > self.n_subjects)
         needed = next((n for n in larger if _expected_pairs(n) >= wanted), _ROUND_NUMBERS[-1])
         note = (
-            f"the threshold for FMR {100 * fmr:.2g}% is extrapolated from {self.n_subjects:,} "
+            f"the threshold for FMR {one_in(fmr)} is extrapolated from {self.n_subjects:,} "
             f"subjects; measuring it would take about {needed:,}"
         )
         return Threshold(score, "extrapolated", note, miss_rate)

@@ -13,9 +13,12 @@ from crossface.features.store import FeatureStore
 from crossface.learners.rows import as_rows
 from crossface.model.batch import make_templates
 from crossface.model.model import Model
+from crossface.model.people import find_people, only_person
+from crossface.model.pooling import pool_set
 from crossface.model.template import Template
-from crossface.parallel import run_batches
+from crossface.parallel import run_batches, run_jobs
 from crossface.vision.images import encode_jpeg
+from crossface.vision.video import is_video
 
 _Job = tuple[Record, str]
 
@@ -30,7 +33,8 @@ def embed(
 ) -> Iterator[Template | Failure]:
     """Yield each record's template or failure, in order, on every core or on a cluster.
 
-    Nothing else of an image is kept, so memory doesn't grow with their number.
+    A set, or a video of one person, gives one template. Nothing else of an image is kept,
+    so memory doesn't grow with their number.
 
     Args:
         assumed_views: The view of a record that states none, if views can't be told apart: one
@@ -55,6 +59,22 @@ def embed(
             failed[view].append(outcome)
             check_failures(failed[view], sizes[view], view if len(sizes) > 1 else "")
         yield outcome
+
+
+def embed_people(
+    model: Model, records: Sequence[Record], assumed_view: str, all_faces: bool, thumbnails: bool
+) -> list[Template | Failure]:
+    """`embed`, with a template for each person in a video, and perhaps each face of an image."""
+    crowds = [
+        record
+        for record in records
+        if (image := record.sample.image) is not None and (all_faces or is_video(image))
+    ]
+    find = partial(find_people, model, assumed=assumed_view, thumbnails=thumbnails)
+    found = dict(zip(crowds, run_jobs(find, crowds, "Finding people"), strict=True))
+    others = [record for record in records if record not in found]
+    outcomes = iter(list(embed(model, others, assumed_view, thumbnails=thumbnails)))
+    return [each for record in records for each in found.get(record) or [next(outcomes)]]
 
 
 def embed_store(model: Model, store: FeatureStore) -> list[Template | Failure]:
@@ -82,8 +102,16 @@ def _embed_jobs(model: Model, thumbnails: bool, jobs: Sequence[_Job]) -> list[Te
         replace(record, vectors=dict(record.vectors)): model.resolve(record.sample.view or view)
         for record, view in jobs
     }
-    templates: dict[Record, Template] = {}
-    for batch in in_batches(model.locator, assumed, decode=thumbnails):
+    templates: dict[Record, Template | Failure] = {}
+    for record, view in assumed.items():
+        if record.members:
+            own = [(member, view) for member in record.members]
+            outcomes = run_batches(partial(_embed_jobs, model, thumbnails), own, "Reading faces")
+            templates[record] = pool_set(model, record.sample.name, list(outcomes))
+        elif is_video(record.sample.image) and record.sample.landmarks is None:
+            templates[record] = only_person(model, record, view, thumbnails)
+    images = [record for record in assumed if record not in templates]
+    for batch in in_batches(model.locator, images, decode=thumbnails):
         made = make_templates(model, {record: assumed[record] for record in batch})
         templates |= {each: _with_source(made[each], each, thumbnails) for each in made}
     return [record.failure or templates[record] for record in assumed]

@@ -7,6 +7,7 @@ import numpy as np
 
 from crossface.arrays import Floats
 from crossface.features.quality import QUALITY
+from crossface.model.origin import Origin
 from crossface.vision.faces import Place
 
 
@@ -31,6 +32,7 @@ class Template:
         notes: What a user should know of how the image was taken.
         place: Where the face was found, if it came from an image.
         thumbnail: The aligned face as a JPEG file, if that was asked for.
+        origin: What it was made of, if it is of a set, a scene or a video.
     """
 
     vector: Floats = field(repr=False)
@@ -42,6 +44,7 @@ class Template:
     notes: tuple[str, ...] = ()
     place: Place | None = field(default=None, repr=False)
     thumbnail: bytes | None = field(default=None, repr=False)
+    origin: Origin | None = None
 
     @property
     def quality(self) -> float | None:

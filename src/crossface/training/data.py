@@ -16,6 +16,8 @@ from crossface.features.store import FeatureStore
 from crossface.files.atomic import StrPath
 from crossface.files.tables import DataFrame
 from crossface.training.degradation import Degradation
+from crossface.training.video_faces import with_video_faces
+from crossface.vision.faces import Locator
 
 Source = StrPath | Dataset | DataFrame
 
@@ -41,7 +43,9 @@ def open_data(
     parts = [source for source in sources if isinstance(source, Dataset)]
     if paths:
         parts.append(load_datasets(paths, subject_pattern, unpaired=unpaired, one_view=degraded))
-    return FeatureStore.open(join_datasets(parts), detector, fast)
+    return FeatureStore.open(
+        with_video_faces(join_datasets(parts), Locator(detector, fast)), detector, fast
+    )
 
 
 def training_rows(

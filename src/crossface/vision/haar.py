@@ -72,8 +72,8 @@ def scan(image: Pixels) -> list[Detection]:
 
 
 def glance(image: Pixels, zoom: float) -> list[Detection]:
-    """The possible faces at twice the zoom, because the cascade needs a large face."""
-    side = round(2 * zoom * max(image.shape[:2]))
+    """The possible faces at twice the zoom, up to 2, because the cascade needs a large face."""
+    side = round(2 * min(zoom, 1) * max(image.shape[:2]))
     return _detect_whole(image, min(max(side, 128), _LARGEST_SCAN), 4)
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from numbers import Real
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, TypeAlias
+from typing import IO, TYPE_CHECKING, Any, TypeAlias, cast
 
 import cv2
 import numpy as np
@@ -154,7 +154,7 @@ def image_digest(source: ImageSource) -> bytes:
     if not isinstance(source, str | os.PathLike | bytes):
         return hashlib.sha256(read_image(source).tobytes()).digest()[:16]
     with _explained(), open_file(source) as stream:
-        return hashlib.sha256(stream.read()).digest()[:16]
+        return hashlib.file_digest(cast(io.BufferedReader, stream), "sha256").digest()[:16]
 
 
 def encode_jpeg(pixels: Pixels) -> bytes:

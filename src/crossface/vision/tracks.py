@@ -7,10 +7,12 @@ are searched seldom, and in between each face is followed in a small window.
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain, groupby
 
 import cv2
 import numpy as np
 
+from crossface import progress
 from crossface.arrays import Floats, Pixels
 from crossface.errors import ImageError
 from crossface.vision.alignment import (
@@ -24,17 +26,17 @@ from crossface.vision.alignment import (
 )
 from crossface.vision.detection import SURE, Detection, Detector
 from crossface.vision.faces import Face, Locator, Place
-from crossface.vision.video import Frame
+from crossface.vision.video import Frame, Video
 
-INTERVAL = 0.11
-"""The least time between two frames that are looked at, in seconds."""
+PATIENCE = 1.0
+"""How many seconds a hidden face is waited for."""
 
+# The least time between two frames that are looked at.
+_INTERVAL = 0.11
 # Seconds between searches of the whole frame: for small faces, at most, and for the rest.
 _FINE_INTERVAL, _COARSE_INTERVAL = 0.95, 0.22
 # A frame is searched at up to twice its size to reach the first side, and shrunk to the second.
 _FINEST_SIDES = (1280, 1920)
-# A hidden face is waited for this long.
-_PATIENCE = 1.0
 # A track yields one frame for each span. Spans grow with its age, because later ones add less.
 _SHORTEST_SPAN, _LONGEST_SPAN, _SPAN_PER_AGE = 0.2, 3.0, 0.5
 _WINDOW, _WINDOW_EYES = 128, 14
@@ -42,6 +44,8 @@ _STILL_A_FACE = 0.65
 _MOST_GROWTH = 1.5
 # A head's patch correlates less than this with its last one only across a cut, or a sudden turn.
 _SAME_HEAD = 0.55
+# Less will do for a face that is just where it was expected, in a frame much like the last.
+_SAME_HEAD_IF_STEADY, _SAME_SCENE, _STEADY_GAP = 0.2, 0.8, 0.3
 # A change this much larger than a track's usual one may be a cut between two like pictures.
 _SUDDEN_FACTOR, _SUDDEN_MARGIN = 2, 0.06
 _PATCH, _PATCH_EYES, _PATCH_SLACK = 32, 7, 3
@@ -62,11 +66,16 @@ class Track:
 
 @dataclass(frozen=True, eq=False)
 class Sighting:
-    """A track's face, placed precisely, in the best frame of the span from `first` to `last`."""
+    """A track's face, placed precisely, in the best frame of the span from `first` to `last`.
+
+    Attributes:
+        jumped: Whether the face's looks changed suddenly, or it went unseen, since the last one.
+    """
 
     track: Track
     first: float
     last: float
+    jumped: bool
     frame: Frame
     face: Face
 
@@ -78,6 +87,7 @@ class _Span:
     first: float
     last: float
     due: float
+    jumped: bool
     promise: float
     frame: Frame
     face: Detection
@@ -92,6 +102,7 @@ class _Follower:
     patch: Pixels
     velocity: Floats = field(default_factory=lambda: np.zeros(2))
     usual_change: float = 0.05
+    jumped: bool = False
     spans: list[_Span] = field(default_factory=list)
 
     def expect(self, time: float) -> Floats:
@@ -104,12 +115,15 @@ class _Follower:
             self.velocity = (self.velocity + step / elapsed) / 2
         self.landmarks, self.patch, self.track.last = face.landmarks, patch, time
         length = min(max(_SPAN_PER_AGE * (time - self.track.first), _SHORTEST_SPAN), _LONGEST_SPAN)
-        if self.spans and change > _SUDDEN_FACTOR * self.usual_change + _SUDDEN_MARGIN:
-            self.spans[-1].due, length = time, _SHORTEST_SPAN
+        is_sudden = change > _SUDDEN_FACTOR * self.usual_change + _SUDDEN_MARGIN
+        if jumped := is_sudden or elapsed > _STEADY_GAP:
+            length = _SHORTEST_SPAN
+            for span in self.spans:
+                span.due = time
         self.usual_change += (change - self.usual_change) / 4
         promise = _promise(frame.pixels, face)
         if not self.spans or time >= self.spans[-1].due:
-            self.spans.append(_Span(time, time, time + length, promise, frame, face))
+            self.spans.append(_Span(time, time, time + length, jumped, promise, frame, face))
         span = self.spans[-1]
         span.last = time
         if promise > span.promise:
@@ -119,23 +133,55 @@ class _Follower:
         """The best frame of each span that is over, if close-ups agree that it shows a face."""
         while self.spans and self.spans[0].due <= time:
             span = self.spans.pop(0)
+            self.jumped |= span.jumped
             if found := locator.confirm(span.frame.pixels, span.face):
                 face = Face(span.frame.pixels, Place(found.landmarks, confidence=found.confidence))
-                yield Sighting(self.track, span.first, span.last, span.frame, face)
+                yield Sighting(self.track, span.first, span.last, self.jumped, span.frame, face)
+                self.jumped = False
 
 
-def follow_faces(locator: Locator, frames: Iterable[Frame]) -> Iterator[Sighting | Track]:
+def follow_faces(locator: Locator, video: Video) -> Iterator[Sighting | Track]:
     """Yield each track's chosen sightings as they come, and then the track itself when it ends.
 
     A track breaks at a cut, or where its face is hidden for long. Only the frames that may yet be
     chosen are held.
+
+    Raises:
+        ImageError: The video can't be read, or shows no face.
     """
     if locator.detector == "none":
         raise ImageError("a video needs a detector, and the model has none; give aligned images")
+    seen = False
+    for event in _events(locator, _frames(video)):
+        seen |= isinstance(event, Sighting)
+        yield event
+    if not seen:
+        damage = f" ({video.damage})" if video.damage else ""
+        raise ImageError(f"no face found in the video{damage}; use a clearer one")
+
+
+def _frames(video: Video) -> Iterator[Frame]:
+    """The frames to look at, under a bar that counts the video's seconds."""
+    frames = video.frames(_INTERVAL)
+    seconds = groupby(chain([next(frames)], frames), lambda frame: int(frame.time))
+    for _, second in progress.track(seconds, "Reading the video", math.ceil(video.duration)):
+        yield from second
+
+
+def _events(locator: Locator, frames: Iterable[Frame]) -> Iterator[Sighting | Track]:
     followers: list[_Follower] = []
     fine_due = coarse_due = -math.inf
+    scene, previous = None, 0.0
     for frame in frames:
-        taken = _follow(locator.backend, followers, frame)
+        # A slide show's frames are far apart, so only a face that was missed in one can be lost.
+        for lost in [f for f in followers if f.track.last < min(previous, frame.time - PATIENCE)]:
+            followers.remove(lost)
+            yield from lost.report(locator, math.inf)
+            yield lost.track
+        previous = frame.time
+        before, scene = scene, np.asarray(cv2.resize(frame.pixels, (_PATCH, _PATCH)), np.uint8)
+        steady = before is not None and _likeness(before, scene) > _SAME_SCENE
+        taken = _follow(locator.backend, followers, frame, steady)
         if frame.time >= coarse_due:
             fine = frame.time >= fine_due
             if fine:
@@ -145,27 +191,26 @@ def follow_faces(locator: Locator, frames: Iterable[Frame]) -> Iterator[Sighting
                 patch, track = _patch(frame.pixels, face.landmarks), Track(frame.time, frame.time)
                 followers.append(_Follower(track, face.landmarks, patch))
                 followers[-1].move(frame, face, patch, 0)
-        for follower in list(followers):
-            is_lost = frame.time - follower.track.last > _PATIENCE
-            yield from follower.report(locator, math.inf if is_lost else frame.time)
-            if is_lost:
-                followers.remove(follower)
-                yield follower.track
+        for follower in followers:
+            yield from follower.report(locator, frame.time)
     for follower in followers:
         yield from follower.report(locator, math.inf)
         yield follower.track
 
 
-def _follow(detector: Detector, followers: list[_Follower], frame: Frame) -> list[Detection]:
+def _follow(
+    detector: Detector, followers: list[_Follower], frame: Frame, steady: bool
+) -> list[Detection]:
     """Move each follower to the face that is most like its own, and return the faces taken."""
     offers = []
     for follower in followers:
-        expected = follower.expect(frame.time)
+        expected, gap = follower.expect(frame.time), frame.time - follower.track.last
         for face in _look_around(detector, frame.pixels, expected):
             patch = _patch(frame.pixels, face.landmarks)
-            if (likeness := _likeness(follower.patch, patch)) >= _SAME_HEAD:
-                fit = likeness - 0.05 * _offset(face, expected)
-                offers.append((fit, follower, face, patch, 1 - likeness))
+            likeness, offset = _likeness(follower.patch, patch), _offset(face, expected)
+            is_in_place = steady and gap < _STEADY_GAP and offset < 1
+            if likeness >= (_SAME_HEAD_IF_STEADY if is_in_place else _SAME_HEAD):
+                offers.append((likeness - 0.05 * offset, follower, face, patch, 1 - likeness))
     taken: dict[_Follower, Detection] = {}
     for _, follower, face, patch, change in sorted(offers, key=lambda offer: -offer[0]):
         if follower not in taken and not any(map(face.overlaps, taken.values())):

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import IO, TYPE_CHECKING, TypeGuard
@@ -83,7 +84,8 @@ class Video:
     """A video, read as a stream.
 
     Attributes:
-        duration: In seconds, once reading has begun, or 0 if the file doesn't say.
+        duration: In seconds, once reading has begun, or 0 if the file doesn't say. An
+            animated image's is estimated from its first frame's.
         damage: Once it has been read, a note of what was missing or unreadable, or "".
     """
 
@@ -120,6 +122,9 @@ class Video:
 
     def _animate(self, image: Image.Image) -> Iterator[tuple[float, Callable[[], Pixels]]]:
         time = 0.0
+        with suppress(Exception):
+            n_frames = getattr(image, "n_frames", 0)
+            self.duration = n_frames * (image.info.get("duration") or 100) / 1000
         try:
             for picture in ImageSequence.Iterator(image):
                 yield time, partial(_flatten, picture.copy())

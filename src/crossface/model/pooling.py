@@ -1,0 +1,101 @@
+"""Several templates of one person to one.
+
+The mean of some templates scores the mean of their scores, so strangers reach a threshold no more
+often than they do against one image. But the mean is short, which makes it too strict. Scaling it
+back to full length overshoots, because what the images agree on includes what they share with
+strangers. The mean therefore gets back only part of its length, and none where strangers' scores
+aren't centred on 0. Near copies lose no length, and so are scaled by nothing.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from crossface.arrays import Floats
+from crossface.errors import Failure
+from crossface.model.model import Model
+from crossface.model.origin import Origin
+from crossface.model.template import Template
+
+_QUALITY_POWER = 2
+# The mean is multiplied by (full length ÷ its length) to this power.
+_REGAINED = 0.6
+# Strangers' median score, as a share of its distance from their 0.1% mark: centred, and not.
+_OFFSETS = (0.2, 0.35)
+_FAMILIAR_SHARE = 0.6
+_N_THUMBNAILS = 4
+
+
+def pool(model: Model, templates: Sequence[Template]) -> Template:
+    """The mean of the templates, weighted by quality. All else is taken from the best of them.
+
+    Views have different thresholds, so only the one that weighs most is pooled.
+    """
+    by_view: Counter[str] = Counter()
+    for each in templates:
+        by_view[each.view] += _weight(each)  # type: ignore[assignment]
+    ((view, total),) = by_view.most_common(1)
+    kept = sorted((each for each in templates if each.view == view), key=_weight, reverse=True)
+    weights, best = np.array(list(map(_weight, kept))) / total, kept[0]
+    vectors = np.array([each.vector for each in kept], np.float32)
+    mean = weights @ vectors
+    if length := np.linalg.norm(mean):
+        mean *= (weights @ np.linalg.norm(vectors, axis=1) / length) ** _regained(model, view)
+    familiar = bool(weights @ [each.familiar for each in kept] >= _FAMILIAR_SHARE)
+    typical = next(each for each in kept if each.familiar == familiar)
+    origins = [each.origin or Origin(thumbnails=_thumbnail_of(each)) for each in kept]
+    origin = replace(
+        origins[0],
+        n_images=sum(each.n_images for each in origins),
+        thumbnails=tuple(jpeg for each in origins for jpeg in each.thumbnails)[:_N_THUMBNAILS],
+    )
+    return replace(
+        best,
+        vector=mean.astype(best.vector.dtype),
+        embedding=_mean(weights, [each.embedding for each in kept]),
+        traits=_mean(weights, [each.traits for each in kept]),
+        familiar=familiar,
+        notes=typical.notes,
+        origin=origin,
+    )
+
+
+def pool_set(model: Model, name: str, outcomes: Sequence[Template | Failure]) -> Template | Failure:
+    """The template of a set whose images gave these outcomes, with notes of what was left out."""
+    templates = [each for each in outcomes if isinstance(each, Template)]
+    failures = [each for each in outcomes if isinstance(each, Failure)]
+    if not templates:
+        return Failure(name, f"none of the set's images can be used, such as {failures[0]}")
+    pooled = pool(model, templates)
+    notes, of_all = list(pooled.notes), f"of the set's {len(outcomes):,} images"
+    if failures:
+        notes.append(f"left out {len(failures):,} {of_all}, such as {failures[0]}")
+    if n_others := sum(each.view != pooled.view for each in templates):
+        notes.append(f"left out {n_others:,} {of_all}, for not being {pooled.view} as its best are")
+    return replace(pooled, name=name, notes=tuple(notes))
+
+
+def _weight(template: Template) -> float:
+    n_images = template.origin.n_images if template.origin else 1
+    return n_images * (template.quality or 0.1) ** _QUALITY_POWER
+
+
+def _mean(weights: Floats, rows: Sequence[Floats]) -> Floats:
+    mean: Floats = (weights @ np.array(rows)).astype(rows[0].dtype)
+    return mean
+
+
+def _thumbnail_of(template: Template) -> tuple[bytes, ...]:
+    return (template.thumbnail,) if template.thumbnail else ()
+
+
+def _regained(model: Model, view: str) -> float:
+    if not model.trained:
+        return 0
+    offsets = []
+    for other in model.views:
+        median, mark = model.calibration(view, other).score_at(-np.log([0.5, 0.001]))
+        offsets.append(abs(median) / (mark - median))
+    return float(np.interp(max(offsets), _OFFSETS, (_REGAINED, 0)))
