@@ -54,6 +54,7 @@ def test_a_gallery(stored, tmp_path):
 def test_a_gallery_takes_its_own_model_and_more_images(stored, tmp_path):
     gallery = Gallery(shutil.copy(stored / "gallery.db", tmp_path), stored / "offline.cfm")
     assert gallery.enroll(stored / "sketch-s033.png", "s034", view="sketch").added == 1
+    assert gallery.enroll(stored / "sketch-s032.png", "s032").added == 1
     gallery.check()
     assert gallery.identify(stored / "sketch-s033.png").candidates[0].subject == "s034"
 

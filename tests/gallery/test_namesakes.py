@@ -116,4 +116,6 @@ def test_a_name_is_found_however_it_is_typed(world, gallery):
         for query in queries:
             assert [each.name for each in gallery.subjects(query)] == [name]
     assert not gallery.subjects("jose brien")
+    with pytest.raises(InputError, match="did you mean 'José  Müller'"):
+        gallery.remove("jose muller")
     assert [each.name for each in gallery.subjects("s02", 2, after="s022")] == ["s023", "s024"]

@@ -1,4 +1,5 @@
 import io
+import subprocess
 import sys
 
 import pytest
@@ -7,6 +8,7 @@ from PIL import Image
 
 from crossface import Gallery, Matcher
 from crossface.errors import InputError
+from crossface.metrics import one_in
 from crossface.server import Access, access, make_app
 
 TOKEN = "a-token-of-some-length"
@@ -108,6 +110,7 @@ def test_bad_input_gets_a_reason(client, world):
         (post(client, "identify", photo, eyes="1,2,3"), "four numbers"),
         (post(client, "identify", photo, eyes="nan,1,2,3"), "landmark"),
         (post(client, "identify", photo, eyes="120,100,60,100"), "eye"),
+        (post(client, "identify", photo, where="site=north"), "JSON object"),
         (post(client, "enroll", photo), "subject"),
         (post(client, "enroll", photo, subject="s", metadata="[1]"), "JSON object"),
         (post(client, "enroll", photo, subject="s", metadata='{"n": NaN}'), "JSON values"),
@@ -120,6 +123,53 @@ def test_bad_input_gets_a_reason(client, world):
 def test_a_damaged_gallery_is_unavailable(client, gallery):
     gallery.path.write_bytes(gallery.path.read_bytes()[:200_000])
     assert client.get("/api/health").status_code == 503
+
+
+def test_a_moved_gallery_is_unavailable_and_gives_no_command(client, gallery, world):
+    gallery.path.rename(gallery.path.with_name("moved.db"))
+    for reply in (client.get("/api/health"), post(client, "identify", world.photo("s021"))):
+        assert reply.status_code == 503
+        assert reply.json()["detail"].endswith("doesn't exist; tell whoever runs this server")
+
+
+def test_subjects_are_paged_with_pictures_and_one_image_is_erased(client, gallery, world):
+    query = {"after": "s026", "thumbnails": True}
+    first, second = client.get("/api/subjects", params=query).json()
+    assert (first["name"], second["name"]) == ("s027", "s028")
+    assert client.get("/api/images?subject=s027").json() == first["images"]
+    assert first["images"][0]["thumbnail"].startswith("data:image/jpeg")
+    query = {"subject": "s027", "key": first["images"][0]["key"]}
+    statuses = [client.delete("/api/images", params=query).status_code for _ in range(2)]
+    assert (statuses, len(gallery)) == ([200, 404], 7)
+
+
+def test_a_search_is_narrowed_and_one_subject_is_verified(client, gallery, world):
+    gallery.enroll(world.photo("s021"), "north", metadata={"site": "north"})
+    sketch = world.sketch("s021")
+    reply = post(client, "identify", sketch, where='{"site": ["north"]}').json()
+    assert [each["subject"] for each in reply["candidates"]] == ["north"]
+    reply = post(client, "verify-subject", sketch, subject="north").json()
+    decision = gallery.verify(sketch, "north")
+    assert (reply["score"], reply["match"]) == (decision.score, decision.match)
+    assert reply["readable_fmr"] == one_in(decision.estimated_fmr)
+    assert post(client, "verify-subject", sketch, subject="nobody").status_code == 404
+
+
+def test_a_model_alone_verifies_and_keeps_no_gallery(world):
+    client = TestClient(make_app(world.matcher), base_url="http://127.0.0.1:8000")
+    pair = {"probe": world.sketch("s021"), "gallery_image": world.photo("s021")}
+    reply = client.post("/api/verify", files={k: path.read_bytes() for k, path in pair.items()})
+    assert reply.json()["score"] == pytest.approx(world.matcher.verify(*pair.values()).score)
+    assert post(client, "enroll", pair["probe"], subject="s").status_code == 404
+
+
+def test_a_missing_network_stops_the_server_at_once(tmp_path, monkeypatch):
+    Gallery(tmp_path / "g.db", Matcher(features="hog"))
+    command = [sys.executable, "-m", "crossface", "serve", tmp_path / "g.db", "--port", "0"]
+    monkeypatch.setenv("CROSSFACE_MODELS", str(tmp_path))
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, "Serving" in done.stderr) == (2, False)
+    assert "yunet" in done.stderr.lower()
 
 
 def test_size_and_pixels_are_capped(client, monkeypatch):

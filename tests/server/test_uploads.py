@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from crossface.server import access, api, make_app, uploads
+from crossface.server import access, app, make_app, model_api, uploads
 from tests.server.test_api import connect, encoded, post
 
 FORM = {"Content-Type": "multipart/form-data; boundary=b"}
@@ -35,14 +35,14 @@ def test_a_large_upload_stays_off_the_disk(gallery, monkeypatch):
 def test_only_small_images_are_decoded_side_by_side(gallery, monkeypatch, side, together):
     meeting = threading.Barrier(2)
 
-    def preview(data):
+    def preview(*arguments):
         with suppress(threading.BrokenBarrierError):
             meeting.wait(30 if together else 0.5)
-        return uploads.make_preview(data)
+        return uploads.make_preview(*arguments)
 
     monkeypatch.setattr(uploads, "MAX_PIXELS", 100 * 100)
-    monkeypatch.setattr(api, "count_cores", lambda: 4)
-    monkeypatch.setattr(api, "make_preview", preview)
+    monkeypatch.setattr(app, "count_cores", lambda: 4)
+    monkeypatch.setattr(model_api, "make_preview", preview)
     with connect(gallery) as client, ThreadPoolExecutor(2) as pool:
         replies = pool.map(lambda data: post(client, "preview", data), [noise(side)] * 2)
         assert [reply.status_code for reply in replies] == [200, 200]

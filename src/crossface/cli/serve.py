@@ -1,4 +1,4 @@
-"""`crossface serve`: a gallery's JSON API and page."""
+"""`crossface serve`: a JSON API and a page, for a gallery or a model."""
 
 from pathlib import Path
 
@@ -10,7 +10,9 @@ from crossface.errors import missing_extra
 
 
 @click.command()
-@options.gallery_file
+@click.argument(
+    "path", type=options.PATH, metavar="GALLERY_OR_MODEL", help="A model alone only verifies."
+)
 @click.option(
     "--host",
     default="127.0.0.1",
@@ -37,13 +39,13 @@ from crossface.errors import missing_extra
     help="Another name that clients use for this server. Repeatable.",
 )
 def serve(path: Path, host: str, port: int, token: str | None, allow_host: tuple[str, ...]) -> None:
-    """Serve a gallery: a page for searching it, and a JSON API."""
+    """Serve a page and a JSON API, to search a gallery or to verify with a model."""
     try:
-        from crossface.server import Access, listening
+        from crossface.server import Access, listener
     except ModuleNotFoundError as error:
         raise missing_extra("crossface serve", "serve") from error
 
     def announce(address: str) -> None:
         say(f"Serving {path} at {address} (Ctrl-C stops it)")
 
-    listening.serve(path, host, port, Access(host, token, allow_host), announce)
+    listener.serve(path, host, port, Access(host, token, allow_host), announce)

@@ -152,8 +152,11 @@ class Catalog:
         for name in names:
             found = self._db.execute("DELETE FROM subjects WHERE name = ? RETURNING id", (name,))
             if not (subject := found.fetchone()):
+                alike = self.subjects(name, 3) if plain_words(name) else []
+                spellings = " or ".join(repr(each.name) for each in alike)
+                cure = f"did you mean {spellings}?" if alike else "check the spelling"
                 raise UnknownSubjectError(
-                    f"no subject {name!r} is enrolled, so nothing was removed; check the spelling"
+                    f"no subject {name!r} is enrolled, so nothing was removed; {cure}"
                 )
             images += self._db.execute("SELECT id FROM images WHERE subject = ?", subject)
         self._erase_images([image for (image,) in images])

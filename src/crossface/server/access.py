@@ -17,7 +17,7 @@ from crossface.errors import InputError
 MAX_BODY_BYTES = 32 * 10**6
 MAX_HELD_BYTES = 8 * MAX_BODY_BYTES
 STALL_SECONDS = 60
-_TOO_LARGE = f"a request can take {MAX_BODY_BYTES // 10**6} MB; send a smaller image"
+_TOO_LARGE = f"a request can take {MAX_BODY_BYTES // 10**6} MB; send a smaller file"
 _TOKEN = re.compile(r"[!-~]{16,}")
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d+)?")
 _RESPONSE_HEADERS = {

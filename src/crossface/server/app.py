@@ -1,33 +1,41 @@
-"""The application: the API, the page, and errors as one line of JSON."""
+"""The application: the API, the pages, and errors as one line of JSON."""
 
 from collections.abc import Awaitable, Callable
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 
-from fastapi import FastAPI, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, Request, Response, Security
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from fastapi.security import HTTPBearer
 
 import crossface
 from crossface.errors import CrossfaceError, InputError
 from crossface.gallery import Gallery, MismatchError
 from crossface.gallery.catalog import UnknownSubjectError
+from crossface.gallery.database import StorageError
+from crossface.matcher import Matcher
+from crossface.parallel import count_cores
+from crossface.server import schemas
 from crossface.server.access import Access, Guard
-from crossface.server.api import make_api
+from crossface.server.advice import reword
+from crossface.server.gallery_api import add_search_routes, add_subject_routes
+from crossface.server.model_api import add_model_routes
+from crossface.server.uploads import PixelBudget
 
-_PAGE_FILES = {
-    "/": ("crossface.server", "page/index.html", "text/html"),
-    "/page.js": ("crossface.server", "page/page.js", "text/javascript"),
-    "/page.css": ("crossface.server", "page/page.css", "text/css"),
-    "/candidates.css": ("crossface.gallery", "pages/candidates.css", "text/css"),
-}
+_MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
+_STATUSES = {UnknownSubjectError: 404, MismatchError: 409, InputError: 422, CrossfaceError: 503}
 
 
-def make_app(gallery: Gallery, access: Access | None = None) -> FastAPI:
-    """The ASGI application for a gallery. By default it answers only to loopback names."""
+def make_app(served: Gallery | Matcher, access: Access | None = None) -> FastAPI:
+    """The ASGI application for a gallery, or for a model alone, which only verifies.
+
+    By default it answers only to loopback names.
+    """
     app = FastAPI(
         title="crossface",
         version=crossface.__version__,
-        summary="Search and keep a gallery of faces.",
+        summary="Compare faces, and search and keep a gallery of them.",
         # FastAPI's own documentation pages load scripts from another site, and its telemetry
         # can be switched on from the environment.
         docs_url=None,
@@ -35,15 +43,63 @@ def make_app(gallery: Gallery, access: Access | None = None) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         exception_handlers={CrossfaceError: _explain, RequestValidationError: _explain_form},
     )
-    app.include_router(make_api(gallery))
-    for address, (package, name, kind) in _PAGE_FILES.items():
-        content = files(package).joinpath(name).read_bytes()
-        app.add_route(address, _send_file(content, kind), include_in_schema=False)
+    app.include_router(_gallery_api(served) if isinstance(served, Gallery) else _model_api(served))
+    pages = {file.name: file for file in files("crossface.server").joinpath("page").iterdir()}
+    pages["candidates.css"] = files("crossface.gallery").joinpath("pages/candidates.css")
+    search_page = pages.pop("search.html")
+    pages[""] = search_page if isinstance(served, Gallery) else pages["compare.html"]
+    for name, file in pages.items():
+        app.add_route(f"/{name}", _send_file(file), include_in_schema=False)
     app.add_middleware(Guard, access=access or Access())
     return app
 
 
-def _send_file(content: bytes, kind: str) -> Callable[[Request], Awaitable[Response]]:
+def _router(*checks: Callable[[], object]) -> APIRouter:
+    return APIRouter(
+        prefix="/api",
+        # This only describes the token. `Guard` enforces it, before any upload is read.
+        dependencies=[Security(HTTPBearer(auto_error=False)), *map(Depends, checks)],
+        responses={"4XX": {"model": schemas.Problem}, 503: {"model": schemas.Problem}},
+        generate_unique_id_function=lambda route: route.name,
+    )
+
+
+def _model_api(matcher: Matcher) -> APIRouter:
+    api = _router()
+
+    @api.get("/health")
+    def health() -> schemas.Health:
+        """Describe the model."""
+        return schemas.Health(views=list(matcher.views), trained=matcher.trained)
+
+    add_model_routes(api, lambda: matcher, PixelBudget(count_cores()))
+    return api
+
+
+def _gallery_api(gallery: Gallery) -> APIRouter:
+    def current_matcher() -> Matcher:
+        try:
+            return gallery.matcher
+        except InputError as error:  # A file that was moved or spoilt is no fault of the request.
+            raise StorageError(str(error)) from error
+
+    api, budget = _router(current_matcher), PixelBudget(count_cores())
+
+    @api.get("/health")
+    def health() -> schemas.GalleryHealth:
+        """Check that the gallery can be read, and count what it holds."""
+        revision, views = str(gallery.path.stat().st_mtime_ns), list(gallery.matcher.views)
+        return schemas.GalleryHealth(**vars(gallery.info()), views=views, revision=revision)
+
+    add_search_routes(api, gallery, budget)
+    add_subject_routes(api, gallery, budget)
+    add_model_routes(api, current_matcher, budget)
+    return api
+
+
+def _send_file(file: Traversable) -> Callable[[Request], Awaitable[Response]]:
+    content, kind = file.read_bytes(), _MEDIA_TYPES.get(file.name.rpartition(".")[2])
+
     async def send(_: Request) -> Response:
         return Response(content, media_type=kind)
 
@@ -51,14 +107,10 @@ def _send_file(content: bytes, kind: str) -> Callable[[Request], Awaitable[Respo
 
 
 async def _explain(_: Request, error: CrossfaceError) -> Response:
-    status = 422 if isinstance(error, InputError) else 503
-    if isinstance(error, UnknownSubjectError):
-        status = 404
-    if isinstance(error, MismatchError):
-        status = 409
-    return JSONResponse({"detail": str(error).removeprefix("image 1: ")}, status)
+    status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
+    return JSONResponse({"detail": reword(str(error))}, status)
 
 
 async def _explain_form(_: Request, error: RequestValidationError) -> Response:
-    problems = (f"{problem['loc'][-1]}: {problem['msg']}" for problem in error.errors())
+    problems = (f"{problem['loc'][:2][-1]}: {problem['msg']}" for problem in error.errors())
     return JSONResponse({"detail": "; ".join(problems)}, 422)

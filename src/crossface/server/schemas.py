@@ -2,9 +2,12 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, computed_field
 
 from crossface.gallery.sheet import data_uri
+from crossface.metrics.odds import one_in
+from crossface.server.access import MAX_BODY_BYTES
+from crossface.server.advice import Advice
 
 Thumbnail = Annotated[
     str | None,
@@ -17,6 +20,19 @@ class _Reply(BaseModel):
     model_config = ConfigDict(from_attributes=True)
 
 
+class _Scored(_Reply):
+    score: float
+    estimated_fmr: float = Field(description="How often a stranger scores this high.")
+    likelihood_ratio: float | None = Field(
+        description="How many times likelier the score is for one person than for two."
+    )
+
+    @computed_field(description='The same as `estimated_fmr`, such as "1 in 12,000".')  # type: ignore[prop-decorator]
+    @property
+    def readable_fmr(self) -> str:
+        return one_in(self.estimated_fmr)
+
+
 class Problem(_Reply):
     """What went wrong, and the cure."""
 
@@ -24,29 +40,46 @@ class Problem(_Reply):
 
 
 class Health(_Reply):
-    """The gallery in figures."""
+    """The model, and the server's limit."""
 
     status: Literal["ok"] = "ok"
+    views: list[str] = Field(description="The model's: the probes' views, then the gallery's.")
+    trained: bool
+    max_request_bytes: int = MAX_BODY_BYTES
+
+
+class GalleryHealth(Health):
+    """The same, with the gallery in figures."""
+
     n_subjects: int
     n_templates: int
     templates: dict[str, int] = Field(description="The number in each view.")
-    views: list[str] = Field(description="The model's: the probes' views, then the gallery's.")
     probe_view: str
     gallery_view: str
-    trained: bool
+    revision: str = Field(description="It changes when the gallery's file does.")
 
 
-class Candidate(_Reply):
+class Candidate(_Scored):
     """A subject, by the template of theirs that is most like the probe."""
 
     rank: int
     subject: str
-    score: float
-    estimated_fmr: float = Field(description="How often a stranger's template scores this high.")
     match: bool = Field(description="Whether the score reaches the whole search's threshold.")
     view: str
     metadata: dict[str, Any]
     thumbnail: Thumbnail
+
+
+class Origin(_Reply):
+    """What a probe was made of: a set, a face of a scene, or a person in a video."""
+
+    n_images: int = Field(description="How many images or frames were pooled.")
+    box: tuple[int, int, int, int] | None = Field(description="Left, top, right and bottom.")
+    first_time: float | None = Field(description="In seconds from the video's start.")
+    last_time: float | None
+    best_time: float | None
+    best_frame: int | None = Field(description="The frame of `box` and the landmarks, from 0.")
+    thumbnails: list[Thumbnail]
 
 
 class Identification(_Reply):
@@ -59,34 +92,70 @@ class Identification(_Reply):
     fpir: float
     n_templates: int
     thresholds: dict[str, float] = Field(description="The score that a match needs, by view.")
-    notes: list[str]
+    notes: list[Advice]
     landmarks: list[tuple[float, float]] = Field(
         description="Eyes, nose and mouth corners in the upright image; the image's left first."
     )
+    pupils: list[tuple[float, float]] | None = Field(None, description="If they were asked for.")
     thumbnail: Thumbnail
+    origin: Origin | None
 
 
-class Verification(_Reply):
+class People(_Reply):
+    """An image's faces, largest first, or a video's people, in order of appearance."""
+
+    results: list[Identification]
+
+
+class Verification(_Scored):
     """Whether two images show one subject."""
 
     match: bool
-    score: float
     threshold: float
-    estimated_fmr: float
     probe_view: str
     gallery_view: str
     probe_quality: float | None
     gallery_quality: float | None
-    notes: list[str]
+    notes: list[Advice]
+
+
+class Declined(_Reply):
+    """A pair that can't be judged."""
+
+    match: Literal[False] = False
+    reason: Advice
+
+
+class Pairs(_Reply):
+    """A result for each pair, in their order."""
+
+    results: list[Verification | Declined]
+
+
+class Failure(_Reply):
+    """An image that was left out."""
+
+    name: str
+    reason: Advice
 
 
 class Enrolment(_Reply):
-    """One of these is 1, and the other 0."""
+    """How many images were new, and which were left out."""
 
     added: int
     already_enrolled: int
-    views: dict[str, int] = Field(description="The view that the image was taken to be in.")
-    notes: list[str]
+    views: dict[str, int] = Field(description="How many were taken to be in each view.")
+    failures: list[Failure]
+    notes: list[Advice]
+
+
+class EnrolledImage(_Reply):
+    """One of a subject's images."""
+
+    key: str = Field(description="What to erase it by.")
+    view: str
+    metadata: dict[str, Any]
+    thumbnail: Thumbnail
 
 
 class Subject(_Reply):
@@ -95,6 +164,7 @@ class Subject(_Reply):
     name: str
     templates: dict[str, int] = Field(description="The number in each view.")
     metadata: dict[str, Any]
+    images: list[EnrolledImage] = Field([], description="Their first, with `thumbnails`.")
 
 
 class Removal(_Reply):
@@ -109,3 +179,4 @@ class Preview(_Reply):
     width: int = Field(description="Of the whole upright image, which landmarks refer to.")
     height: int
     image: str = Field(description="A smaller copy, as a JPEG data URI.")
+    video: bool

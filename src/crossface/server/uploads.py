@@ -1,11 +1,9 @@
-"""Form fields to what the gallery takes. An image is always bytes: never a path or a URL."""
+"""Uploads to what the gallery takes. An image is always bytes: never a path or a URL."""
 
-import json
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import cv2
 import numpy as np
@@ -13,15 +11,19 @@ from fastapi import HTTPException, UploadFile
 from PIL import Image
 from starlette.formparsers import MultiPartParser
 
-from crossface.arrays import Floats
-from crossface.errors import InputError
+from crossface.arrays import Pixels
+from crossface.errors import ImageError, InputError
+from crossface.features.face_set import FaceSet
 from crossface.gallery.sheet import data_uri
 from crossface.server.access import MAX_BODY_BYTES
 from crossface.server.schemas import Preview
 from crossface.vision.images import encode_jpeg, image_size, largest_reduction, read_image
+from crossface.vision.video import Video, is_video
 
 MAX_PIXELS = 65_000_000
-_PREVIEW_SIDE = 900
+MAX_FRAME_PIXELS = 9_000_000
+MAX_SECONDS = 300
+MAX_FRAMES = 60 * MAX_SECONDS
 
 # Starlette would write an upload of over 1 MB to a temporary file, which erasure can't reach.
 MultiPartParser.spool_max_size = MAX_BODY_BYTES
@@ -39,54 +41,73 @@ class PixelBudget:
 
     @contextmanager
     def admit(self, *uploads: UploadFile) -> Iterator[list[bytes]]:
-        """Wait until there is room to decode these images, and give their bytes."""
+        """Wait until there is room to decode these images and videos, and give their bytes."""
         with self._next_in_line:
-            images = [upload.file.read() for upload in uploads]
-            n_pixels = min(sum(map(_count_pixels, images)), MAX_PIXELS)
-            n_shares = math.ceil(self._n_shares * n_pixels / MAX_PIXELS)
+            files = [upload.file.read() for upload in uploads]
+            videos = [each for each in files if is_video(each)]
+            n_pixels = _count_pixels([each for each in files if each not in videos])
+            # Following faces holds several frames at once.
+            n_pixels += len(videos) * (MAX_PIXELS // 2)
+            n_shares = max(math.ceil(self._n_shares * min(n_pixels / MAX_PIXELS, 1)), 1)
             for _ in range(n_shares):
                 self._shares.acquire()
         try:
-            yield images
+            _check_videos(videos)
+            yield files
         finally:
             self._shares.release(n_shares)
 
 
-def _count_pixels(image: bytes) -> int:
-    if (n_pixels := math.prod(image_size(image))) > MAX_PIXELS:
-        raise HTTPException(
-            413, f"an image can have {MAX_PIXELS // 10**6} million pixels; shrink it"
-        )
-    return n_pixels
+def one_person(files: Sequence[bytes]) -> bytes | FaceSet:
+    """One upload as it is, or several as a set."""
+    return FaceSet(files) if files[1:] else files[0]
 
 
-def parse_eyes(text: str | None) -> Floats | None:
-    """Two points from "x,y,x,y"."""
-    if not text:
-        return None
-    try:
-        return np.array([float(part) for part in text.split(",")]).reshape(2, 2)
-    except ValueError as error:
-        raise InputError("eyes must be four numbers, x,y,x,y, the image's left first") from error
+def frame_of(video: bytes, number: int) -> Pixels:
+    """One frame of a video, counted from 0."""
+    for frame in Video(video).frames():
+        if frame.number == number:
+            return frame.pixels
+    raise InputError(f"the video has no frame {number}; give a best_frame that a search gave")
 
 
-def parse_metadata(text: str | None) -> dict[str, Any]:
-    """A JSON object."""
-    try:
-        metadata = json.loads(text or "{}")
-    except (ValueError, RecursionError):
-        metadata = None
-    if not isinstance(metadata, dict):
-        raise InputError('metadata must be a JSON object, such as {"site": "north"}')
-    return metadata
-
-
-def make_preview(data: bytes) -> Preview:
-    """The image as the detector sees it, since browsers can't show every format."""
-    width, height = image_size(data)
-    excess = max(width, height) / _PREVIEW_SIDE
-    pixels = read_image(data, largest_reduction(excess))
+def make_preview(data: bytes, side: int, frame: int | None) -> Preview:
+    """An image or a frame as the detector sees it, since browsers can't show every format."""
+    source = frame_of(data, frame or 0) if (moves := is_video(data)) else data
+    width, height = image_size(source)
+    excess = max(width, height) / side
+    pixels = read_image(source, largest_reduction(excess)) if isinstance(source, bytes) else source
     if excess > 1:
         size = max(round(width / excess), 1), max(round(height / excess), 1)
         pixels = np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA))
-    return Preview(width=width, height=height, image=data_uri(encode_jpeg(pixels)))
+    return Preview(width=width, height=height, image=data_uri(encode_jpeg(pixels)), video=moves)
+
+
+def _count_pixels(images: Sequence[bytes]) -> int:
+    def count(image: bytes) -> int:
+        try:
+            return math.prod(image_size(image))
+        except ImageError:  # It fails again, by name, when it is read.
+            return 0
+
+    counts = list(map(count, images))
+    if max(counts, default=0) > MAX_PIXELS or sum(counts) > 2 * MAX_PIXELS:
+        raise HTTPException(
+            413,
+            f"an image can have {MAX_PIXELS // 10**6} million pixels, and a request twice that; "
+            "send smaller ones",
+        )
+    return sum(counts)
+
+
+def _check_videos(videos: Sequence[bytes]) -> None:
+    """A header's duration may be missing or wrong, so the frames themselves are counted."""
+    seconds, n_frames = 0.0, 0
+    for video in videos:
+        for frame in Video(video).frames(interval=1):
+            if math.prod(frame.pixels.shape[:2]) > MAX_FRAME_PIXELS:
+                raise HTTPException(413, "a video's frames can be up to 4K; shrink it")
+            if seconds + frame.time > MAX_SECONDS or n_frames + frame.number >= MAX_FRAMES:
+                most = f"{MAX_SECONDS} s of video, in {MAX_FRAMES:,} frames"
+                raise HTTPException(413, f"a request can hold {most}; cut it shorter")
+        seconds, n_frames = seconds + frame.time, n_frames + frame.number + 1

@@ -1,0 +1,64 @@
+"""The routes that need only a model: parse, call, reply."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+from fastapi import APIRouter, File, Form, UploadFile
+
+from crossface.errors import Failure
+from crossface.matcher import Matcher
+from crossface.server import schemas
+from crossface.server.fields import Fmr, FrameNumber, OneFile, Person, View, parse_pairs
+from crossface.server.uploads import PixelBudget, make_preview, one_person
+
+
+def add_model_routes(api: APIRouter, matcher: Callable[[], Matcher], budget: PixelBudget) -> None:
+    """Add 1:1 verification and previews. `matcher` gives the model as it is now."""
+
+    @api.post("/verify")
+    def verify(
+        probe: Person,
+        gallery_image: Person,
+        fmr: Fmr = 0.001,
+        probe_view: View = None,
+        gallery_view: View = None,
+    ) -> schemas.Verification:
+        """Say whether two sides show one person."""
+        with budget.admit(*probe, *gallery_image) as files:
+            first, second = one_person(files[: len(probe)]), one_person(files[len(probe) :])
+            decision = matcher().verify(
+                first, second, fmr, probe_view or None, gallery_view or None
+            )
+        return schemas.Verification.model_validate(decision)
+
+    @api.post("/verify-pairs")
+    def verify_pairs(
+        image: Annotated[list[UploadFile], File(description="Each image, once.")],
+        pairs: Annotated[str, Form(description="Their positions, as JSON: [[0, 1], [0, 2]].")],
+        fmr: Fmr = 0.001,
+        probe_view: View = None,
+        gallery_view: View = None,
+    ) -> schemas.Pairs:
+        """Verify many pairs of images, in their order, embedding each image once."""
+        positions = parse_pairs(pairs, len(image))
+        with budget.admit(*image) as files:
+            listed = [(files[first], files[second]) for first, second in positions]
+            found = matcher().verify_pairs(listed, fmr, probe_view or None, gallery_view or None)
+        return schemas.Pairs(
+            results=[
+                schemas.Declined(reason=each.reason)
+                if isinstance(each, Failure)
+                else schemas.Verification.model_validate(each)
+                for each in found
+            ]
+        )
+
+    @api.post("/preview")
+    def preview(
+        image: OneFile,
+        side: Annotated[int, Form(ge=16, le=3000, description="The most pixels across.")] = 900,
+        frame: FrameNumber = None,
+    ) -> schemas.Preview:
+        """Turn an image of any supported format, or a video's frame, into a small upright JPEG."""
+        with budget.admit(image) as (data,):
+            return make_preview(data, side, frame)
