@@ -20,7 +20,7 @@ from crossface.metrics import Verification, rank_rate, split_scores
 
 REAL_SETS = ("cufs", "caricature", "lfw-lowres")
 RATES = (0.01, 0.001)
-N_DRAWS, N_SPLITS, N_MIXED_DRAWS = 5, 10, 3
+N_DRAWS, N_SPLITS = 5, 10
 
 
 def load(name):
@@ -159,7 +159,8 @@ def few(names=REAL_SETS):
     for name in names:
         train, test = split(name)
         found = []
-        for seed in range(N_MIXED_DRAWS):
+        # A point is one probe on cufs, so one draw says little there.
+        for seed in range(3 if name == "cufs" else 1):
             ten = draw(train, 10, seed)
             stores = train.take(ten), labelled_only(train, ten)
             found.append([tested(Matcher().fit_rows(each), test) for each in stores])
