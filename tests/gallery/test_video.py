@@ -88,6 +88,8 @@ def test_cut_and_empty_videos_say_so(cli, people, strangers, tmp_path):
     run = cli("identify", people.path, video)
     assert f"match: {strangers[0].image.stem}" in run.out
     assert "cut or damaged" in run.err
+    pooled = cli("identify", people.path, video, *[strangers[0].image] * 2, "--same-person")
+    assert "cut or damaged" in pooled.err
     run = cli("identify", people.path, film(tmp_path / "empty.mp4", (1,)))
     assert (run.status, run.err.count("\n")) == (2, 1)
     assert "no face found in the video" in run.err

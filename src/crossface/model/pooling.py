@@ -70,6 +70,9 @@ def pool_set(model: Model, name: str, outcomes: Sequence[Template | Failure]) ->
         return Failure(name, f"none of the set's images can be used, such as {failures[0]}")
     pooled = pool(model, templates)
     notes, of_all = list(pooled.notes), f"of the set's {len(outcomes):,} images"
+    for each in templates:
+        if each.origin:  # A video's notes say if it was cut.
+            notes += [f"{each.name}: {note}" for note in each.notes if note not in pooled.notes]
     if failures:
         notes.append(f"left out {len(failures):,} {of_all}, such as {failures[0]}")
     if n_others := sum(each.view != pooled.view for each in templates):
