@@ -15,8 +15,9 @@ from crossface.model.template import Template
 
 # An image whose traits exceed its view's usual ones by this much is unfamiliar, however it looks.
 _MOST_EXCESS = {DAMAGE: 0.5, SKETCH: 0.3, CARTOON: 0.3}
-_HARMLESS_STRANGENESS, _STRANGEST = 1.2, 3.0
-_OFFSET_PER_DEVIATION = 0.22
+_STRANGENESS_OF_EXCESS = 2.5
+# The part of a score that two images may share by both being this strange.
+_STRANGENESSES, _OFFSETS = (1.2, 2.1, 6.0), (0, 0.2, 0.34)
 # An estimated profile overrules the assumed view only by this much log distance.
 _ESTIMATE_MARGIN = 0.3
 
@@ -85,18 +86,20 @@ class Recogniser:
         """A template with its strangeness, and whether it is familiar."""
         traits, usual = template.traits.copy(), self.usual_traits.get(template.view)
         exceeds = usual and any(traits[i] > usual[i] + most for i, most in _MOST_EXCESS.items())
-        traits[STRANGENESS] = np.clip(max(z, _STRANGEST) if exceeds else z, 0, _STRANGEST)
+        traits[STRANGENESS] = np.clip(z, _STRANGENESS_OF_EXCESS * bool(exceeds), 100)
         return replace(template, traits=traits, familiar=z <= self.limit and not exceeds)
 
 
 def familiar_limit(encoder: Encoder) -> float:
     """The z-score past which an image is unfamiliar. It is higher where that means declining."""
-    return 3.0 if encoder.embeds_with_sface else 5.0
+    return 4.5 if encoder.embeds_with_sface else 5.5
 
 
 def shared_offset(first: Floats, second: Floats) -> Floats:
     """From two images' traits, the part of their score that may come from being strange alike."""
     ours, theirs = first[..., STRANGENESS], second[..., STRANGENESS]
-    both = 0.8 * np.minimum(ours, theirs) + 0.2 * np.maximum(ours, theirs)
-    offset: Floats = _OFFSET_PER_DEVIATION * np.maximum(both - _HARMLESS_STRANGENESS, 0)
+    # A strange image adds little to its score against an ordinary one, however strange it is.
+    lesser = np.minimum(ours, theirs)
+    both = lesser + 0.2 * np.minimum(np.abs(ours - theirs), 2)
+    offset: Floats = np.interp(both, _STRANGENESSES, _OFFSETS)
     return offset

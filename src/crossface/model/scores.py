@@ -64,8 +64,10 @@ class Comparator:
         )
         if not own:
             return cls(model, False, model.calibration(first.view, second.view), None, strange)
+        if not model.gallery.embeds_with_sface:
+            return cls(model, True, own, None, strange)
         usual = model.usual_damage(first.view), model.usual_damage(second.view)
-        return cls(model, True, own, usual if model.gallery.embeds_with_sface else None, strange)
+        return cls(model, True, own, usual)
 
     @property
     def declines_all(self) -> bool:
