@@ -10,7 +10,7 @@ from crossface.features.quality import SFACE_OUTPUT, STRANGENESS, Traits
 from crossface.features.records import Record, extract, vectors_of
 from crossface.model.encoder import Embedding
 from crossface.model.model import Model
-from crossface.model.recogniser import Recogniser
+from crossface.model.recogniser import Reading, Recogniser
 from crossface.model.template import Template
 
 # An unfamiliar image keeps its view's preparation only if that raises its quality by this much.
@@ -26,7 +26,7 @@ def make_templates(model: Model, assumed: Mapping[Record, str]) -> dict[Record, 
     """
     recogniser = model.recogniser
     found = _recognise(model, recogniser, assumed) if recogniser else {}
-    views = {**assumed, **{record: view for record, (view, _) in found.items()}}
+    views = {**assumed, **{record: each.view for record, each in found.items()}}
     _extract(model, views, model.features)
     templates = {}
     for view, records in _by_view(views).items():
@@ -34,7 +34,7 @@ def make_templates(model: Model, assumed: Mapping[Record, str]) -> dict[Record, 
         for record, made in zip(records, encoder.encode(partial(vectors_of, records)), strict=True):
             if (traits := record.vectors.get(encoder.traits)) is not None:
                 made = replace(made, traits=traits.astype(encoder.dtype))
-            templates[record] = recogniser.judge(made, found[record][1]) if recogniser else made
+            templates[record] = recogniser.judge(made, found[record]) if recogniser else made
     if model.gallery.embeds_with_sface:
         templates |= _unprepared(model, {r: t for r, t in templates.items() if not t.familiar})
     return {
@@ -45,8 +45,8 @@ def make_templates(model: Model, assumed: Mapping[Record, str]) -> dict[Record, 
 
 def _recognise(
     model: Model, recogniser: Recogniser, assumed: Mapping[Record, str]
-) -> dict[Record, tuple[str, float]]:
-    """Each record's view and z-score. Most cost one pass, prepared for the view tried first."""
+) -> dict[Record, Reading]:
+    """Each record's reading. Most cost one pass, prepared for the view tried first."""
     first = dict(assumed)
     unstated = [record for record in assumed if not record.sample.view]
     if recogniser.tone and unstated:
@@ -58,7 +58,7 @@ def _recognise(
         same = (v for v in model.views if recogniser.features(v) == recogniser.features(view))
         return [feature for each in same for feature in model.features(each)]
 
-    def judge(records: Sequence[Record]) -> dict[Record, tuple[str, float]]:
+    def judge(records: Sequence[Record]) -> dict[Record, Reading]:
         records = [record for record in records if not record.failure]
         found = recogniser.recognise(records, [assumed[record] for record in records])
         return dict(zip(records, found, strict=True))
@@ -67,8 +67,8 @@ def _recognise(
     judged = judge(list(assumed))
     doubtful = [
         record
-        for record, (_, z) in judged.items()
-        if z > recogniser.limit or not (recogniser.tone or record.sample.view)
+        for record, reading in judged.items()
+        if reading.highest > recogniser.limit or not (recogniser.tone or record.sample.view)
     ]
     everything = [feature for view in model.views for feature in model.features(view)]
     if doubtful := [record for record in doubtful if not record.holds(everything)]:

@@ -109,7 +109,8 @@ def _recogniser(model: Model, n_subjects: int) -> Recogniser | None:
     )
     profile = Profile(inputs, Projection((centres,), model.views), usual)
     confusable = frozenset([] if is_apart else [frozenset(model.views)])
-    return Recogniser((profile,), familiar_limit(model.gallery), confusable, {}, estimated=True)
+    limit = familiar_limit(model.gallery, estimated=True)
+    return Recogniser((profile,), limit, confusable, {}, estimated=True)
 
 
 def _encoder(old: Json, side: int) -> Json:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,10 +17,20 @@ from crossface.model.template import Template
 # An image whose traits exceed its view's usual ones by this much is unfamiliar, however it looks.
 _MOST_EXCESS = {DAMAGE: 0.5, SKETCH: 0.3, CARTOON: 0.3}
 _STRANGENESS_OF_EXCESS = 2.5
+# Only the model's own features reach a score, but texture tells of their shift with less noise.
+_TEXTURE_WEIGHT = 0.25
 # The part of a score that two images may share by both being this strange.
-_STRANGENESSES, _OFFSETS = (1.2, 2.1, 6.0), (0, 0.2, 0.34)
+_STRANGENESSES, _OFFSETS = (0.8, 2.2, 6.0), (0, 0.2, 0.36)
 # An estimated profile overrules the assumed view only by this much log distance.
 _ESTIMATE_MARGIN = 0.3
+
+
+class Reading(NamedTuple):
+    """An image's view, and its highest and its mean z-score in that view's profiles."""
+
+    view: str
+    highest: float
+    strangeness: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,18 +70,19 @@ class Recogniser:
         }
         return min(distances, key=distances.__getitem__, default=assumed)
 
-    def recognise(
-        self, records: Sequence[Record], assumed: Sequence[str]
-    ) -> list[tuple[str, float]]:
-        """Each record's view, and its highest z-score in it, from the features at hand.
+    def recognise(self, records: Sequence[Record], assumed: Sequence[str]) -> list[Reading]:
+        """Reads each record from the features at hand.
 
         A stated view stands unless the image is unfamiliar in it and familiar in another.
         """
         distances = [profile.log_distances(records) for profile in self.profiles]
-        z = np.fmax.reduce([p.z_scores(d) for p, d in zip(self.profiles, distances, strict=True)])
+        z = [p.z_scores(d) for p, d in zip(self.profiles, distances, strict=True)]
+        highest = np.nan_to_num(np.fmax.reduce(z))
+        mean = _TEXTURE_WEIGHT * z[0] + (1 - _TEXTURE_WEIGHT) * z[-1]
+        mean = np.where(np.isnan(mean), highest, mean)
         found = []
         for i, (record, fallback) in enumerate(zip(records, assumed, strict=True)):
-            scores = dict(zip(self.views, np.nan_to_num(z[i]).tolist(), strict=True))
+            scores = dict(zip(self.views, highest[i].tolist(), strict=True))
             # Texture is the surer guide to a familiar image, but an odd colour can mislead it.
             guesses = [
                 self.nearest(each[i], fallback) for each in distances if not np.isnan(each[i]).all()
@@ -79,20 +91,30 @@ class Recogniser:
                 [fallback, *guesses, fallback] if record.sample.view else guesses or [fallback]
             )
             view = next((each for each in guesses if scores[each] <= self.limit), guesses[-1])
-            found.append((view, scores[view]))
+            found.append(Reading(view, scores[view], float(mean[i, self.views.index(view)])))
         return found
 
-    def judge(self, template: Template, z: float) -> Template:
+    def judge(self, template: Template, reading: Reading) -> Template:
         """A template with its strangeness, and whether it is familiar."""
         traits, usual = template.traits.copy(), self.usual_traits.get(template.view)
         exceeds = usual and any(traits[i] > usual[i] + most for i, most in _MOST_EXCESS.items())
-        traits[STRANGENESS] = np.clip(z, _STRANGENESS_OF_EXCESS * bool(exceeds), 100)
-        return replace(template, traits=traits, familiar=z <= self.limit and not exceeds)
+        traits[STRANGENESS] = np.clip(
+            reading.strangeness, _STRANGENESS_OF_EXCESS * bool(exceeds), 100
+        )
+        return replace(
+            template, traits=traits, familiar=reading.highest <= self.limit and not exceeds
+        )
 
 
-def familiar_limit(encoder: Encoder) -> float:
-    """The z-score past which an image is unfamiliar. It is higher where that means declining."""
-    return 4.5 if encoder.embeds_with_sface else 5.5
+def familiar_limit(encoder: Encoder, estimated: bool = False) -> float:
+    """The z-score past which an image is unfamiliar.
+
+    It is higher where that means declining. It is lower for an estimated profile, because no
+    `shared_offset` then guards the images just inside it.
+    """
+    if not encoder.embeds_with_sface:
+        return 5.5
+    return 3 if estimated else 4.5
 
 
 def shared_offset(first: Floats, second: Floats) -> Floats:

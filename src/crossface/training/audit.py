@@ -135,7 +135,9 @@ def _mislabelled(view: _View) -> Iterator[tuple[int, int | None]]:
     own, best, rivals = view.own, view.scores.max(axis=1), view.scores.argmax(axis=1)
     is_strangers = own < min(middle - 2 * spread, 2)
     # Among strangers, some rival always scores well. The true subject scores better than nearly all.
-    others = np.where(np.arange(view.scores.shape[1]) == view.columns[:, None], -np.inf, view.scores)
+    others = np.where(
+        np.arange(view.scores.shape[1]) == view.columns[:, None], -np.inf, view.scores
+    )
     has_rival = best > np.quantile(others.max(axis=1)[~is_strangers], 0.99)
     for i in np.flatnonzero(is_strangers & (has_rival | (own < middle - 4 * spread))).tolist():
         yield int(view.rows[i]), int(rivals[i]) if has_rival[i] else None
