@@ -134,7 +134,7 @@ def _mislabelled(view: _View) -> Iterator[tuple[int, int | None]]:
         return
     own, best, rivals = view.own, view.scores.max(axis=1), view.scores.argmax(axis=1)
     is_strangers = own < min(middle - 2 * spread, 2)
-    # Among strangers, some rival always scores well. The true subject scores better than nearly all.
+    # Some rival always scores well by chance. The true subject beats nearly all such scores.
     others = np.where(
         np.arange(view.scores.shape[1]) == view.columns[:, None], -np.inf, view.scores
     )
