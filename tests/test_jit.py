@@ -1,3 +1,4 @@
+import os
 import re
 from pathlib import Path
 
@@ -18,6 +19,12 @@ def test_a_loop_runs_where_no_cache_can_be_written(monkeypatch):
     with pytest.raises(RuntimeError, match="no locator"):
         numba.njit(cache=True)(double)
     assert compiled()(double)(21) == 42
+
+
+def test_a_user_with_no_home_gets_no_cache(monkeypatch):
+    assert compiled()(double).stats.cache_path
+    monkeypatch.setattr(os.path, "expanduser", lambda path: path)
+    assert compiled()(double).stats.cache_path is None
 
 
 def test_no_other_module_asks_numba_for_a_cache():
