@@ -120,6 +120,14 @@ def test_the_normaliser_evens_out_the_spread_of_impostor_scores():
     np.testing.assert_allclose(factors, (spreads / typical) ** -0.5, rtol=1e-4)
 
 
+def test_the_normalisers_axes_dont_span_the_training_templates():
+    own, other = np.random.default_rng(0).normal(size=(2, 40, 500))
+    basis = np.linalg.qr(Normaliser.fit(own, other, 40).axes)[0]
+    shares = np.square(other @ basis).sum(axis=1) / np.square(other).sum(axis=1)
+    assert shares.mean() < 0.4
+    assert shares.max() < 0.7
+
+
 @pytest.mark.parametrize("name", ["gamma", "relight"])
 def test_a_shadowed_half_is_brought_nearer_to_the_lit_one(name):
     face = make_faces(1, ["photo"]).samples[0].image

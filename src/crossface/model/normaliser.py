@@ -8,7 +8,9 @@ import numpy as np
 from crossface.arrays import Floats
 from crossface.learners.steps import squared_lengths
 
-_RANK = 96
+_MOST_AXES = 96
+# With an axis for each subject, the axes would span their templates, and match no better.
+_SUBJECTS_AN_AXIS = 4
 # With this many subjects, the spread that they show is trusted as much as the average one.
 _EVEN_TRUST = 60
 
@@ -30,7 +32,8 @@ class Normaliser:
     @classmethod
     def fit(cls, own: Floats, other: Floats, n_subjects: int) -> Self:
         """From the training templates of the view to scale, and of the other."""
-        axes = other.T @ np.linalg.eigh(other @ other.T)[1][:, -_RANK:]
+        n_axes = np.clip(n_subjects // _SUBJECTS_AN_AXIS, 1, _MOST_AXES)
+        axes = other.T @ np.linalg.eigh(other @ other.T)[1][:, -n_axes:]
         total = max(float(np.square(own @ other.T).sum()) / len(own), 1e-12)
         axes *= (n_subjects / (n_subjects + _EVEN_TRUST) / total) ** 0.5
         return cls(axes, 1 - float(squared_lengths(own @ axes).mean()))
