@@ -27,6 +27,11 @@ def trained(tmp_path_factory):
     return matcher, path
 
 
+def test_a_linear_feature_isnt_negated_for_want_of_subjects(trained):
+    matcher, _ = trained
+    assert not any("invert" in line for line in matcher.account.choices)
+
+
 def test_a_saved_model_asks_for_its_function_and_takes_an_equal_one(trained):
     matcher, path = trained
     scores = matcher.compare(PHOTOS, PHOTOS)

@@ -59,7 +59,7 @@ def test_the_sheet_is_private_whole_and_escaped(cli, world, gallery, tmp_path):
     assert stat.S_IMODE(sheet.stat().st_mode) == 0o600
     assert page.count('src="data:image/jpeg') == page.count("src=") == 10
     assert "&lt;b&gt;s&lt;/b&gt;" in page
-    assert ">LR</abbr>" in page
+    assert ">LR</dt>" in page
     assert not any(tag in page for tag in ("<b>", "<i>", "<script"))
 
 

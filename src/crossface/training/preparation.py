@@ -29,6 +29,7 @@ _FEWEST_TO_RESTORE, _MOST_TO_RESTORE = 30, 500
 _WORTHWHILE = 0.15
 _N_OVERLAP_IMAGES = 40
 _WORTHWHILE_OVERLAP = 1.03
+_NEGATED = -0.2
 
 
 def choose_preparations(
@@ -45,21 +46,27 @@ def choose_preparations(
         cohort, fix_gallery = Cohort.of(both.dataset, pair), len(views) > 2
         choice = _starting_choice(both, cohort, fix_gallery)
         n_pairs = cohort.measurable.get(view, 0)
+        by_overlap = None
         # With less than one round's subjects, a race is noisier than the overlap.
         if n_pairs < _ROUNDS[0][0] and features[0].networks:
             # The last activation shows the overlap most clearly, and comes after the output.
-            choice = _most_overlap(both, cohort, features[:2][-1], choice)
+            by_overlap = _most_overlap(both, cohort, features[:2][-1], choice)
+        if by_overlap:
+            choice = by_overlap
         elif n_pairs:
             choice = _race(both.take(cohort.is_paired), pair, features, choice, fix_gallery)
         chosen[view], gallery = choice
     return chosen | {views[-1]: gallery}
 
 
-def _most_overlap(store: FeatureStore, cohort: Cohort, feature: Feature, start: _Choice) -> _Choice:
+def _most_overlap(
+    store: FeatureStore, cohort: Cohort, feature: Feature, start: _Choice
+) -> _Choice | None:
     """Change the probes' preparation if that clearly raises the spread of cross-view scores.
 
     Of rows that have lost their views' means, that spread is √tr(C₁C₂) for covariances C₁ and C₂.
-    It grows as more of what tells probes apart is what tells gallery images apart.
+    It grows as more of what tells probes apart is what tells gallery images apart. It is blind to
+    sign, so it gives None where the best preparation mostly negates the features.
     """
     if start != (PLAIN, PLAIN):
         return start
@@ -77,7 +84,9 @@ def _most_overlap(store: FeatureStore, cohort: Cohort, feature: Feature, start: 
 
     overlaps = np.array([(centred(probes, p) @ centred(gallery, PLAIN).T).std() for p in named])
     overlaps[0] *= _WORTHWHILE_OVERLAP
-    return named[int(overlaps.argmax())], PLAIN
+    best = named[int(overlaps.argmax())]
+    agreement = np.sum(unit_rows(centred(probes, best)) * unit_rows(centred(probes, PLAIN)), axis=1)
+    return None if agreement.mean() < _NEGATED else (best, PLAIN)
 
 
 def _race(
