@@ -72,9 +72,11 @@ def _tone(face: Face) -> list[float]:
     gray = colour[..., 0].astype(np.float32)
     # Eyes are darker than cheeks, except in a negative.
     polarity = (gray[22:38].mean() - gray[6:18].mean()) / (deviations[0] + 1)
+    # Compression leaves patches quite flat, in brightness and more so in colour.
+    flat = (cv2.Laplacian(colour, cv2.CV_16S) == 0).mean(axis=(0, 1))
     bands = []
     for _ in range(4):
         smaller = np.asarray(cv2.pyrDown(gray), np.float32)
         bands.append(cv2.meanStdDev(gray - cv2.pyrUp(smaller))[1].item())
         gray = smaller
-    return [*means / 64, *np.log1p([*deviations, *bands]), polarity]
+    return [*means / 64, *np.log1p([*deviations, *bands]), polarity, *(4 * flat)]
