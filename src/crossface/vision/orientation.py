@@ -15,6 +15,8 @@ from crossface.vision.subject import pick_subject
 MARGIN = 0.01
 # An upside-down face still looks much like a face, but a sideways one seldom reaches this.
 _NOT_SIDEWAYS = 0.88
+# A noisy face is seldom sure. Three more turns are three more chances of a false one, though.
+_WITH_NO_UPRIGHT_FACE = 0.65
 
 
 def turn_of(landmarks: Floats) -> int:
@@ -54,7 +56,7 @@ def find_faces(detector: Detector, image: Pixels) -> list[Detection]:
         for faces in _race(searches, image)
         if detector.check(image, pick_subject(faces, image).landmarks).confidence > checked
     ]
-    needed = SURE
+    needed = _WITH_NO_UPRIGHT_FACE
     if best and rivals and (own := detector.refine(image, subject.landmarks)):
         # Refinement alone sometimes rights a sideways face, but a turned search sees it better.
         needed = max(SURE, own.confidence + (-MARGIN if turn_of(own.landmarks) else MARGIN))
