@@ -66,7 +66,9 @@ def learnt_embeddings(X, dataset, train):
         lda = LinearDiscriminantAnalysis(solver="eigen", shrinkage=shrinkage).fit(*known)
         yield X @ lda.scalings_
     yield NeighborhoodComponentsAnalysis(init="identity", max_iter=10).fit(*known).transform(X)
-    yield X @ _lmnn(*known).T
+    # With many images of each subject, LMNN runs for too long.
+    if train.sum() < 5 * len(set(known[1])):
+        yield X @ _lmnn(*known).T
 
 
 def _lmnn(X, subjects):
