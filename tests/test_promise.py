@@ -10,6 +10,7 @@ from crossface import Gallery, Matcher
 from crossface.datasets import Dataset, load_dataset
 from crossface.errors import CrossfaceWarning, ImageError
 from crossface.matcher import FeatureStore
+from crossface.model.migration import estimate_recogniser
 
 N_PEOPLE = 30
 SPOILERS = {
@@ -71,6 +72,13 @@ def test_ordinary_photos_are_judged_as_the_untrained_matcher_judges_them(sketch_
 @pytest.mark.parametrize("how", ["blurred", "tiny"])
 def test_two_spoilt_images_dont_match_for_being_spoilt(sketch_model, images, how):
     assert rates(sketch_model, images("sketch", how), images("photo", how))[0] <= 0.005
+
+
+def test_a_version_1_models_estimates_also_notice_blur(sketch_model, images):
+    old = Matcher.from_bytes(sketch_model.to_bytes())
+    old._model = replace(old.model, recogniser=estimate_recogniser(old.model, 88))
+    assert rates(old, images("sketch", "blurred"), images("photo", "blurred"))[0] <= 0.01
+    assert rates(old, images("sketch"), images("photo"))[1] >= 0.93
 
 
 def test_a_mildly_unfamiliar_image_still_matches_a_familiar_one(sketch_model, images):

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from crossface.arrays import Floats
 from crossface.features.extractors import Layer, extractors_of
 from crossface.features.quality import SFACE, SFACE_OUTPUT
 from crossface.learners.projection import Projection
 from crossface.learners.steps import Center
 from crossface.model.calibration import SFACE_CALIBRATION
-from crossface.model.encoder import Embedding, Encoder
+from crossface.model.encoder import Channel, Embedding, Encoder
 from crossface.model.model import Model
 from crossface.model.profile import Profile
 from crossface.model.recogniser import Recogniser, familiar_limit
@@ -22,6 +23,7 @@ _CHANNEL_LINE = re.compile(r"Channel (.*): weight|Dropped, as they didn't help: 
 _SFACE_WIDTH = 128
 # How a log distance varies among a view's own images, in features of many values.
 _DEVIATION = 0.12
+_CHANNEL_DEVIATION = 0.15
 
 
 def upgrade_header(old: Json) -> Json:
@@ -73,7 +75,8 @@ def add_checks(model: Model) -> Model:
         same_view = {frozenset([view]): SFACE_CALIBRATION for view in model.views}
         model = replace(model, plain_calibrations=same_view)
     return replace(
-        model, recogniser=_recogniser(model, model.account.n_subjects if model.account else 0)
+        model,
+        recogniser=estimate_recogniser(model, model.account.n_subjects if model.account else 0),
     )
 
 
@@ -87,30 +90,40 @@ def _with_embedding(encoder: Encoder) -> Encoder:
     return encoder
 
 
-def _recogniser(model: Model, n_subjects: int) -> Recogniser | None:
-    """Features have unit length, so the length of a view's mean says how far its images stray."""
-    inputs, centres, usual = {}, {}, {}
+def estimate_recogniser(model: Model, n_subjects: int) -> Recogniser | None:
+    """A profile of all the channels, then one of each, since blur may disturb only a small one."""
+    means: dict[str, list[tuple[Channel, Floats]]] = {}
     for view, encoder in model.encoders.items():
         firsts = ((each, each.projection.steps(view)[0]) for each in encoder.channels)
-        means = {c: step.mean for c, step in firsts if isinstance(step, Center) and step.mean.any()}
-        if not means:
-            return None
-        inputs[view] = tuple(Embedding(each.feature, each.width) for each in means)
-        mean = np.concatenate(list(means.values()))
-        total = sum(1 if each.width else len(each.feature.parts) or 1 for each in means)
-        spread = max(total - float(mean @ mean), 1e-6) * (n_subjects + 1) / max(n_subjects - 1, 1)
-        centres[view], usual[view] = (
-            Center(mean),
-            (float(np.log(spread)), float(np.hypot(_DEVIATION, 3 / len(mean) ** 0.5))),
-        )
-    first, second = (each.mean for each in centres.values())
-    is_apart = np.square(first - second).sum() > np.exp(usual[model.views[0]][0]) * (
-        0.05 + 4 / n_subjects
-    )
-    profile = Profile(inputs, Projection((centres,), model.views), usual)
+        means[view] = [(c, s.mean) for c, s in firsts if isinstance(s, Center) and s.mean.any()]
+    if not (n_channels := min(map(len, means.values()))):
+        return None
+    whole = _profile(means, n_subjects, _DEVIATION)
+    parts = [
+        _profile({view: [own[i]] for view, own in means.items()}, n_subjects, _CHANNEL_DEVIATION)
+        for i in range(n_channels * (n_channels > 1))
+    ]
+    first, second = (np.concatenate([mean for _, mean in own]) for own in means.values())
+    spread = np.exp(whole.usual[model.views[0]][0])
+    is_apart = np.square(first - second).sum() > spread * (0.05 + 4 / n_subjects)
     confusable = frozenset([] if is_apart else [frozenset(model.views)])
     limit = familiar_limit(model.gallery, estimated=True)
-    return Recogniser((profile,), limit, confusable, {}, estimated=True)
+    return Recogniser((whole, *parts), limit, confusable, {}, estimated=True)
+
+
+def _profile(
+    means: dict[str, list[tuple[Channel, Floats]]], n_subjects: int, deviation: float
+) -> Profile:
+    """Features have unit length, so the length of a view's mean says how far its images stray."""
+    inputs, centres, usual = {}, {}, {}
+    for view, own in means.items():
+        inputs[view] = tuple(Embedding(each.feature, each.width) for each, _ in own)
+        mean = np.concatenate([mean for _, mean in own])
+        total = sum(1 if each.width else len(each.feature.parts) or 1 for each, _ in own)
+        spread = max(total - float(mean @ mean), 1e-6) * (n_subjects + 1) / max(n_subjects - 1, 1)
+        centres[view] = Center(mean)
+        usual[view] = float(np.log(spread)), float(np.hypot(deviation, 3 / len(mean) ** 0.5))
+    return Profile(inputs, Projection((centres,), tuple(means)), usual)
 
 
 def _encoder(old: Json, side: int) -> Json:
