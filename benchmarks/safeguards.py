@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from benchmarks.accuracy import REAL_SETS, draw, split
+from benchmarks.accuracy import REAL_SETS, draw, split, tested
 from benchmarks.conditions import in_gray
 from benchmarks.hard_views import SPOILERS
 from benchmarks.harness import real_data
@@ -55,11 +55,14 @@ def true_accepts(matcher, test):
 
 
 def accepts():
-    print("| Set | Unchecked | Checked | Swapped, views unstated | Turned |\n|---|---|---|---|---|")
+    print("| Set | FMR ÷ target | Unchecked | Checked | Swapped, views unstated | Turned |")
+    print("|---" * 6 + "|")
     for name in (*REAL_SETS, *SPOILERS):
         train, test = split(name)
-        row = true_accepts(Matcher().fit_rows(train), test)
-        print(f"| {name} | {' | '.join(f'{x:.1f}' for x in row)} |", flush=True)
+        matcher = Matcher().fit_rows(train)
+        ratios = ", ".join(f"{x:.2f}" for x in tested(matcher, test)[2:4])
+        row = " | ".join(f"{x:.1f}" for x in true_accepts(matcher, test))
+        print(f"| {name} | {ratios} | {row} |", flush=True)
 
 
 def low_rates(train, test, others=None):
