@@ -1,5 +1,6 @@
 """Files to templates and decisions, beside OpenCV's recipe; start-up; and a cluster."""
 
+import compileall
 import subprocess
 import sys
 import tempfile
@@ -83,6 +84,9 @@ def twelve_megapixels(path, folder):
 
 
 def start_up(pair, model):
+    # Installing compiles the peers, but not a clone.
+    compileall.compile_dir(Path(__file__).parent.parent / "src", quiet=1)
+
     def command(*arguments):
         def launch():
             assert subprocess.run(arguments, capture_output=True).returncode in (0, 1)
