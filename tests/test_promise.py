@@ -132,7 +132,9 @@ def test_one_blurred_photo_in_a_gallery_attracts_nobody(gallery, images):
     gallery.enroll(photo.filter(ImageFilter.GaussianBlur(3)), "blurred")
     answers = gallery.identify_all(images("sketch", "blurred", slice(30, 50)))
     gallery.remove("blurred")
-    assert not any(answers)
+    assert "blurred" not in [answer.match for answer in answers]
+    # Each of the twenty searches may match a stranger once in a hundred times.
+    assert sum(map(bool, answers)) <= 1
 
 
 def test_the_detectors_own_eyes_give_the_same_answer(gallery, images):

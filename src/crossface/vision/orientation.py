@@ -7,7 +7,7 @@ from itertools import islice, zip_longest
 import numpy as np
 
 from crossface.arrays import Floats, Pixels
-from crossface.vision.alignment import MEAN_FACE, fit_similarity
+from crossface.vision.alignment import MEAN_FACE, eye_distance, fit_similarity
 from crossface.vision.detection import SURE, UPRIGHT, Detection, Detector
 from crossface.vision.subject import pick_subject
 
@@ -15,8 +15,8 @@ from crossface.vision.subject import pick_subject
 MARGIN = 0.01
 # An upside-down face still looks much like a face, but a sideways one seldom reaches this.
 _NOT_SIDEWAYS = 0.88
-# A noisy face is seldom sure. Three more turns are three more chances of a false one, though.
-_WITH_NO_UPRIGHT_FACE = 0.65
+# A noisy face is seldom sure. Only a large one may be less so: turned gravel shows small ones.
+_LEAST_FOR_A_PORTRAIT, _PORTRAIT_SHARE = 0.65, 0.1
 
 
 def turn_of(landmarks: Floats) -> int:
@@ -56,7 +56,9 @@ def find_faces(detector: Detector, image: Pixels) -> list[Detection]:
         for faces in _race(searches, image)
         if detector.check(image, pick_subject(faces, image).landmarks).confidence > checked
     ]
-    needed = _WITH_NO_UPRIGHT_FACE
+    sizes = [eye_distance(pick_subject(faces, image).landmarks) for faces in rivals]
+    is_portrait = min(sizes, default=0) > _PORTRAIT_SHARE * max(image.shape[:2])
+    needed = _LEAST_FOR_A_PORTRAIT if is_portrait else SURE
     if best and rivals and (own := detector.refine(image, subject.landmarks)):
         # Refinement alone sometimes rights a sideways face, but a turned search sees it better.
         needed = max(SURE, own.confidence + (-MARGIN if turn_of(own.landmarks) else MARGIN))
