@@ -1,6 +1,5 @@
 """Images in, decisions out."""
 
-import math
 import os
 import warnings
 from collections.abc import Iterable, Sequence
@@ -38,7 +37,7 @@ from crossface.model.scores import score_matrix
 from crossface.model.template import Template
 from crossface.model.template_file import read_templates, write_templates
 from crossface.model.untrained import untrained
-from crossface.training.methods import AUTO, find_method, method_text
+from crossface.training.methods import find_method, method_text
 from crossface.vision.faces import Face, Locator
 from crossface.vision.images import ImageSource, is_one_image
 
@@ -108,6 +107,7 @@ class Matcher:
 
         Faces are found the store's way, unless this matcher names another detector or `fast`.
         """
+        from crossface.training.audit import refuse_chance
         from crossface.training.data import with_degraded_view
         from crossface.training.trainer import train
 
@@ -122,7 +122,7 @@ class Matcher:
         features = self._parse_features(store)
         method = replace(find_method(self.method), unpaired=self.unpaired)
         model = train(store, features, method, self._gallery_view_in(store.dataset))
-        _refuse_chance(model, store.source)
+        refuse_chance(model, store.source)
         self._adopt(replace(model, parameters=self._parameters(features)))
         return self
 
@@ -268,9 +268,8 @@ class Matcher:
         locator = self.model.locator
         records = gather(images, locator, self.views, view, subject_pattern=subject_pattern)
         outcomes = self._embed_records(records, self.views[-1])
-        if len(failures := [each for each in outcomes if isinstance(each, Failure)]) == len(
-            records
-        ):
+        failures = [each for each in outcomes if isinstance(each, Failure)]
+        if len(failures) == len(records):
             raise batch_error(failures, len(records)) if records else InputError("give some images")
         return write_templates(path, self.model, [each.sample for each in records], outcomes)
 
@@ -435,19 +434,6 @@ class Matcher:
 
 def _listed(features: str | Function | Sequence[str | Function] | None) -> Sequence[str | Function]:
     return [features] if isinstance(features, str) or callable(features) else features or ()
-
-
-def _refuse_chance(model: Model, source: str) -> None:
-    assert model.account is not None
-    # Vectors from elsewhere may simply be weak, so it takes more to blame their labels.
-    fewest = 8 if model.locator else 25 if model.account.method == AUTO else math.inf
-    for view, (before, after) in model.account.figures.items():
-        if after.n_subjects >= fewest and before.is_chance and after.is_chance:
-            raise InputError(
-                f"the labels of {source} look random: {view} images match their own subjects no "
-                f"better than others (EER {after.eer:.0%}); check that a name means one person in "
-                "every view, or use --unpaired"
-            )
 
 
 def _warn_of_other_views(stated: str | None, outcomes: Sequence[Template | Failure]) -> None:

@@ -10,13 +10,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from crossface.arrays import Floats, Indices
+from crossface.errors import InputError
 from crossface.features.extractors import Feature
 from crossface.features.store import FeatureStore
 from crossface.learners.cells import averaging
 from crossface.learners.steps import unit_rows
 from crossface.model.encoder import condition
+from crossface.model.model import Model
 from crossface.training.cross_validation import by_view
 from crossface.training.folds import Cohort
+from crossface.training.methods import AUTO
 
 _FEWEST_SUBJECTS, _MOST_SUBJECTS, _MOST_IMAGES = 10, 2000, 8
 _WIDTH = 2048
@@ -93,6 +96,20 @@ def audit(
         f"{part.dataset.samples[row].name} {why}, and was left out" for row, why in dropped.items()
     ]
     return _mended(store, rows[list(dropped)], renamed), tuple(lines)
+
+
+def refuse_chance(model: Model, source: str) -> None:
+    """Stop if the labels did no better than guessing, before training and after."""
+    assert model.account is not None
+    # Vectors from elsewhere may simply be weak, so it takes more to blame their labels.
+    fewest = 8 if model.locator else 25 if model.account.method == AUTO else math.inf
+    for view, (before, after) in model.account.figures.items():
+        if after.n_subjects >= fewest and before.is_chance and after.is_chance:
+            raise InputError(
+                f"the labels of {source} look random: {view} images match their own subjects no "
+                f"better than others (EER {after.eer:.0%}); check that a name means one person in "
+                "every view, or use --unpaired"
+            )
 
 
 def _centred(vectors: Floats, codes: Indices) -> Floats:

@@ -51,19 +51,20 @@ def find_faces(detector: Detector, image: Pixels) -> list[Detection]:
     turns = (180,) if checked >= _NOT_SIDEWAYS else (90, 180, 270)
     # What is seen the wrong way up is seen no later the right way up, so the search can be short.
     searches = [islice(_search_turned(detector, image, turn), len(attempts)) for turn in turns]
+    found = [(faces, pick_subject(faces, image).landmarks) for faces in _race(searches, image)]
     rivals = [
-        faces
-        for faces in _race(searches, image)
-        if detector.check(image, pick_subject(faces, image).landmarks).confidence > checked
+        (faces, landmarks)
+        for faces, landmarks in found
+        if detector.check(image, landmarks).confidence > checked
     ]
-    sizes = [eye_distance(pick_subject(faces, image).landmarks) for faces in rivals]
+    sizes = [eye_distance(landmarks) for _, landmarks in rivals]
     is_portrait = min(sizes, default=0) > _PORTRAIT_SHARE * max(image.shape[:2])
     needed = _LEAST_FOR_A_PORTRAIT if is_portrait else SURE
     if best and rivals and (own := detector.refine(image, subject.landmarks)):
         # Refinement alone sometimes rights a sideways face, but a turned search sees it better.
         needed = max(SURE, own.confidence + (-MARGIN if turn_of(own.landmarks) else MARGIN))
-    for faces in rivals:
-        face = detector.refine(image, pick_subject(faces, image).landmarks)
+    for faces, landmarks in rivals:
+        face = detector.refine(image, landmarks)
         if face and face.confidence >= needed:
             best, needed = faces, face.confidence
     return best
