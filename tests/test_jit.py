@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numba
 import pytest
-from numba.core import caching
 
 import crossface
 from crossface.jit import compiled
@@ -14,11 +13,11 @@ def double(x):
     return 2 * x
 
 
-def test_a_loop_runs_where_no_cache_can_be_written(monkeypatch):
-    monkeypatch.setattr(caching.CacheImpl, "_locator_classes", [])
+def test_a_loop_runs_where_no_cache_can_be_written():
+    triple = eval("lambda x: 3 * x")  # It has no file to keep a cache beside.
     with pytest.raises(RuntimeError, match="no locator"):
-        numba.njit(cache=True)(double)
-    assert compiled()(double)(21) == 42
+        numba.njit(cache=True)(triple)
+    assert compiled()(triple)(14) == 42
 
 
 def test_a_user_with_no_home_gets_no_cache(monkeypatch):

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -27,8 +28,13 @@ def test_a_containers_limit_counts(tmp_path, monkeypatch, line, limited, files):
     for name, text in zip((*files[:2], "memory.stat"), (10**8, 6 * 10**7, files[2]), strict=True):
         (tmp_path / limited / name).write_text(str(text))
     (tmp_path / "own").write_text(line + "\n")
-    monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "own")
-    monkeypatch.setattr(memory, "_GROUPS", tmp_path)
+    read_text = Path.read_text
+
+    def read_mounted(path, *options):
+        name = str(path).replace("/proc/self/cgroup", f"{tmp_path}/own")
+        return read_text(Path(name.replace("/sys/fs/cgroup", str(tmp_path))), *options)
+
+    monkeypatch.setattr(Path, "read_text", read_mounted)
     assert memory.free_memory() == 5 * 10**7
     with pytest.raises(InputError, match=r"it needs about 0.1 GB and 0.05 GB are free; use less"):
         memory.require_memory(10**8, "it", "use less")

@@ -10,6 +10,7 @@ from crossface import Gallery, Matcher
 from crossface.datasets import Dataset, load_dataset
 from crossface.errors import CrossfaceWarning, ImageError
 from crossface.matcher import FeatureStore
+from crossface.model import model_file
 from crossface.model.migration import estimate_recogniser
 
 N_PEOPLE = 30
@@ -75,8 +76,9 @@ def test_two_spoilt_images_dont_match_for_being_spoilt(sketch_model, images, how
 
 
 def test_a_version_1_models_estimates_also_notice_blur(sketch_model, images):
-    old = Matcher.from_bytes(sketch_model.to_bytes())
-    old._model = replace(old.model, recogniser=estimate_recogniser(old.model, 88))
+    model = replace(sketch_model.model, recogniser=estimate_recogniser(sketch_model.model, 88))
+    with pytest.warns(CrossfaceWarning, match="earlier crossface"):
+        old = Matcher.from_bytes(model_file.encode(model))
     assert rates(old, images("sketch", "blurred"), images("photo", "blurred"))[0] <= 0.01
     assert rates(old, images("sketch"), images("photo"))[1] >= 0.93
 

@@ -12,7 +12,6 @@ from crossface.errors import CrossfaceWarning, InputError
 from crossface.experiments import evaluate
 from crossface.experiments.recipes import RECIPES
 from crossface.learners import LEARNERS, make_learner, search_space
-from crossface.learners.pca import PCA as SharedPCA
 from crossface.matcher import FeatureStore
 from crossface.training.methods import TUNING_BUDGET, find_method
 
@@ -109,11 +108,16 @@ def test_a_recipe_gives_every_method_the_same_budget_and_anchors(recipe):
     assert {each.sigma for each in built["kmcm2l"]} == {0.1, 0.5, 1, 1.5, 2, 5}
 
 
-def test_a_recipes_pca_is_fitted_once_a_fold(faces, monkeypatch):
-    calls, solve = [], SharedPCA.solve
-    monkeypatch.setattr(SharedPCA, "solve", lambda *given: calls.append(1) or solve(*given))
-    evaluation = run(faces, ["lda", "hda", "cca"], recipe="dhamecha2021", tune=False)
-    assert len(calls) == 5
+def test_a_recipes_pca_is_fitted_on_the_training_rows_and_comes_first(split, fits):
+    evaluation = run(split, [SPY, "hda"], recipe="dhamecha2021", tune=False)
+    values, _ = FeatureStore.open(split, detector="haar").vectors("hog@dhamecha2021")
+    (fit,) = fits
+    assert fit.rows.shape[1] < len(fit.rows)
+    expected = PCA(fit.rows.shape[1], svd_solver="full").fit_transform(
+        values[split.splits == "train"]
+    )
+    ours, theirs = (X @ X.T / np.square(X).sum() for X in (fit.rows, expected))
+    np.testing.assert_allclose(ours, theirs, atol=1e-5)
     assert evaluation.results[1].folds[0].parameters["n_components"] == "c-1"
 
 

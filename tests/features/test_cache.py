@@ -1,12 +1,15 @@
+import shutil
 import stat
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
+import crossface
 from crossface.datasets import load_dataset, make_faces, write_faces
 from crossface.features import cache
 from crossface.matcher import FeatureStore
@@ -43,7 +46,7 @@ def test_a_second_run_computes_nothing_and_the_file_is_private(manifest, extract
     assert stat.S_IMODE(cache.cache_path().stat().st_mode) == 0o600
 
 
-def test_any_change_misses_the_cache(manifest, extract, monkeypatch):
+def test_any_change_misses_the_cache(manifest, extract):
     extract(manifest)
     assert extract(manifest, "hog@dhamecha2021")[1] == 6
     assert extract(manifest, fast=True)[1] == 6
@@ -54,8 +57,16 @@ def test_any_change_misses_the_cache(manifest, extract, monkeypatch):
     with Image.open(first.image) as image:
         image.rotate(2).save(first.image)
     assert extract(manifest)[1] == 1
-    monkeypatch.setattr(cache, "_code_version", lambda: "next")
-    assert extract(manifest)[1] == 6
+
+
+def test_changed_code_misses_the_cache(manifest, extract, tmp_path):
+    cached = extract(manifest)[0]
+    package = shutil.copytree(Path(crossface.__file__).parent, tmp_path / "next" / "crossface")
+    with (package / "vision/descriptors/hog.py").open("a") as source:
+        source.write("earlier = hog\nhog = lambda pixels: -earlier(pixels)\n")
+    command = [sys.executable, "-m", "crossface", "extract", manifest, "--features", "hog"]
+    subprocess.run([*command, "-o", "new.npz"], cwd=package.parent, check=True)
+    np.testing.assert_allclose(np.load(package.parent / "new.npz")["hog"], -cached)
 
 
 def test_the_least_recently_used_entries_go_first(manifest, extract, monkeypatch):

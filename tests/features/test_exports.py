@@ -1,5 +1,8 @@
 """Networks as other tools export them."""
 
+import subprocess
+import sys
+
 import numpy as np
 import onnx
 import onnx.parser
@@ -8,7 +11,7 @@ from onnx import numpy_helper
 
 from crossface import Matcher
 from crossface.datasets import make_faces
-from crossface.errors import CrossfaceWarning, InputError
+from crossface.errors import InputError
 from crossface.features.names import default_channels, parse_feature, read_feature
 from crossface.runtime import sessions
 
@@ -208,9 +211,14 @@ def test_a_provider_that_compiles_is_not_asked_to_save_its_graph(export, monkeyp
     assert gpu
 
 
-def test_a_gpu_build_that_was_overwritten_is_named_with_its_cure(export, tmp_path, monkeypatch):
+def test_a_gpu_build_that_was_overwritten_is_named_with_its_cure(export, tmp_path):
     (tmp_path / "onnxruntime_gpu-1.22.0.dist-info").mkdir()
-    monkeypatch.setattr(sessions.onnxruntime, "__file__", str(tmp_path / "onnxruntime/__init__.py"))
-    monkeypatch.setattr(sessions, "_sessions", {})
-    with pytest.warns(CrossfaceWarning, match="pip install onnxruntime-gpu"):
-        parse_feature(export(RELU))
+    # The warning comes with a process's first network.
+    code = f"""
+from crossface.features.names import parse_feature
+from crossface.runtime.sessions import onnxruntime
+onnxruntime.__file__ = {str(tmp_path / "onnxruntime/__init__.py")!r}
+parse_feature({export(RELU)!r})
+"""
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert run.stderr.count("pip install onnxruntime-gpu") == 1

@@ -1,6 +1,7 @@
 """A Python function as the feature."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -91,7 +92,8 @@ def test_a_function_is_never_called_by_two_threads_at_once():
         inside.pop()
         return blocks(crops)
 
-    FeatureStore.open(FACES, "none").vectors(slow)
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda _: FeatureStore.open(FACES, "none").vectors(slow), range(3)))
     assert set(overlaps) == {1}
 
 

@@ -1,12 +1,15 @@
+import subprocess
+import sys
+
 import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
+from PIL import Image
 
 from crossface import Matcher
 from crossface.datasets import make_faces
 from crossface.errors import InputError, MissingDependencyError
-from crossface.features import network_file
 from crossface.features.compression import compress
 from crossface.features.names import parse_feature
 from crossface.features.network_file import NetworkFile
@@ -96,14 +99,18 @@ def test_auto_works_on_a_users_network_and_never_switches_it(drawn_manifest, tmp
         matcher.verify(*pair)
 
 
-def test_a_network_is_known_by_its_content_and_found_again(tmp_path, monkeypatch):
+def test_a_network_is_known_by_its_content_and_found_again(tmp_path):
     faces, matchers = make_faces(6), []
     for name in ("here/net.onnx", "there/other.onnx"):
         (tmp_path / name).parent.mkdir()
         write_network(tmp_path / name)
         matchers.append(Matcher(str(tmp_path / name), "hda", detector="haar").fit(faces))
     assert matchers[0].fingerprint == matchers[1].fingerprint
-    monkeypatch.setattr(network_file, "_seen", {})  # As in a later process.
+    # A later process finds the network, though the model holds only its file's name.
+    matchers[1].save(model := tmp_path / "model.cfm")
+    Image.fromarray(faces.samples[0].image).save(photo := tmp_path / "photo.png")
+    command = [sys.executable, "-m", "crossface", "verify", photo, photo, "--model", model]
+    subprocess.run(command, check=True)
     loaded = Matcher.from_bytes(matchers[1].to_bytes())
     np.testing.assert_array_equal(loaded.embed(faces).templates, matchers[1].embed(faces).templates)
     assert loaded.fit(faces).fingerprint == matchers[0].fingerprint

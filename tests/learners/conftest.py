@@ -14,5 +14,5 @@ def one_thread():
 @pytest.fixture
 def tiny_blocks(monkeypatch):
     """Make small inputs span several blocks."""
-    monkeypatch.setattr(rows, "_BLOCK_VALUES", 1)
-    monkeypatch.setattr(rows, "_MIN_BLOCK_ROWS", 5)
+    monkeypatch.setattr(rows, "BLOCK_VALUES", 1)
+    monkeypatch.setattr(rows, "MIN_BLOCK_ROWS", 5)

@@ -152,7 +152,7 @@ def test_partial_fit_never_forgets_a_fit_in_silence():
 
 
 def test_fit_never_copies_a_memory_mapped_array(tmp_path, monkeypatch):
-    monkeypatch.setattr("crossface.learners.rows._BLOCK_VALUES", 1)
+    monkeypatch.setattr("crossface.learners.rows.BLOCK_VALUES", 1)
     X, y, view = draw_views(2000, (128, 128), (5, 5)).stacked()
     np.save(tmp_path / "rows.npy", X)
     mapped = np.load(tmp_path / "rows.npy", mmap_mode="r")

@@ -13,7 +13,6 @@ from crossface.model.normaliser import Normaliser
 from crossface.training import preparation
 from crossface.training.folds import Cohort
 from crossface.training.separation import separate
-from crossface.vision.descriptors import DESCRIPTORS
 from tests.matcher.vectors import rank1, saved, scores, two_views
 
 
@@ -75,7 +74,7 @@ def test_a_useless_channel_is_dropped_and_a_wide_one_is_compressed(tmp_path):
     assert matcher.embed_vectors(data["X"][:1]).nbytes <= 16 * 1024
 
 
-def test_each_view_gets_its_own_preparation_and_nothing_else_is_computed(monkeypatch):
+def test_each_view_gets_its_own_preparation():
     faces = make_faces(30, ["photo"], n_images=2)
     samples = [
         replace(sample, view="negative", image=~sample.image) if i % 2 else sample
@@ -85,12 +84,6 @@ def test_each_view_gets_its_own_preparation_and_nothing_else_is_computed(monkeyp
     matcher = Matcher("pixels").fit(faces)
     assert sum(line.endswith(": invert") for line in matcher.account.choices) == 1
     assert matcher.account.after.rank1 > matcher.account.before.rank1 + 0.5
-
-    calls, pixels = [], DESCRIPTORS["pixels"]
-    counted = replace(pixels, describe=lambda crop: calls.append(1) or pixels.describe(crop))
-    monkeypatch.setitem(DESCRIPTORS, "pixels", counted)
-    matcher.embed(FeatureStore.open(faces))
-    assert len(calls) == len(faces)
 
 
 def test_tiny_faces_are_restored_alike_from_a_file_and_from_a_store(

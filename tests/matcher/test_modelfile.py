@@ -3,6 +3,7 @@ import json
 import pickle
 import random
 import stat
+import zlib
 
 import numpy as np
 import pytest
@@ -22,7 +23,8 @@ def model_bytes(tmp_path_factory):
 def resealed(arrays, header, version=model_file.FORMAT_VERSION):
     arrays = {**arrays, "header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
     del arrays["crossface"]
-    arrays["crossface"] = np.array([version, model_file._checksum(arrays)], np.uint32)
+    parts = (f"{k}{v.dtype}{v.shape}".encode() + v.tobytes() for k, v in sorted(arrays.items()))
+    arrays["crossface"] = np.array([version, zlib.crc32(b"".join(parts))], np.uint32)
     return safetensors.numpy.save(arrays)
 
 
@@ -66,7 +68,7 @@ def test_a_header_that_makes_no_sense_gives_only_clear_errors(model_bytes):
             assert np.isfinite([matcher.threshold(), *scores(matcher, new).ravel()]).all()
             matcher.account.lines()
             n_refused -= 1
-    assert n_refused > 500
+    assert 500 < n_refused < 1000
 
 
 def test_a_newer_format_a_pickle_and_a_huge_header_are_named(model_bytes, tmp_path):

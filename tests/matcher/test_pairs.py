@@ -26,24 +26,27 @@ def folder(world, tmp_path):  # noqa: F811
     return tmp_path
 
 
-@pytest.fixture
-def embedded(monkeypatch):
-    names, embed = [], model_pairs.embed
+def test_each_image_reaches_the_network_once(drawn_manifest, folder):
+    seen = []
 
-    def counting(model, records, views):
-        names.extend(record.sample.name for record in records)
-        return embed(model, records, views)
+    def network(crops):
+        seen.extend(crops)
+        return crops[:, ::8, ::8].reshape(len(crops), -1) - 128.0
 
-    monkeypatch.setattr(model_pairs, "embed", counting)
-    return names
+    matcher = Matcher(network, "hda", detector="haar", fast=True).fit(drawn_manifest)
+    sketches, photos = (sorted(folder.glob(f"{view}?.png")) for view in "sp")
+    seen.clear()
+    matcher.compare(sketches, photos)
+    n_crops = len(seen)
+    matcher.verify_pairs([(sketch, str(photo)) for sketch in sketches for photo in photos])
+    assert len(seen) == 2 * n_crops > 0
 
 
-def test_each_pair_is_decided_as_it_is_alone_and_each_image_embedded_once(folder, embedded):
+def test_each_pair_is_decided_as_it_is_alone(folder):
     matcher = Matcher.load(folder / "m.cfm")
     names = ("s2", "p2"), ("s1", "p2"), ("p1", "p2"), ("s1", "p1"), ("p2", "s1"), ("s2", "p2")
     pairs = [(folder / f"{a}.png", str(folder / f"{b}.png")) for a, b in names]
     decisions = matcher.verify_pairs(iter(pairs), fmr=0.05)
-    assert len(embedded) == 4
     for pair, ours in zip(pairs, decisions, strict=True):
         theirs = matcher.verify(*pair, fmr=0.05)
         assert (ours.match, ours.probe_view) == (theirs.match, theirs.probe_view)

@@ -10,7 +10,6 @@ from crossface.datasets import load_dataset, make_faces, write_faces
 from crossface.errors import InputError
 from crossface.experiments import evaluate
 from crossface.matcher import FeatureStore
-from crossface.training import unpaired
 from crossface.training.data import open_data
 from crossface.training.degradation import Degradation
 from crossface.vision.images import read_image
@@ -117,11 +116,12 @@ def test_only_the_view_with_pairs_is_measured(tmp_path):
     assert rank1(scores(matcher, new, ("thermal", "photo"))) > 0.9
 
 
-def test_many_unlabelled_images_are_sampled(tmp_path, monkeypatch):
-    monkeypatch.setattr(unpaired, "_MOST_UNLABELLED", 25)
-    account = Matcher(unpaired=True).fit(saved(tmp_path, people(40))).account
-    assert account.n_images == 50
-    assert "Drew 25 of the 40 unlabelled photo images" in account.choices
+def test_many_unlabelled_images_are_sampled(tmp_path):
+    data = people(2100)
+    data = rows(data, (data["view"] == "photo") | (data["subject"] < 30))
+    account = Matcher(unpaired=True).fit(saved(tmp_path, data)).account
+    assert account.n_images == 2030
+    assert "Drew 2,000 of the 2,100 unlabelled photo images" in account.choices
 
 
 @pytest.mark.parametrize(

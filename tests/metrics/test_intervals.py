@@ -24,11 +24,11 @@ def rank1_with(n_right, n_subjects=100):
 
 def test_the_quick_curves_agree_with_weighting_every_pair():
     comparisons = matcher(150, 2)
-    weights = intervals._weights()
-    of_probe, of_gallery = (
-        weights[intervals.clusters_of(side.subjects), 1:201].T
-        for side in (comparisons.probes, comparisons.gallery)
-    )
+    # Each subject's share of the weight, in each of 200 draws.
+    clusters = intervals.clusters_of(comparisons.gallery.subjects)
+    shares = [intervals.resample_ratio(own, np.ones(150), clusters) for own in np.eye(150)]
+    of_gallery = np.transpose(shares)[1:201]
+    of_probe = of_gallery.repeat(2, axis=1)
     order = np.argsort(-comparisons.scores.ravel())
     genuine = comparisons.genuine().ravel()[order]
     rows, columns = np.unravel_index(order, comparisons.scores.shape)

@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score, roc_curve
 
 from crossface import metrics
 from crossface.errors import InputError
-from crossface.metrics import Verification, verification
+from crossface.metrics import Verification
 
 GENUINE, IMPOSTOR = [3, 4, 5, 6], [1, 2, 3, 3]
 
@@ -63,8 +63,7 @@ def test_a_target_is_met_exactly_where_its_product_rounds_down():
 
 
 @pytest.mark.parametrize("failures", [False, True])
-def test_eer_and_verification_rate_equal_a_search_of_every_threshold(failures, monkeypatch):
-    monkeypatch.setattr(verification, "_BLOCK", 7)
+def test_eer_and_verification_rate_equal_a_search_of_every_threshold(failures):
     for seed in range(150):
         genuine, impostor = tied_scores(seed, failures)
         rates = [literal_rates(genuine, impostor, t) for t in every_threshold(genuine, impostor)]
@@ -75,8 +74,7 @@ def test_eer_and_verification_rate_equal_a_search_of_every_threshold(failures, m
         assert scores.verification_rate() == pytest.approx(1 - min(map(sum, rates)) / 2)
 
 
-def test_roc_and_auc_equal_scikit_learn(monkeypatch):
-    monkeypatch.setattr(verification, "_BLOCK", 7)
+def test_roc_and_auc_equal_scikit_learn():
     for seed in range(40):
         genuine, impostor = tied_scores(seed)
         labels = np.repeat([1, 0], [len(genuine), len(impostor)])
@@ -85,6 +83,17 @@ def test_roc_and_auc_equal_scikit_learn(monkeypatch):
         curve = Verification(genuine, impostor).curve()
         np.testing.assert_allclose([curve.fmr, curve.tar], [fmr, tar], atol=1e-12)
         assert metrics.auc(genuine, impostor) == pytest.approx(roc_auc_score(labels, pooled))
+
+
+@pytest.mark.parametrize("gap", [-1, 0.2, 3])
+def test_very_many_genuine_scores_give_scikit_learns_figures(gap):
+    rng = np.random.default_rng(0)
+    genuine, impostor = rng.normal(gap, 2, 600_000).round(2), rng.normal(size=999).round(2)
+    labels = np.repeat([1, 0], [len(genuine), len(impostor)])
+    fmr, tar, _ = roc_curve(labels, np.concatenate([genuine, impostor]))
+    scores = Verification(genuine, impostor)
+    assert scores.auc() == pytest.approx(np.trapezoid(tar, fmr))
+    assert scores.verification_rate() == pytest.approx((1 + np.max(tar - fmr)) / 2)
 
 
 def test_a_thinned_curve_is_exact_at_its_points_and_keeps_the_tail():

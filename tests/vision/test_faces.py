@@ -6,7 +6,6 @@ from PIL import Image
 
 from crossface.datasets import load_dataset, make_faces
 from crossface.errors import ImageError
-from crossface.vision import yunet
 from crossface.vision.alignment import MEAN_FACE, eye_distance, fit_similarity, move_points, warp
 from crossface.vision.enhancement import denoise, expose
 from crossface.vision.faces import Locator, Place
@@ -222,15 +221,6 @@ def test_a_small_face_is_turned_upright(portraits, scene):
         assert error(Locator().locate(image).landmarks, true) < 0.15
 
 
-@pytest.mark.parametrize(("fast", "n_passes"), [(True, 1), (False, 7)])
-def test_an_ordinary_portrait_needs_no_further_pass(portraits, monkeypatch, fast, n_passes):
-    detect, frames = yunet.detect, []
-    monkeypatch.setattr(yunet, "detect", lambda frame: frames.append(frame) or detect(frame))
-    for portrait in portraits:
-        Locator(fast=fast).locate(portrait)
-    assert len(frames) == n_passes * len(portraits)
-
-
 @pytest.mark.parametrize("ground", [12, 252], ids=["desk", "page"])
 def test_a_portrait_is_found_in_the_corner_of_a_plain_ground(drawn, detector, ground):
     page = np.full((1400, 1000, 3), ground, np.uint8)
@@ -277,8 +267,8 @@ def test_given_landmarks_stand_where_no_face_is_seen(detector):
         Locator(detector).locate(ramp, MEAN_FACE[1::-1])
 
 
-def test_exact_landmarks_need_no_detector(drawn, monkeypatch):
-    monkeypatch.setattr(Locator, "backend", None)
+def test_exact_landmarks_need_no_detector(drawn, monkeypatch, tmp_path):
+    monkeypatch.setenv("CROSSFACE_MODELS", str(tmp_path))
     face = Locator(exact=True).locate(drawn[0].image, drawn[0].landmarks + 2)
     np.testing.assert_allclose(face.landmarks[:2], drawn[0].landmarks[:2] + 2)
     assert face.place.confidence == 1

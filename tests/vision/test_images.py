@@ -211,11 +211,10 @@ def test_colour_modes(mode, format):
     assert error(read_image(encoded(image, format)), RGB).mean() < 9
 
 
-@pytest.mark.parametrize("stored", [RGB, GRAY * np.uint16(257)])
-def test_an_image_copied_in_strips_is_whole(stored, monkeypatch):
-    whole = read_image(encoded(stored))
-    monkeypatch.setattr("crossface.vision.images._STRIP_PIXELS", 300)
-    assert error(read_image(encoded(stored)), whole).max() == 0
+@pytest.mark.parametrize(("stored", "expected"), [(RGB, RGB), (GRAY * np.uint16(257), GRAY_RGB)])
+def test_a_large_image_is_read_whole(stored, expected):
+    stored, expected = (each.repeat(31, axis=0).repeat(25, axis=1) for each in (stored, expected))
+    assert error(read_image(Image.fromarray(stored)), expected).max() == 0
 
 
 def test_one_bit():

@@ -9,8 +9,8 @@ import numpy as np
 from crossface.arrays import Floats, Indices
 from crossface.errors import InputError
 
-_BLOCK_VALUES = 1 << 23
-_MIN_BLOCK_ROWS = 256
+BLOCK_VALUES = 1 << 23
+MIN_BLOCK_ROWS = 256
 
 MISSING_VIEW = (
     "view is missing; pass view=, with each row's view. In a Pipeline or a search, first call "
@@ -20,7 +20,7 @@ MISSING_VIEW = (
 
 def row_blocks(n_rows: int, width: int) -> Iterator[slice]:
     """Slices that cut a table into blocks that are small, yet tall enough for a fast product."""
-    height = max(_BLOCK_VALUES // max(width, 1), _MIN_BLOCK_ROWS)
+    height = max(BLOCK_VALUES // max(width, 1), MIN_BLOCK_ROWS)
     return (slice(start, min(start + height, n_rows)) for start in range(0, n_rows, height))
 
 

@@ -170,13 +170,25 @@ def test_swapped_labels_come_first_in_any_fold_at_any_scale_with_no_scores_kept(
     assert third.probe.subject == "0-0"
 
 
-def test_every_curve_is_drawn_once_on_shared_axes_and_differs_in_grey(monkeypatch):
-    drawn = {}
-    monkeypatch.setattr(panels, "_panel", lambda *plan: drawn.update({plan[2]: plan[-1]}))
+@pytest.fixture
+def draw(monkeypatch):
+    """Returns each panel's caption and axes by its name. Nothing is rendered."""
+
+    def run(results):
+        figures = {}
+        monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: figures.setdefault(figure))
+        made = panels.draw_panels(Evaluation("data", results))
+        axes = {each.name: figure.axes[0] for each, figure in zip(made, figures, strict=True)}
+        return {each.name: each.caption for each in made}, axes
+
+    return run
+
+
+def test_every_curve_is_drawn_once_on_shared_axes_and_differs_in_grey(draw):
     methods = ["a", "b", "c", "d", "e", "none"]
     few = {"subjects": numbered(12)}
     results = [result_of(f, m, 1 + i, **few) for m in methods for i, f in enumerate("xy")]
-    panels.draw_panels(Evaluation("data", results))
+    _, drawn = draw(results)
     for kind in ("roc", "det", "cmc"):
         first, second = drawn[kind], drawn[f"{kind}-2"]
         assert (first.get_xlim(), first.get_ylim()) == (second.get_xlim(), second.get_ylim())
@@ -188,13 +200,13 @@ def test_every_curve_is_drawn_once_on_shared_axes_and_differs_in_grey(monkeypatc
     np.testing.assert_array_equal(curves, [r.cmc for r in results[::2] + results[1::2]])
 
 
-def test_a_legend_shows_a_name_whole_or_leaves_it_to_the_caption():
+def test_a_legend_shows_a_name_whole_or_leaves_it_to_the_caption(draw):
     names = ["a" + "_long" * 15, "b" + "_long" * 15, "顔認証甲.csv", "顔認証乙.csv", "x" * 200]
-    ax = Figure().subplots()
-    key = panels._legend(ax, ax.plot(np.eye(5)), names)
-    texts = [text.get_text().replace("\n", "") for text in ax.figure.legends[0].get_texts()]
+    results = [result_of(name, "", 1, subjects=numbered(12)) for name in names]
+    captions, drawn = draw(results)
+    texts = [text.get_text().replace("\n", "") for text in drawn["roc"].figure.legends[0].texts]
     assert texts == [*names[:2], "C", "D", "E"]
-    assert key == f" C is {names[2]}. D is {names[3]}. E is {names[4]}."
+    assert captions["roc"].endswith(f" C is {names[2]}. D is {names[3]}. E is {names[4]}.")
 
 
 def test_a_tiny_faultless_or_wholly_failed_run_still_gets_a_report(tmp_path):
