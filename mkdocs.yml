@@ -29,26 +29,28 @@ nav:
       - tutorials/video.md
       - tutorials/own-network.md
       - tutorials/own-method.md
-  - Using it:
+  - Training:
       - data.md
-      - features.md
       - matcher.md
-      - safeguards.md
       - unlabelled.md
-      - methods.md
-      - evaluation.md
-      - papers.md
+  - Matching:
+      - safeguards.md
       - pairs.md
       - gallery.md
       - video.md
-      - templates.md
       - server.md
-      - clusters.md
+      - templates.md
       - responsible-use.md
+  - Measuring:
+      - evaluation.md
+      - methods.md
+      - papers.md
+      - clusters.md
+      - benchmarks.md
   - Reference:
       - commands.md
-      - files.md
       - api.md
+      - features.md
+      - files.md
       - limits.md
-      - benchmarks.md
       - architecture.md
