@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from openpyxl import Workbook
 
 from crossface.errors import InputError
-from crossface.files import sheets
 from crossface.files.tables import read_table, write_table
 
 CLEAN = "name,score\n007,0.5\n7,-1.25\nNA,3\n1e3,0.001\nJosé Müller,2\n"
@@ -19,18 +18,15 @@ SCORES = [0.5, -1.25, 3, 0.001, 2]
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=100)
 
 
-@pytest.fixture(scope="module", params=["one block", "many blocks"])
-def read(request, tmp_path_factory):
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
     path = tmp_path_factory.mktemp("tables") / "t.csv"
 
     def write_and_read(content, required=("name", "score"), **options):
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         return read_table(path, required, **options)
 
-    with pytest.MonkeyPatch.context() as patch:
-        if request.param == "many blocks":
-            patch.setattr(sheets, "_BLOCK_ROWS", 2)
-        yield write_and_read
+    return write_and_read
 
 
 def workbook(*pages):
@@ -154,15 +150,39 @@ def test_a_bad_first_entry_is_not_taken_for_a_title(read, content):
         table.numbers(table.columns[-1])
 
 
-def test_a_long_file_keeps_its_row_numbers_across_blocks(read):
-    lines = [f"s{i % 7},{i}" for i in range(3000)]
-    lines[1200] = ""
-    table = read("\n".join(["name,score", *lines]))
-    kept = np.delete(np.arange(3000), 1200)
-    codes, names = table.labels("name")
-    assert (table.numbers("score") == kept).all()
-    assert [names[code] for code in codes] == [f"s{i % 7}" for i in kept]
-    assert table.where(len(table) - 1).endswith("row 3001")
+ODD_LINES = {
+    ",": ["", ",,", " , ,", "é,名,1", " s1 , b,2", "s1,b", "s1,b,3,,", "#s,b,4", "s,,", "x" * 2000],
+    " ": ["", "   ", "# a note", "s1  b 2", "s1\tb 3", " s1 b 4", "s1 b 5 ", "s1\xa0b 6"],
+}
+
+
+@pytest.mark.parametrize(("separator", "quoted"), [(",", False), (",", True), (" ", False)])
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_a_long_file_reads_as_it_does_line_by_line(read, separator, quoted, end):
+    rng = random.Random(0)
+    rows = ((f"s{i // 70}", "abcdefgh"[: i % 7 + 1], f"{rng.random()}") for i in range(60_000))
+    lines = list(map(separator.join, rows))
+    lines[15_000:25_000:1000] = (ODD_LINES[separator] * 2)[:10]
+    if quoted:
+        lines[40_000::50] = ['"s,\n1",b,7'] * 400
+    expected, number = [], 2
+    for line in lines:
+        cells = next(csv.reader([line]), []) if separator == "," else line.split()
+        if "".join(cells).strip() and not line.startswith("# "):
+            expected.append([number, *(cell.strip() for cell in [*cells, "", ""][:3])])
+        number += 1 + line.count("\n")
+    numbers, names, notes, scores = map(list, zip(*expected, strict=True))
+
+    header = "name,note,score" if separator == "," else "A title"
+    table = read(end.join([header, *lines]), headerless=True)
+    for column, cells in zip(table.columns, (names, notes), strict=False):
+        codes, labels = table.labels(column)
+        assert labels == list(dict.fromkeys(cells))
+        assert [labels[code] for code in codes] == table.text(column) == cells
+    values = [float(score or "nan") for score in scores]
+    np.testing.assert_array_equal(table.numbers(table.columns[2]), values)
+    for index in [*range(0, len(numbers), 499), len(numbers) - 1]:
+        assert table.where(index).endswith(f"row {numbers[index]}")
 
 
 @seeded

@@ -1,4 +1,4 @@
-"""A file's bytes to rows of cells, for `tables`. Nothing here knows what a column means."""
+"""Decode a text file or a workbook and split it into cells, for `tables`."""
 
 import csv
 import io
@@ -10,11 +10,16 @@ from itertools import accumulate, islice
 from pathlib import Path
 from typing import TypeAlias
 
+import numpy as np
+from numpy.typing import NDArray
+
 from crossface.errors import InputError
 from crossface.memory import require_memory
 
-# Some rows' numbers, as an editor shows them, and their columns.
-Block: TypeAlias = tuple[Sequence[int], Sequence[Sequence[str]]]
+# A column's cells in UTF-8, which makes no Python object for each.
+ByteColumn: TypeAlias = NDArray[np.bytes_]
+# A run of rows: their line numbers, and their cells by column.
+Block: TypeAlias = tuple[Sequence[int], Sequence[Sequence[str] | ByteColumn]]
 
 _HEADER_ROWS = 100
 # In order of trust: nearly any bytes are valid Windows-1252.
@@ -22,8 +27,9 @@ _ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]
 _SPACES = " "
 _NO_VALUE = re.compile(r"#[A-Z/0]+[!?]|#?N/?A|null|none", re.IGNORECASE)
 _WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-# Few enough to stay in the processor's cache, and not to start the garbage collector.
-_BLOCK_ROWS = 256
+# Small enough to stay in the processor's cache, and not to start the garbage collector.
+_CHUNK_BYTES, _BLOCK_ROWS = 1 << 18, 256
+_WIDEST_PLAIN_ROW = 1000
 
 
 def is_number(cell: str) -> bool:
@@ -37,7 +43,7 @@ def is_number(cell: str) -> bool:
 
 @dataclass(frozen=True)
 class Sheet:
-    """Delimited text in UTF-8."""
+    """Delimited text in UTF-8, with LF line ends."""
 
     source: str
     data: bytes
@@ -77,13 +83,28 @@ class Sheet:
 
     def blocks(self, after: int, separator: str, width: int) -> Iterator[Block]:
         """The rows below row `after` that aren't empty, each made `width` cells wide."""
-        lines = islice(io.TextIOWrapper(io.BytesIO(self.data), "utf-8"), after, None)
+        stream, row = io.BytesIO(self.data), after + 1
+        for _ in range(after):
+            stream.readline()
+        while chunk := stream.read(_CHUNK_BYTES) + stream.readline():
+            if b'"' in chunk:  # A quoted cell may run on past the chunk's last line.
+                yield from self._parse(chunk + stream.read(), row, separator, width)
+            elif columns := _split_plain(chunk, separator, width):
+                yield range(row, row + len(columns[0])), columns
+                row += len(columns[0])
+            else:
+                yield from self._parse(chunk, row, separator, width)
+                row += chunk.count(b"\n")
+
+    def _parse(self, chunk: bytes, row: int, separator: str, width: int) -> Iterator[Block]:
+        """The blocks of any lines, of which the first is line number `row`."""
+        lines = io.TextIOWrapper(io.BytesIO(chunk), "utf-8")
         rows: Iterator[list[str]] = (
             ([] if "#" in line and _is_note(line) else line.split() for line in lines)
             if separator == _SPACES
             else csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
         )
-        row, quoted = after + 1, b'"' in self.data
+        quoted = b'"' in chunk
         while True:
             batch: list[list[str]] = []
             try:
@@ -122,22 +143,68 @@ class Sheet:
 
 def read_sheets(path: Path, max_rows: int) -> list[Sheet]:
     """A workbook's sheets, or a text file as one sheet."""
-    from charset_normalizer import from_bytes
-
     if not path.exists() or path.is_dir():
         raise InputError(f"{path} is not a file; check the path")
     require_memory(4 * path.stat().st_size, f"reading {path}", "split the file")
     data = path.read_bytes()
     if data.startswith(_WORKBOOK_MARKS):
         return list(_read_workbook(str(path), data, max_rows))
+    if b"\0" in data or not data.isascii():
+        data = _as_utf8(path, data)
+    if b"\r" in data:
+        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if len(data) > max_rows:
-        _check_length(str(path), data.count(b"\n") or data.count(b"\r"), max_rows)
+        _check_length(str(path), data.count(b"\n"), max_rows)
+    if b'"' in data:  # A strict parser refuses spaces after a line's last quotation mark.
+        data = re.sub(rb'" +(?![^\n])', b'"', data)
+    return [Sheet(str(path), data)]
+
+
+def _as_utf8(path: Path, data: bytes) -> bytes:
+    from charset_normalizer import from_bytes
+
     readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False)
     decoded = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
     if decoded is None or b"\0" in (data := str(decoded).encode()):
         raise InputError(f"{path} is neither text nor a workbook; save it as CSV in UTF-8")
-    # A strict parser refuses spaces after a line's last quotation mark.
-    return [Sheet(str(path), re.sub(rb'" +(?![^\r\n])', b'"', data))]
+    return data
+
+
+def _split_plain(chunk: bytes, separator: str, width: int) -> list[ByteColumn] | None:
+    """Split lines that hold no quotation mark with NumPy, several times as fast as `csv` does.
+
+    Returns:
+        The columns, or None if a line may be blank, a comment, ragged or much longer than the rest.
+    """
+    text = np.frombuffer(chunk.removesuffix(b"\n") + b"\n" + bytes(_WIDEST_PLAIN_ROW), np.uint8)
+    is_line_end = text == ord("\n")
+    ends, n_rows = (
+        np.flatnonzero(is_line_end | (text == ord(separator))),
+        np.count_nonzero(is_line_end),
+    )
+    if len(ends) != n_rows * width or not is_line_end[ends[width - 1 :: width]].all():
+        return None
+    starts = np.append(0, ends[:-1] + 1).reshape(-1, width).T.copy()
+    lengths = ends.reshape(-1, width).T - starts
+    initials, sizes = text[starts[0]], np.maximum(lengths.max(axis=1), 1)
+    if not (lengths[0].all() and ord("#") < initials.min() <= initials.max() < 128):
+        return None
+    if separator == _SPACES and not (lengths.all() and _has_only_spaces(chunk)):
+        return None
+    if sizes.sum() > min(4 * len(chunk) / n_rows, _WIDEST_PLAIN_ROW):
+        return None
+    columns = []
+    for start, length, size in zip(starts, lengths, sizes.tolist(), strict=True):
+        # Take `size` bytes from each cell's start, and zero those that lie past its end.
+        cells = np.ndarray(len(text) - size, f"S{size}", text, strides=(1,))[start]
+        kept = np.tri(size + 1, size, -1, np.uint8).take(length, axis=0)
+        columns.append((cells.view(np.uint8) * kept.ravel()).view(cells.dtype))
+    return columns
+
+
+def _has_only_spaces(chunk: bytes) -> bool:
+    """Whether `str.split` would find no white space in these lines but the space itself."""
+    return chunk.isascii() and not any(byte in chunk for byte in b"\t\v\f\x1c\x1d\x1e\x1f")
 
 
 def _read_workbook(source: str, data: bytes, max_rows: int) -> Iterator[Sheet]:
@@ -152,7 +219,8 @@ def _read_workbook(source: str, data: bytes, max_rows: int) -> Iterator[Sheet]:
             sheet, text = book.get_sheet_by_name(name, load_merged_cells=False), io.StringIO()
             _check_length(source, sheet.height, max_rows)
             rows = sheet.to_python(skip_empty_area=False)
-            csv.writer(text, delimiter=";").writerows(map(_as_shown, row) for row in rows)
+            writer = csv.writer(text, delimiter=";", lineterminator="\n")
+            writer.writerows(map(_as_shown, row) for row in rows)
             yield Sheet(source, text.getvalue().encode())
     except (CalamineError, zipfile.BadZipFile, NotImplementedError, UnicodeError) as error:
         raise InputError(
@@ -188,7 +256,7 @@ def _is_note(line: str) -> bool:
 
 
 def _is_faulty_entry(cells: Sequence[str]) -> bool:
-    """Whether a row that ends in no number is data all the same, and so is no title."""
+    """Whether a row with no number in its last cell is a bad entry rather than a title."""
     if _NO_VALUE.fullmatch(cells[-1].strip()):
         return True
     return not _is_note(cells[0]) and any(map(is_number, cells))

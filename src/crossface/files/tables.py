@@ -4,10 +4,9 @@ import csv
 import io
 import re
 import unicodedata
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import chain, count
+from itertools import chain
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
@@ -16,7 +15,7 @@ import numpy as np
 from crossface.arrays import Floats, Indices
 from crossface.errors import InputError
 from crossface.files.atomic import StrPath, atomic_write
-from crossface.files.sheets import Block, is_number, read_sheets
+from crossface.files.sheets import Block, ByteColumn, is_number, read_sheets
 
 MAX_ROWS = 100_000_000
 
@@ -40,8 +39,12 @@ class Table:
     """
 
     def __init__(self, source: str, header: Sequence[str], blocks: Iterable[Block]) -> None:
-        # A block's column is joined into one string, which is a tenth the size of a list.
-        self._blocks = [(rows, list(map("\0".join, cells))) for rows, cells in blocks if rows]
+        # A list of cells is joined into one string, which is a tenth of its size.
+        self._blocks = [
+            (rows, [each if isinstance(each, np.ndarray) else "\0".join(each) for each in columns])
+            for rows, columns in blocks
+            if rows
+        ]
         if not self._blocks:
             raise InputError(f"{source} has no rows below its header; add some")
         self.source, self.has_header = source, bool(header)
@@ -64,15 +67,20 @@ class Table:
 
     def labels(self, column: str) -> tuple[Indices, list[str]]:
         """A column of few distinct values, as `(codes, names)`: entry i is `names[codes[i]]`."""
-        typed: dict[str, int] = defaultdict(count().__next__)
-        names: dict[str, int] = defaultdict(count().__next__)
-        codes = np.fromiter(map(typed.__getitem__, self._cells(column)), np.int32, len(self))
-        return np.array([names[tidy(name)] for name in typed], np.int32)[codes], list(names)
+        codes, names = [], _Codes()
+        for part in self._parts(column):
+            if isinstance(part, str):
+                codes.append(names.of(part.split("\0")))
+            else:  # Score files repeat a label on many rows in turn, so look up each run once.
+                runs = np.flatnonzero(np.append(True, part[1:] != part[:-1]))
+                codes.append(names.of(part[runs].tolist()).repeat(np.diff(runs, append=len(part))))
+        return np.concatenate(codes), list(names.tidied)
 
     def numbers(self, column: str) -> Floats:
         """A column as float64, with a decimal point or comma. An empty cell is NaN."""
+        parts = (p.split("\0") if isinstance(p, str) else p.tolist() for p in self._parts(column))
         try:
-            return np.fromiter(map(float, self._cells(column)), np.float64, len(self))
+            return np.fromiter(map(float, chain.from_iterable(parts)), np.float64, len(self))
         except ValueError:
             self._check_commas(column)
         values = np.empty(len(self))
@@ -104,12 +112,34 @@ class Table:
         )
 
     def _cells(self, column: str) -> Iterator[str]:
+        return chain.from_iterable(
+            part.split("\0") if isinstance(part, str) else map(bytes.decode, part.tolist())
+            for part in self._parts(column)
+        )
+
+    def _parts(self, column: str) -> list[str | ByteColumn]:
+        """A column's cells in each block."""
         if column not in self.columns:
             raise _missing(self.source, [column], self.columns)
         if self.columns.count(column) > 1:
             raise InputError(f"{self.source} has two columns called {column!r}; remove one")
         at = self.columns.index(column)
-        return chain.from_iterable(joined[at].split("\0") for _, joined in self._blocks)
+        return [columns[at] for _, columns in self._blocks]
+
+
+class _Codes(dict[str | bytes, int]):
+    """Numbers cells in order of first appearance. Cells that `tidy` makes equal share a number."""
+
+    def __init__(self) -> None:
+        self.tidied: dict[str, int] = {}
+
+    def __missing__(self, cell: str | bytes) -> int:
+        name = tidy(cell if isinstance(cell, str) else cell.decode())
+        self[cell] = code = self.tidied.setdefault(name, len(self.tidied))
+        return code
+
+    def of(self, cells: Sequence[str | bytes]) -> Indices:
+        return np.fromiter(map(self.__getitem__, cells), np.int32, len(cells))
 
 
 def read_table(
