@@ -15,7 +15,8 @@ from PIL import Image, ImageSequence
 from crossface.arrays import Pixels
 from crossface.errors import ImageError
 from crossface.files import VIDEO_SUFFIXES
-from crossface.vision.images import MAX_PIXELS, open_file, read_image
+from crossface.vision.image_file import MAX_PIXELS
+from crossface.vision.images import open_file, read_image
 
 if TYPE_CHECKING:
     from av import VideoFrame
