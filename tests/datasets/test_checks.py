@@ -54,6 +54,14 @@ def test_a_copy_under_another_subject_is_refused(folder):
         check_dataset(Dataset(tuple(in_memory)))
 
 
+def test_a_copy_of_a_scanned_pdf_under_another_subject_is_refused(folder):
+    with Image.open(folder / "photo/a.png") as image:
+        image.save(folder / "photo/d.pdf")
+    shutil.copy(folder / "photo/d.pdf", folder / "photo/e.pdf")
+    with pytest.raises(InputError, match=r"d\.pdf and photo/e\.pdf are the same image"):
+        check_dataset(load_dataset(folder))
+
+
 def test_a_copy_in_the_other_view_is_reported(folder):
     shutil.copy(folder / "photo/a.png", folder / "sketch/a.png")
     with pytest.warns(CrossfaceWarning, match="same image in both views"):

@@ -1,10 +1,12 @@
 import json
 import shutil
+import warnings
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from benchmarks.footage import write_video
 from crossface import FaceSet, Gallery, Matcher
 from crossface.datasets import make_faces
 from crossface.errors import CrossfaceWarning, ImageError, InputError
@@ -92,6 +94,17 @@ def test_unusable_images_are_left_out_of_a_set(matcher, faces):
         assert matcher.compare([FaceSet([BLANK], "nobody")], photo).item() == -np.inf
     with pytest.raises(InputError, match="one image or more"):
         matcher.compare(FaceSet([]), photo)
+
+
+def test_compare_warns_of_a_video_that_was_cut_short(matcher, faces, tmp_path):
+    photo = images(faces, 1, "photo")[0]
+    video = write_video(tmp_path / "door.avi", [photo] * 12, fps=8, codec="mjpeg")
+    with warnings.catch_warnings(action="error", category=CrossfaceWarning):
+        matcher.compare(video, photo)
+    video.write_bytes(video.read_bytes()[: video.stat().st_size // 3])
+    for probe in video, FaceSet([photo, video]):
+        with pytest.warns(CrossfaceWarning, match="the file is cut or damaged"):
+            assert np.isfinite(matcher.compare(probe, photo)).all()
 
 
 def test_a_set_is_enrolled_once(matcher, faces, tmp_path):

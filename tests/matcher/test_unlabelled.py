@@ -116,6 +116,13 @@ def test_only_the_view_with_pairs_is_measured(tmp_path):
     assert rank1(scores(matcher, new, ("thermal", "photo"))) > 0.9
 
 
+def test_nan_among_saved_subjects_is_no_label(tmp_path):
+    data = people(30)
+    data["subject"] = np.where(data["subject"] < 10, data["subject"], np.nan)
+    dataset = FeatureStore.open(saved(tmp_path, data)).dataset
+    assert dataset.labelled.tolist() == np.isfinite(data["subject"]).tolist()
+
+
 def test_many_unlabelled_images_are_sampled(tmp_path):
     data = people(2100)
     data = rows(data, (data["view"] == "photo") | (data["subject"] < 30))

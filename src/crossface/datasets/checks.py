@@ -1,4 +1,4 @@
-"""What must hold before anything is learnt or measured."""
+"""Checks on a data set's labels and splits, made before training or evaluation."""
 
 import hashlib
 import unicodedata
@@ -16,7 +16,7 @@ from crossface.files import IMAGE_FORMATS
 
 
 def check_dataset(dataset: Dataset, gallery_view: str | None = None) -> None:
-    """Refuse data that can't be learnt from, or whose figures would flatter.
+    """Refuse data that can't be learnt from, or that would give over-optimistic figures.
 
     Warns of subjects that are seen in one view only.
 
@@ -121,7 +121,7 @@ def _digest(sample: Sample) -> bytes:
 
 
 def _shows_something(sample: Sample) -> bool:
-    """Two equal blank or broken files are no leak: each fails by itself, and the run goes on."""
+    """Whether an image is neither blank nor broken. Copies of such a file fail later anyway."""
     from PIL import Image
 
     pixels = sample.image
@@ -130,8 +130,8 @@ def _shows_something(sample: Sample) -> bool:
             with Image.open(pixels, formats=IMAGE_FORMATS) as image:
                 pixels = np.asarray(image)
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
-            # Only the image reader can open HEIC.
-            return sample.name.lower().endswith((".heic", ".heif"))
+            # Pillow can't open these, but the image reader can.
+            return sample.name.lower().endswith((".heic", ".heif", ".pdf"))
     return isinstance(pixels, np.ndarray) and bool((pixels != pixels[0, 0]).any())
 
 

@@ -1,4 +1,4 @@
-"""Feature files: what `crossface extract` writes, and what any NumPy user can."""
+"""Feature files: `.npz` files written by `crossface extract`, or by `numpy.savez`."""
 
 import json
 import os
@@ -33,7 +33,7 @@ def is_feature_file(source: object) -> bool:
 
 
 def is_template_file(arrays: Mapping[str, Labels]) -> bool:
-    """Whether a file's arrays are a model's templates, whose header is called so."""
+    """Whether a file's arrays are those of a template file, whose header is `templates`."""
     return "templates" in arrays and arrays["templates"].ndim == 0
 
 
@@ -134,7 +134,9 @@ def _read_header(text: Labels | None, path: StrPath) -> tuple[Locator | None, di
 
 
 def _text(column: Labels) -> list[str]:
-    return [value.strip() for value in column.astype(str).tolist()]
+    """A column as text. NaN, which pandas puts in an empty cell, is "" and not a name."""
+    cells = np.where(column != column, "", column.astype(str))
+    return [cell.strip() for cell in cells.tolist()]
 
 
 def _sample(columns: Mapping[str, list[str]], row: int, path: StrPath) -> Sample:

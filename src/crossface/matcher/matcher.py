@@ -33,6 +33,7 @@ from crossface.model.embed import embed, embed_store, embed_vectors
 from crossface.model.header import fingerprint
 from crossface.model.model import Model, Parameters
 from crossface.model.pairs import embed_pairs, records_of
+from crossface.model.people import warn_of_cut_videos
 from crossface.model.scores import score_matrix
 from crossface.model.template import Template
 from crossface.model.template_file import read_templates, write_templates
@@ -417,7 +418,9 @@ class Matcher:
 
     def _embed_records(self, records: Sequence[Record], assumed: str) -> list[Template | Failure]:
         self._require_room(len(records))
-        return list(embed(self.model, records, assumed))
+        outcomes = list(embed(self.model, records, assumed))
+        warn_of_cut_videos(outcomes)
+        return outcomes
 
     def _embed(
         self, images: Any, view: str | None, assumed: str, kind: str

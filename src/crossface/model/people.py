@@ -1,12 +1,13 @@
 """A template for each person: every face of a scene, or everybody in a video."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from crossface.arrays import Floats
-from crossface.errors import Failure, ImageError
+from crossface.errors import CrossfaceWarning, Failure, ImageError
 from crossface.features.records import Record
 from crossface.model.batch import make_templates
 from crossface.model.model import Model
@@ -18,19 +19,20 @@ from crossface.parallel import one_blas_thread
 from crossface.vision.faces import NO_FACE, Face
 from crossface.vision.images import encode_jpeg
 from crossface.vision.tracks import PATIENCE, Sighting, Track, follow_faces
-from crossface.vision.video import Frame, Video, is_video
+from crossface.vision.video import DAMAGED, Frame, Video, is_video
 
 _MOST_FRAMES = 8
-# Two tracks are one person if strangers are as alike this seldom, or still less in a crowd.
+# Two tracks are merged if their score's FMR is under the first, and under the second divided by the
+# number of people compared.
 _JOINING_FMR, _JOINING_FPIR = 1e-4, 1e-2
-# A track has passed to someone else if strangers are as like its earlier faces this often.
+# A track is split if a new face's best score against its earlier ones has an FMR over this.
 _PARTING_FMR, _PARTING_FMR_AFTER_JUMP = 0.2, 0.003
-_CLEAR = 0.6
+_GOOD_QUALITY = 0.6
 
 
 @dataclass(eq=False)
 class _Person:
-    """Someone's best frames so far and their pool, and when they were first and last seen."""
+    """A person's best frames so far, their pooled template, and their first and last times."""
 
     frames: list[Template]
     pooled: Template
@@ -44,7 +46,7 @@ class _Person:
         self.first, self.last = min(self.first, other.first), max(self.last, other.last)
 
     def is_seen_with(self, other: "_Person") -> bool:
-        """A lost track may come back for a moment after a new one has taken its face."""
+        """Whether both are on screen at once, for longer than two tracks of one face can be."""
         return min(self.last, other.last) - max(self.first, other.first) > PATIENCE
 
 
@@ -81,6 +83,14 @@ def only_person(model: Model, record: Record, assumed: str, thumbnails: bool) ->
     if len(found) > 1:
         return Failure(name, f"the video shows {len(found)} people; cut or crop it to one of them")
     return replace(found[0], name=name)
+
+
+def warn_of_cut_videos(outcomes: Sequence[Template | Failure]) -> None:
+    """Warn of each video that was read only in part, for calls whose results carry no notes."""
+    for each in outcomes:
+        for note in each.notes if isinstance(each, Template) else ():
+            if DAMAGED in note:
+                warnings.warn(f"{each.name}: {note}", CrossfaceWarning, stacklevel=5)
 
 
 def _in_video(
@@ -125,9 +135,9 @@ def _embed_face(
 
 
 def _is_someone_else(model: Model, person: _Person, new: Template, sighting: Sighting) -> bool:
-    """Only clear faces can show it: one person's poor ones often score as strangers do."""
-    clear = [each for each in person.frames if (each.quality or 0) >= _CLEAR]
-    fmrs = _fmrs(model, new, clear if (new.quality or 0) >= _CLEAR else [])
+    """Whether a track has switched person. Poor faces are ignored, as they score like strangers."""
+    clear = [each for each in person.frames if (each.quality or 0) >= _GOOD_QUALITY]
+    fmrs = _fmrs(model, new, clear if (new.quality or 0) >= _GOOD_QUALITY else [])
     limit = _PARTING_FMR_AFTER_JUMP if sighting.jumped else _PARTING_FMR
     return bool(np.isfinite(fmrs).any() and fmrs.min() > limit)
 
@@ -143,7 +153,7 @@ def _settle(model: Model, people: list[_Person], new: _Person) -> None:
 
 
 def _fmrs(model: Model, probe: Template, others: Sequence[Template]) -> Floats:
-    """How often strangers are as alike as each pair; ∞ for a pair that can't be judged."""
+    """The FMR of the probe's score against each of `others`; ∞ for a pair that can't be judged."""
     if not model.calibrations:
         return np.full(len(others), np.inf)
     views = probe.view, probe.view

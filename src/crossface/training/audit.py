@@ -1,6 +1,6 @@
 """Find the mistakes in a training set's labels that would spoil its fit and its thresholds.
 
-Every score here is the cosine of features less their view's mean, so no label has shaped it.
+Every score here is the cosine of features centred on their view's mean, so no label affects it.
 """
 
 import math
@@ -23,7 +23,7 @@ from crossface.training.methods import AUTO
 
 _FEWEST_SUBJECTS, _MOST_SUBJECTS, _MOST_IMAGES = 10, 2000, 8
 _WIDTH = 2048
-# Below this usual z-score of a true pair, a wrong pair can't be told from a hard one.
+# If genuine pairs' typical z-score is below this, a wrong label can't be told from a hard pair.
 _WEAKEST_EVIDENCE = 2.5
 # A pair this many times closer than the usual true pair is one picture.
 _SAME_PICTURE = 8
@@ -32,7 +32,7 @@ _NEAR_COPY = 0.8
 
 @dataclass(frozen=True, eq=False)
 class _View:
-    """A probe view's images against the gallery's subjects, in the strangers' deviations."""
+    """A probe view's images against the gallery's subjects, as z-scores among the impostors."""
 
     rows: Indices
     columns: Indices
@@ -84,7 +84,9 @@ def audit(
     renamed: dict[str, str] = {}
     lines, dropped = [], {}
     for first, second in _duplicates(people @ people.T, views):
-        renamed[names[second]] = renamed.get(names[first], names[first])
+        kept, merged = (renamed.get(names[each], names[each]) for each in (first, second))
+        renamed = {old: kept if new == merged else new for old, new in renamed.items()}
+        renamed[merged] = kept
         lines.append(f"{names[first]} and {names[second]} seem to be one person, and were merged")
     for each in views:
         for row, rival in _mislabelled(each):
@@ -101,7 +103,7 @@ def audit(
 def refuse_chance(model: Model, source: str) -> None:
     """Stop if the labels did no better than guessing, before training and after."""
     assert model.account is not None
-    # Vectors from elsewhere may simply be weak, so it takes more to blame their labels.
+    # A user's own vectors may simply be weak, so more subjects are needed to blame the labels.
     fewest = 8 if model.locator else 25 if model.account.method == AUTO else math.inf
     for view, (before, after) in model.account.figures.items():
         if after.n_subjects >= fewest and before.is_chance and after.is_chance:
@@ -117,7 +119,7 @@ def _centred(vectors: Floats, codes: Indices) -> Floats:
 
 
 def _standardised(scores: Floats) -> Floats:
-    """Most pairs are strangers, so the quantiles of all pairs are theirs."""
+    """Scores as z-scores among the impostors, who make up nearly all of the pairs."""
     low, middle, high = np.quantile(scores, (0.16, 0.5, 0.84))
     standard: Floats = (scores - middle) / max((high - low) / 2, 1e-9)
     return standard
@@ -128,9 +130,10 @@ def _highest_by_chance(n_pairs: float) -> float:
 
 
 def _duplicates(cosines: Floats, views: Sequence[_View]) -> Iterator[tuple[int, int]]:
-    """Subjects whose gallery images stand far out, and whose probes fit each other's too.
+    """Pairs of subjects who seem to be one person.
 
-    Merging two look-alikes would lower the thresholds, so only near copies are spared the second.
+    Their gallery images must be far more alike than chance allows. Merging two look-alikes would
+    lower the thresholds, so their probes must match each other too, unless those are near copies.
     """
     alike = _standardised(cosines)
     limit = _highest_by_chance(len(alike) ** 2 / 2) + 2.5

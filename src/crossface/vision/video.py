@@ -24,13 +24,15 @@ if TYPE_CHECKING:
 
 VideoSource = str | os.PathLike[str] | bytes
 
+DAMAGED = "the file is cut or damaged"
+
 _ANIMATIONS = ("GIF", "PNG", "WEBP", "AVIF")
 _PLAYLIST_SUFFIXES = ("m3u", "m3u8", "mpd", "ffconcat")
-# Matroska, ASF, FLV, MPEG, Ogg, MXF and Y4M. MP4 and its kin are told by `_BOXES`.
+# Signatures of Matroska, ASF, FLV, MPEG, Ogg, MXF and Y4M. MP4 and MOV start with one of `_BOXES`.
 _MARKS = (b"\x1aE\xdf\xa3", b"0&\xb2u", b"FLV\1", b"\0\0\1\xba", b"OggS", b"\6\x0e+4", b"YUV4MPEG")
 _BOXES = (b"ftyp", b"moov", b"mdat", b"wide")
 _IMAGE_BRANDS = (b"avi", b"hei", b"hev", b"mif", b"msf", b"crx", b"jp2")
-# FFmpeg's other formats include playlists, and it gets no protocol by which to open anything.
+# Playlist formats and all protocols are off, so that a file can't make FFmpeg open anything else.
 _OPTIONS = {
     "format_whitelist": "mov,matroska,avi,asf,flv,mpeg,mpegts,mpegvideo,ogg,mxf,yuv4mpegpipe,"
     "h264,hevc,m4v,mjpeg,dhav",
@@ -117,9 +119,7 @@ class Video:
             raise ImageError("no frame of the video can be read; copy or export it again")
         if not self._is_whole:
             of = f" of {clock(self.duration)}" if self.duration > time else ""
-            self.damage = (
-                f"the file is cut or damaged; what could be read, up to {clock(time)}{of}, was used"
-            )
+            self.damage = f"{DAMAGED}; what could be read, up to {clock(time)}{of}, was used"
 
     def _animate(self, image: Image.Image) -> Iterator[tuple[float, Callable[[], Pixels]]]:
         time = 0.0
@@ -150,13 +150,13 @@ class Video:
             self.duration = (container.duration or 0) / av.time_base
             stretch, step = float(track.sample_aspect_ratio or 1), 1 / (track.guessed_rate or 25)
             time, stamp = -float(step), None
-            for frame in self._survivors(container, track.index):
+            for frame in self._decodable_frames(container, track.index):
                 # Raw streams have no times, and those of joined recordings start again.
                 gap = 0 if stamp is None or frame.time is None else frame.time - stamp
                 time, stamp = time + (gap if gap > 0 else step), frame.time
                 yield time, partial(_upright, frame, stretch)
 
-    def _survivors(self, container: "InputContainer", index: int) -> Iterator["VideoFrame"]:
+    def _decodable_frames(self, container: "InputContainer", index: int) -> Iterator["VideoFrame"]:
         """A stream's frames, without those of packets that can't be decoded."""
         import av
 
@@ -209,7 +209,7 @@ def _flatten(picture: Image.Image) -> Pixels:
 
 
 def _upright(frame: "VideoFrame", stretch: float) -> Pixels:
-    """A frame as a player shows it. Recorders' pixels are often not square, and phones turn."""
+    """A frame as a player shows it, with its pixel aspect ratio and its rotation applied."""
     pixels = np.asarray(frame.to_ndarray(format="rgb24"), np.uint8)
     if 0.2 < stretch < 5 and abs(stretch - 1) > 0.02:
         stretched = cv2.resize(pixels, None, fx=max(stretch, 1), fy=max(1 / stretch, 1))
