@@ -12,7 +12,7 @@ from crossface.datasets.walk import Parts
 from crossface.errors import InputError
 from crossface.files.tables import tidy
 
-# Ways in which one view's names usually extend the other's, from the fewest cuts to the most.
+# Subject patterns to suggest when names nearly pair. Those that keep most of a name come first.
 _PAIRING_PATTERNS = (
     *(rf"^[^-_ .]+(?:[-_ .][^-_ .]+){{{n}}}" for n in (3, 2, 1)),
     r"^[^-_ .]+",

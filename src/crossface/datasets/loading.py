@@ -1,4 +1,4 @@
-"""From a path to a data set, whatever kind of path it is."""
+"""Load a data set from manifests, folders or a benchmark's files."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -113,7 +113,7 @@ def join_datasets(parts: Sequence[Dataset]) -> Dataset:
 def _folders_that_are_views(
     folders: Mapping[Path, Sequence[Parts]], beside_videos: bool
 ) -> dict[Path, str]:
-    """Those that hold one view's images, as opposed to a folder for each view, and their views."""
+    """The folders that hold one view's images rather than a folder a view, each with its view."""
     names = {path: view_name(path.resolve().name) for path in folders}
     known = {
         names[path]
@@ -194,7 +194,7 @@ def _read(
     if subject_pattern is None and (benchmark := read_benchmark(path, images)):
         if default_view is None:
             return benchmark
-        # One view will do, so what a reader found beside the folder isn't wanted.
+        # The caller needs only one view, so drop any images from a neighbouring folder.
         named = path.absolute()
         inside = (s for s in benchmark.samples if Path(str(s.image)).is_relative_to(named))
         return replace(benchmark, samples=tuple(inside))

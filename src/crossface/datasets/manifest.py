@@ -3,6 +3,7 @@
 import os
 import re
 import unicodedata
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
@@ -20,11 +21,11 @@ SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "tes
 FOLD_COLUMN = re.compile(r"split_(\d+|dev)")
 
 LabelRule = Literal["required", "optional", "paths"]
-"""Whether every row needs a subject, any may be unlabelled, or paths stand in if none has one."""
+"""Whether each row needs a subject. With "paths", a manifest that has none uses its paths."""
 
 _EYES = ("left_eye", "right_eye")
-_LAYOUTS = ((*_EYES, "nose", "left_mouth", "right_mouth"), (*_EYES, "mouth"), _EYES)
-_LANDMARK_COLUMNS = {f"{point}_{axis}" for points in _LAYOUTS for point in points for axis in "xy"}
+LANDMARK_LAYOUTS = ((*_EYES, "nose", "left_mouth", "right_mouth"), (*_EYES, "mouth"), _EYES)
+_LANDMARK_COLUMNS = {f"{p}_{axis}" for layout in LANDMARK_LAYOUTS for p in layout for axis in "xy"}
 _BYTES_A_SAMPLE = 1000
 
 
@@ -53,9 +54,7 @@ def _dataset(table: Table, folder: Path, default_view: str | None, labels: Label
     if default_view is not None and "view" not in table.columns:
         views = [default_view] * len(table)
     else:
-        codes, typed = table.labels("view")
-        spelled = list(map(view_name, typed))
-        views = filled(table, "view", [spelled[code] for code in codes])
+        views = filled(table, "view", _labels(table, "view", view_name))
     splits = _splits(table, "split") if "split" in table.columns else [""] * len(table)
     if any(splits):
         filled(table, "split", splits)
@@ -81,12 +80,14 @@ def _dataset(table: Table, folder: Path, default_view: str | None, labels: Label
     return Dataset(tuple(samples), table.source)
 
 
-def _labels(table: Table, column: str) -> list[str]:
-    codes, names = table.labels(column)
+def _labels(table: Table, column: str, spell: Callable[[str], str] = str) -> list[str]:
+    codes, typed = table.labels(column)
+    names = list(map(spell, typed))
     return [names[code] for code in codes]
 
 
 def filled(table: Table, column: str, cells: list[str]) -> list[str]:
+    """`cells`, unless one of them is empty."""
     if "" in cells:
         raise InputError(
             f"{table.where(cells.index(''))}: the {column} is empty; fill it in or remove the row"
@@ -95,19 +96,17 @@ def filled(table: Table, column: str, cells: list[str]) -> list[str]:
 
 
 def _splits(table: Table, column: str) -> list[str]:
-    codes, names = table.labels(column)
-    for code, name in enumerate(names):
+    def spell(name: str) -> str:
         if name and view_name(name) not in SPLITS:
-            raise InputError(
-                f"{table.where(int(np.argmax(codes == code)))}: unknown {column} {name!r}; "
-                "write train or test"
-            )
-    spelled = [SPLITS.get(view_name(name), "") for name in names]
-    return [spelled[code] for code in codes]
+            row = _labels(table, column).index(name)
+            raise InputError(f"{table.where(row)}: unknown {column} {name!r}; write train or test")
+        return SPLITS.get(view_name(name), "")
+
+    return _labels(table, column, spell)
 
 
 def locate(folder: Path, name: str) -> Path:
-    """The file that a cell names. macOS stores accents in a way that other systems don't type."""
+    """The file that a cell names, whether its accents are composed (NFC) or, as on macOS, not."""
     if not name.isascii():
         for spelling in (name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))):
             if os.path.exists(folder / spelling):  # noqa: PTH110 (Path's raises on a long name)
@@ -123,7 +122,7 @@ def _landmarks(table: Table) -> list[Floats | None]:
         return found
     n_given = sum(~np.isnan(values) for values in cells.values())
     unread = np.asarray(n_given) > 0
-    for layout in _LAYOUTS:
+    for layout in LANDMARK_LAYOUTS:
         columns = [f"{point}_{axis}" for point in layout for axis in "xy"]
         if not set(columns) <= set(cells):
             continue

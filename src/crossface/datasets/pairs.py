@@ -51,7 +51,7 @@ class PairList:
         return np.array([_SAME[label] for label in spelled])[codes]
 
     def column(self, name: str) -> Labels | None:
-        """A column that may be missing, but has no empty cell."""
+        """A column's cells, or None if there is no such column. An empty cell is an error."""
         if name not in self.table.columns:
             return None
         return np.array(filled(self.table, name, self.table.text(name)))
@@ -99,7 +99,7 @@ def _is_lfw(path: Path) -> bool:
 
 
 def _read_lfw(path: Path) -> Table:
-    """The first line counts the folds, if there are several, and a fold's pairs of each kind."""
+    """LFW's list as a table. Its first line is `[folds] pairs`, counting one kind in one fold."""
     first, *lines = path.read_text("utf-8-sig", "surrogateescape").splitlines()
     n_folds, n_alike = [1, *map(int, first.split())][-2:]
     listed = {number: line for number, line in enumerate(lines, 2) if line.strip()}

@@ -11,7 +11,7 @@ MAX_VIEWS = 16
 
 
 def view_name(typed: str) -> str:
-    """The spelling that `Photo` and `photo ` share."""
+    """A view's normalised name: `photo` for `Photo` or `photo `."""
     return " ".join(unicodedata.normalize("NFKC", typed).lower().split())
 
 

@@ -37,7 +37,7 @@ def run_demo(picture: Path) -> list[Stage]:
     faces = make_faces(N_TRAIN + N_TEST)
     training = np.isin(faces.subjects, np.unique(faces.subjects)[:N_TRAIN])
     sketches, photos = (faces.take(~training & (faces.views == v)) for v in ("sketch", "photo"))
-    # The faces come with landmarks. Naming Haar only rules out a download.
+    # The faces come with landmarks, so no detector runs. Haar is named to avoid a download.
     plain, learnt = (Matcher(features="dsift", detector="haar") for _ in range(2))
     # A job this small gains nothing from BLAS threads, and on a busy machine it loses much.
     with one_blas_thread:

@@ -1,4 +1,4 @@
-"""What `crossface train` would make of a run's leading method: its threshold, and the command."""
+"""The `crossface train` command for a run's best method, and the threshold that it would give."""
 
 import warnings
 from collections import Counter
@@ -68,7 +68,7 @@ def with_models(
 def _calibrated(
     leaders: Sequence[Result], setup: Setup, method: Method, feature: Feature
 ) -> list[Result]:
-    """A learner's results, with their mistakes counted anew by each fold's whole model."""
+    """A learner's results, with errors recounted at the threshold of each fold's model."""
     jobs = [
         (FoldData(setup.store, setup.views, (feature,), fold, pool=setup.pool), own.parameters)
         for fold, own in zip(setup.plan.folds, leaders[0].folds, strict=True)

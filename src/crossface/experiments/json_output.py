@@ -1,6 +1,7 @@
 """An evaluation as JSON values, with rates between 0 and 1."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import asdict
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,7 +20,7 @@ def as_json(evaluation: Evaluation) -> Record:
         "results": [_result(result, evaluation) for result in evaluation.results],
         "source": evaluation.source,
         "protocol": evaluation.protocol,
-        "failures": [{"name": f.name, "reason": f.reason} for f in evaluation.failures],
+        "failures": list(map(asdict, evaluation.failures)),
         "warnings": list(evaluation.warnings),
         "settings": _plain(evaluation.settings),
     }

@@ -71,7 +71,7 @@ def difference_text(difference: Estimate | None, decimals: int) -> str:
 
 
 def score_texts(scores: Sequence[float], digits: int) -> list[str]:
-    """Scores in `digits` digits, or as many more as keep them apart and none falsely whole."""
+    """Scores in `digits` digits, or more if two would look equal or one would round to a whole."""
     for n in range(digits, 18):
         texts = [f"{score:.{n}g}" for score in scores]
         pairs = zip(scores, map(float, texts), strict=True)
@@ -106,7 +106,7 @@ def views_text(views: Views, evaluation: Evaluation) -> str:
 
 
 def labels_of(evaluation: Evaluation) -> list[dict[str, str]]:
-    """What tells each result apart, as the same columns for all of them."""
+    """Each result's labels by column, such as Features and Method. Empty columns are dropped."""
     results = evaluation.results
     swept = dict.fromkeys(name for result in results for name in result.sweep)
     several_views = len(evaluation.by_views) > 1

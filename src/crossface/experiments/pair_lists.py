@@ -1,4 +1,4 @@
-"""A matcher measured on a labelled list of pairs. Nothing is trained: the list has no one spare."""
+"""Measure matchers on a labelled list of pairs. Such a list has no training split."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,7 @@
 """The outcome of an evaluation: what the terminal, the JSON and the report all read.
 
 A run calls `measurement.measure_fold` for each fold, gathers each method's folds in a `Result`, and
-the results in an `Evaluation`. A fold is reduced to figures and curves so that its scores can go.
+the results in an `Evaluation`. A fold is reduced to figures and curves, to free its scores.
 """
 
 import warnings
@@ -17,13 +17,7 @@ import numpy as np
 from crossface.arrays import Floats, Indices, Pixels
 from crossface.errors import Failure
 from crossface.experiments.scatter import Scatter
-from crossface.metrics import (
-    Comparisons,
-    Estimate,
-    Figures,
-    GroupErrors,
-    GroupRates,
-)
+from crossface.metrics import Comparisons, Estimate, Figures, GroupErrors, GroupRates
 
 FMR_GRID = np.concatenate([np.logspace(-7, -1, 241)[:-1], np.logspace(-1, 0, 61)])
 """Where every fold's ROC is taken, so that folds can be averaged."""
@@ -59,11 +53,12 @@ class FoldResult:
         tar: The TAR at each rate of `FMR_GRID`; NaN where the impostors are too few.
         cmc: The identification rate at each rank; empty where there was no search.
         threshold: The threshold at which groups are compared. It is read off the test scores.
-        threshold_fmr: Its target: the strictest with a few false matches, or None for the EER's.
+        threshold_fmr: The FMR that it was set for: the lowest that still gives a few false matches,
+            or None where it is the EER's threshold.
         point: Where mistakes are counted: the model's own threshold if there is one, else
-            `threshold`, in the fewest digits that decide alike.
+            `threshold`, rounded as far as changes no decision.
         hardest: Every genuine pair, every false match and each probe's best impostor, where the
-            images are named. They stay when the other scores go.
+            images are named. They are kept even when `comparisons` is not.
         spread: The impostor scores' standard deviation, by which folds' mistakes are compared.
         histogram: Bin edges, and the genuine and impostor counts in each bin.
         failed: The probes and gallery images that gave no template, where that is known.
@@ -158,7 +153,7 @@ class Result:
         return np.asarray(np.mean([fold.cmc[:n_ranks] for fold in self.folds], axis=0))
 
     def accuracy(self, figure: str) -> float:
-        """A figure turned so that higher is better, or −1 where it is unresolved."""
+        """A figure, or 1 minus an error rate, so that higher is better. −1 if it is unresolved."""
         estimate = self.figures.get(figure)
         if estimate is None:
             return -1
@@ -267,7 +262,7 @@ def is_error_rate(figure: str) -> bool:
 
 
 def keeps_warnings(run: Callable[_Arguments, Evaluation]) -> Callable[_Arguments, Evaluation]:
-    """Make a run note in its evaluation each warning that it shows."""
+    """A decorator that records the warnings of a run in the `Evaluation` that it returns."""
 
     @wraps(run)
     def noted(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> Evaluation:

@@ -1,4 +1,4 @@
-"""Score files: bob's CSV and column formats and pyeer's two lists in, bob's CSV out."""
+"""Read score files in bob's and pyeer's formats, and write bob's CSV."""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -67,7 +67,8 @@ def evaluate_score_files(
             else measure_comparisons(scores, by, fmrs)
         )
     if genuine and impostor:
-        lists = Verification(*(read_score_list(path, distances) for path in (genuine, impostor)))
+        tables = (read_table(path, ("score",), headerless=True) for path in (genuine, impostor))
+        lists = Verification(*(_scores(table, distances) for table in tables))
         folds[f"{genuine}, {impostor}"] = measure_scores(lists, fmrs)
     for name, fold in folds.items():
         if (auc := fold.figures["auc"]) and auc.value < 0.4:
@@ -135,11 +136,6 @@ def read_scores(
     return comparisons
 
 
-def read_score_list(path: Path, distances: bool = False) -> Floats:
-    """Read one of pyeer's files, in which each line ends with a score."""
-    return _scores(read_table(path, ("score",), headerless=True), distances)
-
-
 def write_scores(path: Path, comparisons: Comparisons) -> None:
     """Write scores as bob's CSV. A failed comparison is `-inf`, so it stays a miss."""
 
@@ -166,7 +162,8 @@ def write_scores(path: Path, comparisons: Comparisons) -> None:
 
 
 def _open(path: Path) -> Table:
-    # Asking for bob's columns first keeps a header with a misnamed score from passing as a title.
+    # Ask for all of bob's columns first. Otherwise a header with a misnamed score column would be
+    # skipped as a title.
     try:
         return read_table(path, _BOB, headerless=True)
     except InputError as error:
@@ -210,7 +207,7 @@ def _scores(table: Table, distances: bool) -> Floats:
     if len(missing := np.flatnonzero(np.isnan(scores))):
         if len(missing) == len(scores):
             raise InputError(f"{table.source} has no score in any row; fill in the scores")
-        # pandas saves NaN as an empty cell, but among bare columns that is a row cut short.
+        # pandas saves NaN as an empty cell, but in a file with no header that is a truncated row.
         if not table.has_header and "" in (cells := table.text(table.columns[-1])):
             raise InputError(
                 f"{table.where(cells.index(''))}: too few columns; complete the row, with nan for "

@@ -17,7 +17,7 @@ from crossface.training.methods import AUTO, UNLEARNT, Method
 
 @dataclass(frozen=True)
 class Options:
-    """What is the same for every study of a run."""
+    """The settings that every study of a run shares."""
 
     seed: int
     by: Sequence[str]
@@ -97,7 +97,7 @@ def _run_fold(
     study, k = job
     options = replace(options, keep_scores=options.keep_scores and (keep_all or k == 0))
     work = partial(_run_method, options, study.data(k, options), study.baseline, k)
-    # The first method fits what all of them share. With one fold, the rest get the cores.
+    # The first method runs alone, to fit the features and PCA that the others then reuse.
     return [work(study.methods[0]), *run_jobs(work, study.methods[1:], "Evaluating")]
 
 

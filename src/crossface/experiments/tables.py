@@ -60,7 +60,7 @@ def evenly(items: Sequence[_Item], at_most: int) -> list[Sequence[_Item]]:
 
 
 def terminal_tables(evaluation: Evaluation) -> list[TextTable]:
-    """The few tables that a person wants at the end of a run."""
+    """The tables that are printed at the end of a run."""
     lead = evaluation.lead_figure
     if is_grid(evaluation):
         shown = [name for name in evaluation.main_figures if name.startswith("verif")]
@@ -82,7 +82,7 @@ def main_tables(evaluation: Evaluation) -> list[TextTable]:
 
 
 def is_grid(evaluation: Evaluation) -> bool:
-    """Whether the results are too many to list, and cross two things that a grid can show."""
+    """Whether the results are too many to list, and vary in two ways, such as method and view."""
     results = evaluation.results
     crossed = len({r.features for r in results}) > 1 and len({r.method for r in results}) > 1
     return len(results) > _MAX_LISTED and (len(evaluation.by_views) > 1 or crossed)
@@ -124,7 +124,7 @@ def grid_table(evaluation: Evaluation, figure: str) -> TextTable:
         [*key, *(_cell(found[name], figure) if name in found else "" for name in columns)]
         for key, found in cells.items()
     ]
-    # Methods compete with one another: along a row where they are the columns, else down one.
+    # The best method is marked in each row if methods are the columns, else in each column.
     contests: dict[object, dict[tuple[int, int], Result]] = {}
     for row, found in enumerate(cells.values()):
         for name, result in found.items():
@@ -209,7 +209,7 @@ def group_tables(evaluation: Evaluation) -> list[TextTable]:
 
 
 def footnotes(evaluation: Evaluation, tables: Sequence[TextTable]) -> list[str]:
-    """What a reader needs in order to understand these tables."""
+    """Notes that explain the abbreviations and gaps in these tables."""
     words = " ".join(word for table in tables for word in (table.caption, *table.header))
     notes = [note for word, note in _NOTES.items() if word in words]
     if any(result.method == "none" for result in evaluation.results):

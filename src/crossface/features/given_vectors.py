@@ -14,7 +14,7 @@ from crossface.features.records import Record
 from crossface.learners.rows import as_rows
 
 GivenVectors: TypeAlias = ArrayLike | Mapping[str, ArrayLike]
-"""One vector or a row of each sample; for several features, those by each feature's name."""
+"""One vector, or one row a sample. A model of several features takes `{feature name: rows}`."""
 
 
 def are_vectors(source: object) -> bool:

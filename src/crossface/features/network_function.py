@@ -1,4 +1,4 @@
-"""A Python function in a network's place, known by what it makes of two fixed faces."""
+"""A Python function used as the network. Its vectors for two fixed faces identify it."""
 
 import hashlib
 import re
@@ -52,7 +52,7 @@ class NetworkFunction:
 
     @classmethod
     def of(cls, function: Function) -> Self:
-        """A function that a user gives, once it has passed its trial."""
+        """Wrap a user's function, after checking it on the trial faces."""
         name = re.sub(r"\W", "", getattr(function, "__name__", type(function).__name__))
         unchecked = cls(name, "", function)
         rows = unchecked.run(trial_faces())[0]
@@ -70,7 +70,7 @@ class NetworkFunction:
 
     @classmethod
     def stored(cls, label: str, digest: str) -> Self:
-        """The function that a file names: one of those `offered`, if any gives its vectors."""
+        """The function that a model file names, bound to an `offered` one with matching vectors."""
         wanted = cls(label, digest)
         width, summary = wanted._summary()
         for each in _offered.get():

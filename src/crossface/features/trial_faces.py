@@ -1,4 +1,4 @@
-"""Two drawn faces, on which a network of the user's is tried before it is trusted."""
+"""Two drawn faces, used to check a user's network and to identify a user's function."""
 
 from functools import cache
 from pathlib import Path
@@ -16,12 +16,12 @@ _LEAST_DISTANCE = 1e-4
 
 @cache
 def trial_faces() -> list[Pixels]:
-    """Aligned 112 px crops. Saved models hold what a function made of them: never change them."""
+    """Aligned 112 px crops. Never change them: saved models hold functions' vectors for them."""
     return np.hsplit(read_image(Path(__file__).with_suffix(".png")), 2)
 
 
 def check_tells_apart(rows: Floats, name: str, cure: str) -> None:
-    """Refuse a network whose rows for the two faces are alike, but for their length."""
+    """Refuse a network whose rows for the two faces point the same way."""
     if not np.isfinite(rows).all():
         raise InputError(f"{name} gives NaN or infinity for a face; {cure}")
     if rows.shape[1] < 2 or not _distance(rows) > _LEAST_DISTANCE:

@@ -7,7 +7,7 @@ from platformdirs import user_cache_path
 
 
 def cache_folder() -> Path:
-    """The folder for what can be made again: `CROSSFACE_CACHE`, else the user's cache folder."""
+    """The folder for cached files: `CROSSFACE_CACHE`, else the user's cache folder."""
     try:
         return Path(os.environ.get("CROSSFACE_CACHE") or user_cache_path("crossface")).expanduser()
     except RuntimeError:

@@ -229,7 +229,7 @@ def _read_workbook(source: str, data: bytes, max_rows: int) -> Iterator[Sheet]:
 
 
 def _as_shown(value: object) -> str:
-    # A workbook stores the subject 7 as 7.0. A row stays one line, and so keeps its number.
+    # A workbook stores the subject 7 as 7.0. Line breaks are removed to keep row numbers right.
     whole = isinstance(value, float) and value.is_integer()
     return f"{value:.0f}" if whole else re.sub(r"[\0\r\n]+", " ", str(value))
 

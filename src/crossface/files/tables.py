@@ -32,7 +32,7 @@ class DataFrame(Protocol):
 
 
 class Table:
-    """A table's cells, kept as typed until a column is asked for as text or as numbers.
+    """A table's cells, kept as raw text until a column is asked for as text or as numbers.
 
     Attributes:
         columns: Names as `column_name` spells them; "1", "2", ... in a file with no header.
@@ -200,12 +200,12 @@ def _missing(source: str, missing: Sequence[str], found: Sequence[str]) -> Input
 
 
 def tidy(text: str) -> str:
-    """`text` without outer spaces, and with accents and no-break spaces stored one way."""
+    """`text` without outer spaces, in NFC, and with plain spaces for no-break ones."""
     return unicodedata.normalize("NFC", text.strip().replace("\N{NO-BREAK SPACE}", " "))
 
 
 def column_name(title: str) -> str:
-    """The spelling that `Left Eye X`, `left-eye-x` and `left_eye_x` share."""
+    """A column's normalised name: `left_eye_x` for `Left Eye X` or `left-eye-x`."""
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", title).strip().lower())
 
 

@@ -16,7 +16,7 @@ from crossface.errors import CrossfaceWarning, InputError
 from crossface.learners.parameters import check_settings
 from crossface.learners.projection import Projection
 from crossface.learners.rows import column_names, is_by_view
-from crossface.learners.trial import Solver, cross_view_ranks, in_best_units
+from crossface.learners.trial import Solver, cross_view_ranks, solve_with_best_scaling
 from crossface.learners.views import Views, parse_views
 
 
@@ -67,8 +67,8 @@ class Learner(_RowTransformer, ABC, auto_wrap_output_keys=None):  # type: ignore
         """
         data = self._parse(X, y, view)
         data.require_linked(min_subjects=2)
-        judge = self._judge_of_units()
-        projection = in_best_units(data, self.solve, judge) if judge else self.solve(data)
+        trial = self._scaling_trial_solver()
+        projection = solve_with_best_scaling(data, self.solve, trial) if trial else self.solve(data)
         self._keep_columns(X, data)
         return self._keep(projection, data)
 
@@ -116,8 +116,8 @@ class Learner(_RowTransformer, ABC, auto_wrap_output_keys=None):  # type: ignore
         """Raise `InputError` for a parameter that can't be used."""
         check_settings(type(self).__name__, self.get_params(), self.own_rules)
 
-    def _judge_of_units(self) -> Solver | None:
-        """A quick solver to try standardised columns with, or None to take them as they are."""
+    def _scaling_trial_solver(self) -> Solver | None:
+        """A quick solver to test whether standardising the columns helps, or None for no test."""
         return None
 
     def _parse(self, X: Any, y: Any, view: Any) -> Views:

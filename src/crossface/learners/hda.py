@@ -28,7 +28,7 @@ from crossface.memory import require_memory
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class HeterogeneousDiscriminant(Learner):
-    """What HDA and KHDA share."""
+    """The parameters and solver of HDA and KHDA."""
 
     needs_equal_widths = True
     own_rules: ClassVar = {"shrinkage": AUTO_SHRINKAGE}
@@ -44,7 +44,7 @@ class HeterogeneousDiscriminant(Learner):
         scatter.add(data)
         return self._solve_scatter(scatter, data)
 
-    def _judge_of_units(self) -> Solver | None:
+    def _scaling_trial_solver(self) -> Solver | None:
         return HDA(center=self.center).solve if self.shrinkage == "auto" else None
 
     def _solve_scatter(self, scatter: CrossViewScatter, data: Views) -> Projection:
@@ -91,7 +91,8 @@ def _automatic_shrinkage(squares: float, n_samples: float, data: Views) -> float
     """λ from the sum of the squares of S_W's eigenvalues, in units of their mean."""
     width = data.width
     # The oracle-approximating shrinkage of Chen et al. (2010) is best for estimating S_W. Matching
-    # wants more, since subjects also differ along S_W's axes; held-out subjects gave the root.
+    # wants more, since subjects also differ along S_W's axes; the fourth root
+    # did best on held-out subjects.
     noise = ((1 - 2 / width) * squares + width**2) / (n_samples + 1 - 2 / width)
     share: float = (noise / max(squares - width, noise)) ** 0.25
     # A kernel map adds many faint columns, which dilute the mean that λ is measured in.

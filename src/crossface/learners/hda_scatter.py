@@ -95,7 +95,7 @@ class CrossViewScatter:
 
 
 def _subtract(moves: Floats, rows: Floats) -> Floats:
-    """Take from each row, in place, the move of each view as often as its last columns say."""
+    """Subtract `moves` from `rows` in place, weighted by the view counts in their last columns."""
     if moves.any():
         rows[:, : moves.shape[1]] -= rows[:, moves.shape[1] :] @ moves
     return rows

@@ -16,12 +16,11 @@ from crossface.memory import require_memory
 _SHRINK_PER_LAYER = (0.5, 0.5)
 _SMOOTHING = 1e-6  # keeps the norm differentiable where a unit is silent
 _TOLERANCE = 1e-3
+_SPARSITY = 0.1  # λ, for patches scaled to unit variance
 
 
-def fit_encoder(
-    patches: Any, subjects: Any, seed: int = 0, *, sparsity: float = 0.1, max_iter: int = 20
-) -> Projection:
-    """Train a two-layer autoencoder for each place on the image. Each layer halves the width.
+def fit_encoder(patches: Any, subjects: Any, seed: int = 0, *, max_iter: int = 20) -> Projection:
+    """Train a two-layer autoencoder for each patch position. Each layer halves the width.
 
     A layer minimises `‖X − tanh(X W) W'‖² + λ Σ_subjects ‖X_subject W‖₂,₁`, which asks all of a
     subject's images to use the same few units.
@@ -30,7 +29,6 @@ def fit_encoder(
         patches: (n_samples, n_patches, patch_size).
         subjects: Each sample's subject.
         seed: The seed of the first weights.
-        sparsity: λ, for patches scaled to unit variance.
         max_iter: The most iterations for each layer.
 
     Returns:
@@ -49,25 +47,20 @@ def fit_encoder(
         unit = float(X.std()) or 1.0
         inputs = np.ascontiguousarray(X.reshape(*shape[:2], -1).swapaxes(0, 1)) / unit
         n_hidden = max(round(share * inputs.shape[2]), 1)
-        weights = _fit_layer(inputs, codes, n_hidden, sparsity, max_iter, random)
+        weights = _fit_layer(inputs, codes, n_hidden, max_iter, random)
         steps.append(PatchLayer(weights / unit))
     return Projection(tuple(steps))
 
 
 def _fit_layer(
-    X: Floats,
-    subjects: Indices,
-    n_hidden: int,
-    sparsity: float,
-    max_iter: int,
-    random: np.random.Generator,
+    X: Floats, subjects: Indices, n_hidden: int, max_iter: int, random: np.random.Generator
 ) -> Floats:
     # Small weights start tanh in its linear range, and their transpose roughly undoes them.
     axes = np.linalg.qr(random.normal(size=(X.shape[2], n_hidden)))[0]
     first = np.stack([np.broadcast_to(k * axes, (len(X), *axes.shape)) for k in (0.5, 2.0)])
 
     def objective(point: Floats) -> tuple[float, Floats]:
-        value, gradient = layer_loss(point.reshape(first.shape), X, subjects, sparsity)
+        value, gradient = layer_loss(point.reshape(first.shape), X, subjects, _SPARSITY)
         return value, gradient.ravel()
 
     point = lbfgs(objective, first.astype(X.dtype).ravel(), max_iter, _TOLERANCE).point

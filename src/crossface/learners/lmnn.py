@@ -32,6 +32,6 @@ class LMNN(TripletLearner):
             targets = targets.nearest(mapped, mapped, self.n_neighbors)
         return {(0, 0): TripletLoss(pooled, pooled, targets, self.mu, self.margin or 1, None)}
 
-    def _steer(self, data: Views, gradients: list[Floats]) -> list[Floats]:
+    def _step_direction(self, data: Views, gradients: list[Floats]) -> list[Floats]:
         # The views' weights start equal and take the same steps, so they are one W.
         return [gradients[0] / len(data)] * len(data)

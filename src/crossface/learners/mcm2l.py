@@ -94,7 +94,7 @@ class MCM2L(TripletLearner):
             losses[u, v] = TripletLoss(a, b, targets, self.mu, self.margin or 1, self.n_impostors)
         return losses
 
-    def _judge_of_units(self) -> Solver | None:
+    def _scaling_trial_solver(self) -> Solver | None:
         def start_alone(data: Views) -> Projection:
             start = make_start(data, "auto", None, self.center)
             return data.projection(*start.stages(start.weights))
@@ -127,7 +127,7 @@ class KMCM2L(Kernelized, MCM2L):
     anchors: str = "auto"
     max_anchors: int = 1000
 
-    def _steer(self, data: Views, gradients: list[Floats]) -> list[Floats]:
+    def _step_direction(self, data: Views, gradients: list[Floats]) -> list[Floats]:
         if self.solver != "subgradient" or data.comparable:
             return gradients
         # The paper steps on the coefficients A of each view's own kernel values. As W = ΦᵀA for the

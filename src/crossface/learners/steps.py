@@ -1,4 +1,7 @@
-"""The kinds of step that a projection is made of. Each maps rows to rows with NumPy alone."""
+"""The steps that a projection is made of.
+
+Each maps rows to rows with NumPy alone. Its `widths` are those of a row before and after it.
+"""
 
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -48,7 +51,6 @@ class Center:
 
     @property
     def widths(self) -> tuple[int, int]:
-        """The width of a row before and after the step."""
         return len(self.mean), len(self.mean)
 
     def __call__(self, X: Floats) -> Floats:
@@ -66,7 +68,6 @@ class Scale:
 
     @property
     def widths(self) -> tuple[int, int]:
-        """The width of a row before and after the step."""
         return len(self.factors), len(self.factors)
 
     def __call__(self, X: Floats) -> Floats:
@@ -84,7 +85,6 @@ class Linear:
 
     @property
     def widths(self) -> tuple[int, int]:
-        """The width of a row before and after the step."""
         return self.weights.shape[0], self.weights.shape[1]
 
     def __call__(self, X: Floats) -> Floats:
@@ -108,7 +108,6 @@ class LowRank:
 
     @property
     def widths(self) -> tuple[int, int]:
-        """The width of a row before and after the step."""
         return len(self.basis), len(self.basis)
 
     def __call__(self, X: Floats) -> Floats:
@@ -131,7 +130,6 @@ class GaussianKernel:
 
     @property
     def widths(self) -> tuple[int, int]:
-        """The width of a row before and after the step."""
         return self.anchors.shape[1], self.anchors.shape[0]
 
     def __call__(self, X: Floats) -> Floats:
@@ -158,7 +156,6 @@ class SplitKernel:
 
     @property
     def widths(self) -> tuple[int, int]:
-        """The width of a row before and after the step."""
         return self.anchors.shape[1], sum(self.anchors.shape)
 
     def __call__(self, X: Floats) -> Floats:
@@ -187,7 +184,6 @@ class PatchLayer:
 
     @property
     def widths(self) -> tuple[int, int]:
-        """The width of a row before and after the step."""
         n_patches, size, n_hidden = self.weights.shape
         return n_patches * size, n_patches * n_hidden
 

@@ -1,4 +1,4 @@
-"""Ranks across views, and the choices that a learner makes by them on held-out subjects."""
+"""Choose between solvers by their cross-view ranks on held-out subjects."""
 
 from collections.abc import Callable, Iterator
 from functools import cache, partial
@@ -42,7 +42,7 @@ def cross_view_ranks(projection: Projection, data: Views) -> Iterator[tuple[View
 
 
 def clear_winner(data: Views, solvers: list[Solver]) -> int:
-    """The place of the last solver to clearly beat the one before it, with no failure on the way.
+    """The index of the first solver that the next one doesn't clearly beat.
 
     They are judged on held-out subjects. Where there are too few, the first wins.
     """
@@ -76,8 +76,8 @@ def clear_winner(data: Views, solvers: list[Solver]) -> int:
     return next((k for k in range(len(solvers) - 1) if not is_beaten(k)), len(solvers) - 1)
 
 
-def in_best_units(data: Views, solve: Solver, judge: Solver) -> Projection:
-    """`solve`, on standardised columns if their scales are mixed and `judge` clearly gains by it.
+def solve_with_best_scaling(data: Views, solve: Solver, trial: Solver) -> Projection:
+    """`solve`, on standardised columns if their scales are mixed and `trial` clearly gains by it.
 
     A column's spread may be its unit, or its importance, as a principal component's is. Only
     held-out subjects can tell which.
@@ -91,7 +91,7 @@ def in_best_units(data: Views, solve: Solver, judge: Solver) -> Projection:
         return solver(data.through(scaling)).after(data.projection(scaling))
 
     sample = np.random.default_rng(0).permutation(np.flatnonzero(data.paired))[:_SCALING_SUBJECTS]
-    if clear_winner(data.of_subjects(sample), [judge, partial(standardized, judge)]):
+    if clear_winner(data.of_subjects(sample), [trial, partial(standardized, trial)]):
         return standardized(solve, data)
     return solve(data)
 

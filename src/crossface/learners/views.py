@@ -1,4 +1,4 @@
-"""The one value that solvers see: views of the same subjects, parsed from either input form."""
+"""`Views`, the input of every solver, parsed from stacked rows or from one array a view."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -125,7 +125,7 @@ class Views:
         return {(u, v): int((a & b).sum()) for (u, a), (v, b) in combinations(seen, 2)}
 
     def weakest_link(self) -> tuple[int, int, int]:
-        """The fewest shared subjects that linking every view must rely on, and the two views."""
+        """The weakest edge of the views' maximum spanning tree, as (n_shared, view, view)."""
         shared, linked, links = self.shared_subjects(), {0}, []
         while len(linked) < len(self):
             outward = [(n, u, v) for (u, v), n in shared.items() if (u in linked) != (v in linked)]

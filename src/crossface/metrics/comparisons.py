@@ -1,4 +1,4 @@
-"""Scores together with who was compared."""
+"""Scores, with the subjects and images that each one compares."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

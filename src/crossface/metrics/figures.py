@@ -13,9 +13,9 @@ from crossface.metrics.verification import Verification
 
 FMRS = (0.01, 0.001)
 FPIR = 0.01
-# A threshold set by fewer false matches than this moves further than resampling can show.
+# With fewer false matches than this, resampling understates a threshold's uncertainty.
 MIN_FALSE_MATCHES = 5
-# These two run from faultless to chance.
+# The range between a perfect matcher and chance, where it isn't 0 to 1.
 _EXTREMES = {"eer": (0, 0.5), "auc": (0.5, 1)}
 
 Figures: TypeAlias = dict[str, Estimate | None]
@@ -37,7 +37,7 @@ def measure(comparisons: Comparisons, fmrs: Sequence[float] = FMRS) -> Figures:
 def verification_figures(
     scores: Verification, comparisons: Comparisons | None, fmrs: Sequence[float]
 ) -> Figures:
-    """TARs, EER and AUC. They have intervals if `comparisons` says whose the scores are."""
+    """TARs, EER and AUC. They have intervals if `comparisons` gives the subjects."""
     tars = {f"tar_at_fmr:{fmr:g}": fmr for fmr in fmrs}
     values = {name: scores.tar(fmr) for name, fmr in tars.items() if scores.resolves(fmr)}
     values |= {"eer": scores.eer(), "auc": scores.auc()}
@@ -68,7 +68,7 @@ def verification_figures(
 
 
 def identification_figures(comparisons: Comparisons) -> Figures:
-    """Ranks, precision and the open-set rate; nothing for a list of pairs that is no search."""
+    """Ranks, precision and the open-set rate; empty if the probes met no whole gallery."""
     searches = Searches(comparisons)
     if not searches.is_search:
         return {}

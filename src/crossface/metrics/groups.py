@@ -1,4 +1,4 @@
-"""Who the matcher fails: error rates for each group, at one common threshold."""
+"""Error rates for each group, at one common threshold."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -90,7 +90,7 @@ class GroupErrors:
             errors, totals = counts[:, kind].T
             n_errors, total = int(errors.sum()), int(totals.sum())
             n_subjects = len(np.unique(subjects[totals > 0]))
-            # Where the overall rate would not give one false match, only several say anything.
+            # A group too small to expect one false match gets an FMR only if it has three or more.
             if n_subjects < MIN_SUBJECTS or (is_fmr and n_errors < 3 and total * overall_fmr < 1):
                 return ErrorCount(n_errors, total, None)
             if is_fmr:

@@ -72,9 +72,9 @@ class Estimate:
     def interval(self) -> tuple[float, float] | None:
         """The 95% interval, or None where there is nothing to resample.
 
-        Resampling alone finds no doubt in a faultless result, and calls two lucky subjects a sure
-        gain. So each end allows for one more subject, at that end's extreme. For right-or-wrong
-        outcomes this gives Clopper and Pearson's interval, and for a difference the sign test.
+        Resampling alone gives a perfect result an interval of zero width. So each end allows for
+        one more subject, who scores that end's extreme. For right-or-wrong outcomes this gives
+        Clopper and Pearson's interval, and for a difference the sign test.
         """
         if self.draws is None:
             return None
@@ -168,7 +168,10 @@ class ResampledCurves:
 
 
 def _accepted_shares(scores: Floats, owners: Sequence[Indices], thresholds: Floats) -> list[Floats]:
-    """The weighted share of scores that pass no threshold at all, then each: (draws, 1 + n)."""
+    """For each of `owners`, the weighted share of scores that each threshold accepts.
+
+    Each has shape (draws, 1 + len(thresholds)). The first column accepts every score.
+    """
     n_levels = len(thresholds) + 1
     level = np.searchsorted(thresholds, scores, side="right")
     shares: list[Floats] = []

@@ -7,7 +7,7 @@ from crossface.errors import InputError
 
 
 def cllr(genuine: ArrayLike, impostor: ArrayLike) -> float:
-    """The log-likelihood-ratio cost, in bits: 0 is faultless, and 1 no better than not looking.
+    """The log-likelihood-ratio cost, in bits: 0 is perfect, and 1 is uninformative.
 
     It takes the ratios themselves, not their logarithms, and punishes confident mistakes.
 

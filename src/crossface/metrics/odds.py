@@ -1,4 +1,4 @@
-"""Small rates as people read them."""
+"""Format small rates and likelihood ratios as text."""
 
 _SMALLEST_SHOWN = 1e-9
 

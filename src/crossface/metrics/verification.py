@@ -103,7 +103,7 @@ class Verification:
     def verification_rate(self, threshold: float | None = None) -> float:
         """Accuracy with genuine and impostor pairs weighted equally.
 
-        Without a threshold it is taken at the best one for these very scores, which flatters.
+        Without a threshold it is taken at the best one for these scores, which is optimistic.
         """
         return 1 - sum(self.rates(self.best_threshold() if threshold is None else threshold)) / 2
 
@@ -153,7 +153,7 @@ class Verification:
         return above
 
     def _round_up(self, thresholds: ArrayLike) -> Floats:
-        """The same decisions in the scores' precision, which spares converting every score."""
+        """Thresholds rounded up to the scores' dtype, so that the scores needn't be converted."""
         limits = np.finfo(self.genuine.dtype)
         exact = np.maximum(np.asarray(thresholds, np.float64), limits.min)
         if np.isnan(exact).any():
@@ -172,7 +172,7 @@ class Verification:
 
     @cached_property
     def _sweep(self) -> tuple[float, float]:
-        """The AUC and the lowest genuine score to accept, in blocks so as to take little memory."""
+        """The AUC, and the genuine score that is the best threshold. Blocks bound the memory."""
         n_genuine, n_impostor = len(self.genuine), len(self.impostor)
         twice_wins = 0
         best = (0, float(self._above(max(self.genuine[-1], self.impostor[-1]))))

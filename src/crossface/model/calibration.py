@@ -18,7 +18,7 @@ Basis = Literal["measured", "extrapolated", "uncalibrated"]
 
 # A rate counts as measured once this many pairs of subjects are expected to match falsely.
 _ENOUGH = 10
-# The modelled tail is widened by this over the number of subjects.
+# The modelled tail is widened by the factor 1 + _CAUTION / n_subjects.
 _CAUTION = 2.5
 _N_GENUINE_KNOTS = 101
 _ROUND_NUMBERS = [digits * 10**zeros for zeros in range(9) for digits in range(10, 100)]
@@ -105,14 +105,14 @@ class Calibration:
             first: The subject on one side of each score.
             second: The subject on its other side.
             ceiling: The score of an image against itself: 1 for a cosine, and 0 for a distance.
-            margin: How many times wider than it seems to take the tail to be.
+            margin: A further factor on the width of the modelled tail.
         """
         impostor = first != second
         n_genuine, shares = len(np.unique(first[~impostor])), np.linspace(0, 1, _N_GENUINE_KNOTS)
         genuine = tuple(np.quantile(scores[~impostor], shares).tolist()) if n_genuine else ()
         scores = scores[impostor].astype(np.float64)
         first, second = first[impostor], second[impostor]
-        # More images or more folds of the same two people are hardly more evidence.
+        # Count pairs of subjects, since repeated scores of the same two people add little evidence.
         n_pairs = len(np.unique(first * (second.max() + 1) + second))
         n_subjects = len(np.unique(first))
         lowest = min(_ENOUGH / n_pairs, 0.25)
@@ -176,15 +176,8 @@ class Calibration:
             tuple(map(float, fields[k])) for k in ("rates", "scores", "genuine")
         )
         decay, lowest = float(fields["decay"]), float(fields["lowest_measured"])
-        return cls(
-            rates,
-            scores,
-            decay,
-            int(fields["n_subjects"]),
-            lowest,
-            genuine,
-            int(fields["n_genuine"]),
-        )
+        n_subjects, n_genuine = int(fields["n_subjects"]), int(fields["n_genuine"])
+        return cls(rates, scores, decay, n_subjects, lowest, genuine, n_genuine)
 
 
 def count_repeats(n_subjects: int) -> int:
@@ -206,7 +199,7 @@ def _pairs_met(n_subjects: int, n_repeats: int) -> float:
 
 
 def _extend(x: ArrayLike, xs: Sequence[float], ys: Sequence[float], slope: float) -> Floats:
-    """Interpolate between knots. Go on at `slope` above them, and as at first below them."""
+    """Interpolate between knots. Extrapolate at `slope` above, and at the first slope below."""
     x = np.asarray(x, np.float64)
     below = (ys[1] - ys[0]) / (xs[1] - xs[0]) * np.minimum(x - xs[0], 0)
     y: Floats = np.interp(x, xs, ys) + slope * np.maximum(x - xs[-1], 0) + below
@@ -216,4 +209,5 @@ def _extend(x: ArrayLike, xs: Sequence[float], ys: Sequence[float], slope: float
 SFACE_CALIBRATION = Calibration(
     (1, 0.5, 0.1, 0.01, 0.001), (-0.2, 0.12, 0.25, 0.36, 0.44), 0.035, 0, 0.001
 )
-"""SFace's plain cosine, for photographs of one population: the hardest impostors at hand."""
+"""For SFace's plain cosine. It was measured on the hardest impostors available: photographs of
+people from one population."""

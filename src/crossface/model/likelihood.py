@@ -2,7 +2,7 @@
 
 Scores are put on the scale on which impostors are standard normal. A logistic regression there,
 between that density and the held-out genuine scores', gives a ratio that rises with the score. It
-is then bounded, since a few hundred subjects can't show how rare a rarer mistake is.
+is then bounded, since a few hundred subjects can't support very large or very small ratios.
 """
 
 import math
@@ -29,9 +29,10 @@ class LikelihoodRatio:
     """The likelihood ratio as a function of a score's rarity, −ln FMR.
 
     Attributes:
-        lowest: The next genuine pair may look like an impostor, whatever the held-out ones did.
-        highest: One over the lowest FMR that was measured.
-        one_sided: Whether a low score says nothing, since the images may be to blame for it.
+        lowest: The lower bound, 1 / (n + 1) for n subjects with a genuine pair.
+        highest: The upper bound: one over the lowest FMR that was measured.
+        one_sided: Whether the ratio is at least 1, as for unfamiliar images, which may score low
+            even for one person.
     """
 
     slope: float
@@ -42,7 +43,7 @@ class LikelihoodRatio:
 
     @classmethod
     def between(cls, model: Model, first: Kind, second: Kind) -> "LikelihoodRatio | None":
-        """That of two kinds of template, or None if their calibration had no true pairs."""
+        """The ratio for two kinds of template, or None if their calibration had no true pairs."""
         calibration = Comparator.between(model, first, second).calibration
         # An image and its own degraded copy are far more alike than two pictures of one person.
         if model.parameters.degrade or not (calibration and calibration.genuine):
@@ -82,7 +83,7 @@ def _density(deviates: Floats) -> Floats:
 
 
 def _logistic(genuine: Floats, impostor: Floats) -> tuple[float, float]:
-    """The line of the log ratio of two masses on the grid, by Newton's method."""
+    """Logistic regression of two distributions on `_DEVIATES`: the slope and the offset."""
     design, weights = np.column_stack([_DEVIATES, np.ones(len(_DEVIATES))]), np.zeros(2)
     mass = genuine + impostor
     for _ in range(_N_STEPS):

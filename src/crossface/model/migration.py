@@ -16,12 +16,12 @@ from crossface.model.encoder import Channel, Embedding, Encoder
 from crossface.model.model import Model
 from crossface.model.profile import Profile
 from crossface.model.recogniser import Recogniser, familiar_limit
+from crossface.model.untrained import SFACE_WIDTH
 
 Json = dict[str, Any]
 
 _CHANNEL_LINE = re.compile(r"Channel (.*): weight|Dropped, as they didn't help: (.*)")
-_SFACE_WIDTH = 128
-# How a log distance varies among a view's own images, in features of many values.
+# The standard deviation of an image's log distance from its view's mean, for wide features.
 _DEVIATION = 0.12
 _CHANNEL_DEVIATION = 0.15
 
@@ -34,8 +34,8 @@ def upgrade_header(old: Json) -> Json:
     if account is not None:
         figures = [{**account[k], "n_subjects": account["n_subjects"]} for k in ("before", "after")]
         account = {**account, "figures": {probe_view: figures}}
-    # A model that was trained on given landmarks, or that may have no detector at hand, takes
-    # them as they are.
+    # Given landmarks stay unrefined if the model was trained on given ones, or uses no network
+    # and so may have no detector downloaded.
     choices = account["choices"] if account else ()
     exact = (
         any(line.startswith("Landmarks came") for line in choices)
@@ -68,30 +68,33 @@ def add_checks(model: Model) -> Model:
     """Give a model every check that needs no statistics of its training images."""
     if not model.account or model.locator is None:
         return model
-    model = replace(
-        model, encoders={v: _with_embedding(each) for v, each in model.encoders.items()}
-    )
+    n_subjects = model.account.n_subjects
+    encoders = {view: _with_embedding(each) for view, each in model.encoders.items()}
+    model = replace(model, encoders=encoders)
     if model.gallery.embeds_with_sface:
         same_view = {frozenset([view]): SFACE_CALIBRATION for view in model.views}
         model = replace(model, plain_calibrations=same_view)
-    return replace(
-        model,
-        recogniser=estimate_recogniser(model, model.account.n_subjects if model.account else 0),
-    )
+    return replace(model, recogniser=estimate_recogniser(model, n_subjects))
 
 
 def _with_embedding(encoder: Encoder) -> Encoder:
-    """SFace's output comes free with any of its layers. A model of one feature must stay so."""
+    """Add SFace's output if the encoder runs SFace anyway, unless it reads just one other feature.
+
+    `embed_vectors` works only on a model of one feature.
+    """
     for layer in extractors_of(encoder.features):
         if isinstance(layer, Layer) and layer.network == SFACE:
             output = SFACE_OUTPUT.prepared(layer.preparation)
             if len(encoder.features) > 1 or encoder.features == [output]:
-                return replace(encoder, embedding=Embedding(output, _SFACE_WIDTH))
+                return replace(encoder, embedding=Embedding(output, SFACE_WIDTH))
     return encoder
 
 
 def estimate_recogniser(model: Model, n_subjects: int) -> Recogniser | None:
-    """A profile of all the channels, then one of each, since blur may disturb only a small one."""
+    """A recogniser made from the view means that a version 1 model holds.
+
+    It profiles all the channels together and then each alone, since blur may disturb only one.
+    """
     means: dict[str, list[tuple[Channel, Floats]]] = {}
     for view, encoder in model.encoders.items():
         firsts = ((each, each.projection.steps(view)[0]) for each in encoder.channels)
@@ -114,7 +117,7 @@ def estimate_recogniser(model: Model, n_subjects: int) -> Recogniser | None:
 def _profile(
     means: dict[str, list[tuple[Channel, Floats]]], n_subjects: int, deviation: float
 ) -> Profile:
-    """Features have unit length, so the length of a view's mean says how far its images stray."""
+    """Features have unit length, so the length of a view's mean gives its images' spread."""
     inputs, centres, usual = {}, {}, {}
     for view, own in means.items():
         inputs[view] = tuple(Embedding(each.feature, each.width) for each, _ in own)
@@ -155,7 +158,7 @@ def _feature(old: Json, name: str) -> Json:
 
 
 def _features_asked_for(old: Json) -> list[str]:
-    """Version 1 keeps these only in the words of its account."""
+    """The features given to training, which version 1 records only in its account's text."""
     if old["account"] is None:
         return [old["channels"][0]["features"][0]]
     names = [old["account"]["plain_features"]]

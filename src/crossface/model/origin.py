@@ -28,7 +28,7 @@ class Origin:
     thumbnails: tuple[bytes, ...] = field(default=(), repr=False)
 
     def facts(self) -> dict[str, str]:
-        """What applies, in words."""
+        """The fields that are set, as labelled text."""
         facts = {}
         if self.first_time is not None and self.last_time is not None:
             facts["seen"] = f"{clock(self.first_time)} to {clock(self.last_time)}"

@@ -1,4 +1,4 @@
-"""Listed pairs of images to their templates and scores."""
+"""Embed and score a list of pairs of images."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence

@@ -1,10 +1,10 @@
-"""Several templates of one person to one.
+"""Pool several templates of one person into one.
 
-The mean of some templates scores the mean of their scores, so strangers reach a threshold no more
-often than they do against one image. But the mean is short, which makes it too strict. Scaling it
-back to full length overshoots, because what the images agree on includes what they share with
-strangers. The mean therefore gets back only part of its length, and none where strangers' scores
-aren't centred on 0. Near copies lose no length, and so are scaled by nothing.
+The mean of some templates scores the mean of their scores, so it raises no false match rate. But
+it is shorter than a template, which makes thresholds too strict for it. Renormalising it would make
+them too loose, because the images agree partly on what they share with strangers. So only part of
+the lost length is restored, and none if impostor scores aren't centred on 0. The mean of near
+copies loses no length, and so is unchanged.
 """
 
 from collections import Counter
@@ -22,7 +22,8 @@ from crossface.model.template import Template
 _QUALITY_POWER = 2
 # The mean is multiplied by (full length ÷ its length) to this power.
 _REGAINED = 0.6
-# Strangers' median score, as a share of its distance from their 0.1% mark: centred, and not.
+# That power falls to 0 across this range of offsets. An offset is the impostors' median score,
+# divided by its distance from the threshold for FMR 0.1%.
 _OFFSETS = (0.2, 0.35)
 _FAMILIAR_SHARE = 0.6
 _N_THUMBNAILS = 4
@@ -31,7 +32,7 @@ _N_THUMBNAILS = 4
 def pool(model: Model, templates: Sequence[Template]) -> Template:
     """The mean of the templates, weighted by quality. All else is taken from the best of them.
 
-    Views have different thresholds, so only the one that weighs most is pooled.
+    Views have different thresholds, so only the view with the most total weight is pooled.
     """
     by_view: Counter[str] = Counter()
     for each in templates:

@@ -14,7 +14,7 @@ from crossface.arrays import Floats
 _N_MEASURED, _N_MODELLED = 48, 32
 _LOWEST_MODELLED = 1e-12
 _USUAL_SKEWNESS = 0.4
-# With this many pairs, their own skewness is trusted as much as the usual one.
+# At this many pairs, the measured skewness and the usual one get equal weight.
 _EVEN_TRUST = 700
 
 
@@ -36,7 +36,7 @@ def fit_tail(
     modelled = np.geomspace(lowest, _LOWEST_MODELLED, _N_MODELLED + 1)
     knots = np.quantile(values, 1 - measured)
 
-    # One person filed under two names mustn't decide the moments.
+    # Clip outliers, such as one person filed under two names, before taking moments.
     low, middle, high = np.quantile(values, (0.16, 0.5, 0.84))
     body = np.clip(values, middle - 2.5 * (high - low), middle + 2.5 * (high - low))
     deviation = max(float(body.std()), 1e-6)

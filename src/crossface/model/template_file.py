@@ -49,7 +49,7 @@ def write_templates(
     }
     groups = dict.fromkeys(column for sample, _ in kept for column in sample.groups)
     arrays: dict[str, Any] = {
-        "vector": [_turned(model, each.vector, each.view) for each in templates],
+        "vector": [_as_query(model, each.vector, each.view) for each in templates],
         "name": [each.name for each in templates],
         "subject": [sample.subject for sample, _ in kept],
         "view": [each.view for each in templates],
@@ -89,12 +89,12 @@ def read_templates(path: StrPath, model: Model) -> list[Template]:
     if [part.shape for part in parts] != shapes or not all(np.isfinite(p).all() for p in parts):
         raise InputError(f"{path} is damaged; extract the templates again")
     return [
-        Template(_turned(model, vector, view), model.resolve(view), plain, traits, familiar, name)
-        for vector, plain, traits, view, familiar, name in rows
+        Template(_as_query(model, vector, view), model.resolve(view), plain, traits, *rest)
+        for vector, plain, traits, view, *rest in rows
     ]
 
 
-def _turned(model: Model, vector: Any, view: str) -> Any:
+def _as_query(model: Model, vector: Any, view: str) -> Any:
     """A probe view's vector as a query, or back again: `as_probes` is its own inverse."""
     return vector if view == model.views[-1] else model.as_probes(vector).astype(vector.dtype)
 
@@ -108,9 +108,10 @@ def _thresholds(model: Model, view: str) -> dict[str, Any]:
 
 
 def _ordinary(model: Model, templates: Sequence[Template]) -> list[bool]:
-    """Which templates keep their dot product against the other side, even one in their condition.
+    """Which templates score their plain dot product against an ordinary one of the other side.
 
-    A discount comes of what two images share, so two such templates keep it too.
+    A score is discounted for the defects that both images share. So a template that gets no
+    discount against its own traits gets none against another such template.
     """
     ordinary = np.zeros(len(templates), bool)
     for kind, group in by_kind(templates).items():

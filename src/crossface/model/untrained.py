@@ -17,13 +17,13 @@ from crossface.model.model import Model, Parameters
 from crossface.vision.faces import Locator
 
 _VIEWS = ("probe", "gallery")
-_SFACE_WIDTH = 128
+SFACE_WIDTH = 128
 
 
 def untrained(features: Sequence[Feature], method: str, locator: Locator) -> Model:
     """The plain cosine of some features, joined. Only SFace's comes with a rough threshold."""
     feature = join(features or [SFACE_OUTPUT])
-    width = _SFACE_WIDTH if feature == SFACE_OUTPUT else _width(feature)
+    width = SFACE_WIDTH if feature == SFACE_OUTPUT else _width(feature)
     channel = Channel(feature, Projection((Center(np.zeros(width, np.float32)),)))
     pairs = map(frozenset, combinations_with_replacement(_VIEWS, 2))
     return Model(

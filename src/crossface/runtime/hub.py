@@ -70,7 +70,7 @@ class HubFile:
         with TemporaryDirectory() as scratch:
             graph = self.download(Path(scratch), licence, self._cure)
             names = [file.relative_to(scratch).as_posix() for file in external_files(graph)]
-            # The graph comes last, so that a download that was cut short is made again.
+            # Save the graph last, so that an interrupted download is retried.
             for name in names:
                 weights = replace(self, filename=name)
                 keep(weights.download(Path(scratch), licence, self._cure), weights.path)

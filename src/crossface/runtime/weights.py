@@ -1,4 +1,4 @@
-"""The published networks' files: where they are, and how they get there."""
+"""The published networks: where their files are kept, and their download and checksums."""
 
 import hashlib
 import os
@@ -19,7 +19,7 @@ class Weights:
     """A network that crossface knows by name.
 
     Attributes:
-        alternative: What works without it.
+        alternative: The options that an error suggests if it can't be downloaded.
         installed: Where its publisher's own package keeps it.
     """
 

@@ -21,7 +21,7 @@ from crossface.training.folds import Cohort
 
 # How many standard deviations above a view's usual cosine its images of one person must be.
 _SAME_PERSON = 4.5
-# Where a few people fill a view, they inflate that deviation themselves.
+# This cosine is always enough. A view of only a few people has an inflated standard deviation.
 _SURELY_SAME = 0.75
 _FALSE_DISCOVERY_RATE = 0.2
 _N_GAPS = 7
@@ -54,7 +54,7 @@ def guess_subjects(
 
 
 def _clusters(embeddings: Floats) -> Indices:
-    """Each row of one view, over the first row of its cluster by average linkage."""
+    """Cluster one view by average linkage. Returns (2, n): each row, and its cluster's first."""
     centred = unit_rows(embeddings - embeddings.mean(axis=0))
     distances = squareform(1 - centred @ centred.T, checks=False).clip(0)
     if not len(distances):

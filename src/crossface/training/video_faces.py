@@ -13,7 +13,7 @@ from crossface.vision.faces import Locator
 from crossface.vision.tracks import Sighting, Track, follow_faces
 from crossface.vision.video import Video, clock, is_video
 
-# More of one track would teach little, and let whoever stays longest outweigh the rest.
+# More frames of one track would add little, and give the longest tracks too much weight.
 _FRAMES_PER_TRACK = 4
 # A cut-out's side in eye distances, and the largest eye distance that it needs.
 _SIDE, _AMPLE_EYE_DISTANCE = 6, 64
@@ -48,7 +48,7 @@ def _faces_of(locator: Locator, sample: Sample) -> tuple[list[Sample], str]:
     try:
         for event in follow_faces(locator, video):
             if isinstance(event, Sighting):
-                # The first frames of a track are the closest together, so they are the ones to go.
+                # Keep a track's last sightings, which are further apart in time than its first.
                 kept = tracks[event.track]
                 kept[:] = [*kept[1 - _FRAMES_PER_TRACK :], _cut_out(sample, event)]
     except ImageError as error:
@@ -59,7 +59,7 @@ def _faces_of(locator: Locator, sample: Sample) -> tuple[list[Sample], str]:
 
 
 def _cut_out(video: Sample, sighting: Sighting) -> Sample:
-    """The face with its surroundings, in the frame's own pixels unless they are ample."""
+    """The face with its surroundings, shrunk if its eyes are further apart than needed."""
     points = sighting.face.landmarks
     zoom = min(_AMPLE_EYE_DISTANCE / eye_distance(points), 1)
     side = round(_SIDE * zoom * eye_distance(points))

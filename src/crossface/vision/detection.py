@@ -7,7 +7,7 @@ from typing import Protocol
 from crossface.arrays import Floats, Pixels
 from crossface.vision.alignment import eye_distance, move_points
 
-# Every detector scales its confidence to these marks.
+# Every detector scales its confidence so that these levels mean the same.
 LEAST = 0.5  # Below this there is no face.
 SURE = 0.8  # There is a face, though it may be upside down.
 UPRIGHT = 0.915  # There is a face, and it is the right way up.

@@ -110,7 +110,7 @@ def refine(image: Pixels, landmarks: Floats) -> Detection:
     centres = eyes[:, :2] + eyes[:, 2:3] / 2 + (0, max(top, 0))
     for eye in face.landmarks[:2]:
         near = centres[np.hypot(*(centres - eye).T) < 7]
-        # The box's guess counts as a few votes, and stands where the cascade sees no eye.
+        # The position implied by the face box gets three votes, and is kept if no eye is found.
         eye[:] = (near.sum(axis=0) + 3 * eye) / (len(near) + 3)
     return face.moved(back)
 

@@ -1,4 +1,4 @@
-"""Landmarks that a user gives, and the pupils that a user is shown."""
+"""Check, complete and refine the landmarks that a user gives, and find pupils for display."""
 
 import cv2
 import numpy as np
@@ -39,7 +39,7 @@ def check_landmarks(landmarks: ArrayLike, size: tuple[int, int]) -> Floats:
 
 
 def is_swapped(given: Floats) -> bool:
-    """Whether the eyes run right to left, with the mouth below them or else in the image."""
+    """Whether the eyes are in reverse order. With no mouth, the face is taken to be upright."""
     across, down = given[1] - given[0], given[-1] - given[0]
     return bool((across[0] if len(given) == 2 else across[0] * down[1] - across[1] * down[0]) <= 0)
 
@@ -60,8 +60,8 @@ def refine_given(detector: Detector, image: Pixels, given: Floats) -> Detection:
     Raises:
         ImageError: If it sees none, and two eyes alone run from right to left.
     """
-    # Eyes from left to right come first. A mouth settles their order, but two eyes alone may
-    # also belong to a face that is the other way up.
+    # Try the eyes in left-to-right order first. With no mouth to settle it, the face may instead
+    # be upside down.
     ordered = given[MIRRORED[: len(given)]] if is_swapped(given) else given
     start = complete_landmarks(ordered)
     rough = detector.check(image, start)

@@ -42,7 +42,7 @@ def _to_eight_bits(samples: NDArray[Any]) -> Pixels:
 
 
 def _black_and_white(samples: NDArray[Any]) -> tuple[float, float]:
-    """The values to show as black and as white. A file's type doesn't say what its sensor fills."""
+    """The values to show as black and as white. Sensors seldom fill the dtype's range."""
     step = int(np.sqrt(samples.size / _MOST_SAMPLES_SURVEYED)) + 1
     values = samples[::step, ::step].astype(np.float64)
     values = values[np.isfinite(values)]

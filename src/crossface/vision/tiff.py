@@ -34,7 +34,7 @@ class TiffPage:
 
     Attributes:
         size: The stored width and height, before `orientation` is undone.
-        suits_opencv: OpenCV reads this layout rightly, and tifffile can't undo LZW.
+        suits_opencv: Whether OpenCV reads this layout correctly. Unlike tifffile, it decodes LZW.
     """
 
     def __init__(self, stream: IO[bytes]) -> None:

@@ -1,7 +1,7 @@
 """Follow the faces of a video, and pick the frames that are worth embedding.
 
-A search of a whole frame costs a hundred times a look at one face's surroundings. So whole frames
-are searched seldom, and in between each face is followed in a small window.
+Detection in a whole frame costs a hundred times as much as in a small window around one face. So
+whole frames are searched seldom, and in between each face is followed in its window.
 """
 
 import math
@@ -29,22 +29,24 @@ from crossface.vision.faces import Face, Locator, Place
 from crossface.vision.video import Frame, Video
 
 PATIENCE = 1.0
-"""How many seconds a hidden face is waited for."""
+"""How many seconds a face may be hidden before its track ends."""
 
-# The least time between two frames that are looked at.
+# The least time between two frames that are processed, in seconds.
 _INTERVAL = 0.11
-# Seconds between searches of the whole frame: for small faces, at most, and for the rest.
+# Seconds between whole-frame searches. The fine search finds small faces too, and runs more often
+# than this in a small frame.
 _FINE_INTERVAL, _COARSE_INTERVAL = 0.95, 0.22
-# A frame is searched at up to twice its size to reach the first side, and shrunk to the second.
+# The fine search scales a frame's longer side into this range, enlarging it twofold at most.
 _FINEST_SIDES = (1280, 1920)
-# A track yields one frame for each span. Spans grow with its age, because later ones add less.
+# A track is cut into spans, each of which yields its best frame. Later spans are longer, since
+# further frames add less.
 _SHORTEST_SPAN, _LONGEST_SPAN, _SPAN_PER_AGE = 0.2, 3.0, 0.5
 _WINDOW, _WINDOW_EYES = 128, 14
 _STILL_A_FACE = 0.65
 _MOST_GROWTH = 1.5
-# A head's patch correlates less than this with its last one only across a cut, or a sudden turn.
+# A track continues if its head's patch correlates this well with the previous one.
 _SAME_HEAD = 0.55
-# Less will do for a face that is just where it was expected, in a frame much like the last.
+# A lower correlation will do if the face is where expected and the scene has hardly changed.
 _SAME_HEAD_IF_STEADY, _SAME_SCENE, _STEADY_GAP = 0.2, 0.8, 0.3
 # A change this much larger than a track's usual one may be a cut between two like pictures.
 _SUDDEN_FACTOR, _SUDDEN_MARGIN = 2, 0.06
@@ -69,7 +71,7 @@ class Sighting:
     """A track's face, placed precisely, in the best frame of the span from `first` to `last`.
 
     Attributes:
-        jumped: Whether the face's looks changed suddenly, or it went unseen, since the last one.
+        jumped: Whether the face changed suddenly or was hidden since the previous sighting.
     """
 
     track: Track
@@ -82,13 +84,13 @@ class Sighting:
 
 @dataclass(eq=False)
 class _Span:
-    """A stretch of a track, with the most promising of its frames."""
+    """A stretch of a track, with its best frame so far."""
 
     first: float
     last: float
     due: float
     jumped: bool
-    promise: float
+    quality: float
     frame: Frame
     face: Detection
 
@@ -121,13 +123,13 @@ class _Follower:
             for span in self.spans:
                 span.due = time
         self.usual_change += (change - self.usual_change) / 4
-        promise = _promise(frame.pixels, face)
+        quality = _rough_quality(frame.pixels, face)
         if not self.spans or time >= self.spans[-1].due:
-            self.spans.append(_Span(time, time, time + length, jumped, promise, frame, face))
+            self.spans.append(_Span(time, time, time + length, jumped, quality, frame, face))
         span = self.spans[-1]
         span.last = time
-        if promise > span.promise:
-            span.promise, span.frame, span.face = promise, frame, face
+        if quality > span.quality:
+            span.quality, span.frame, span.face = quality, frame, face
 
     def report(self, locator: Locator, time: float) -> Iterator[Sighting]:
         """The best frame of each span that is over, if close-ups agree that it shows a face."""
@@ -180,7 +182,7 @@ def _events(locator: Locator, frames: Iterable[Frame]) -> Iterator[Sighting | Tr
             yield lost.track
         previous = frame.time
         before, scene = scene, np.asarray(cv2.resize(frame.pixels, (_PATCH, _PATCH)), np.uint8)
-        steady = before is not None and _likeness(before, scene) > _SAME_SCENE
+        steady = before is not None and _correlation(before, scene) > _SAME_SCENE
         taken = _follow(locator.backend, followers, frame, steady)
         if frame.time >= coarse_due:
             fine = frame.time >= fine_due
@@ -207,10 +209,10 @@ def _follow(
         expected, gap = follower.expect(frame.time), frame.time - follower.track.last
         for face in _look_around(detector, frame.pixels, expected):
             patch = _patch(frame.pixels, face.landmarks)
-            likeness, offset = _likeness(follower.patch, patch), _offset(face, expected)
+            correlation, offset = _correlation(follower.patch, patch), _offset(face, expected)
             is_in_place = steady and gap < _STEADY_GAP and offset < 1
-            if likeness >= (_SAME_HEAD_IF_STEADY if is_in_place else _SAME_HEAD):
-                offers.append((likeness - 0.05 * offset, follower, face, patch, 1 - likeness))
+            if correlation >= (_SAME_HEAD_IF_STEADY if is_in_place else _SAME_HEAD):
+                offers.append((correlation - 0.05 * offset, follower, face, patch, 1 - correlation))
     taken: dict[_Follower, Detection] = {}
     for _, follower, face, patch, change in sorted(offers, key=lambda offer: -offer[0]):
         if follower not in taken and not any(map(face.overlaps, taken.values())):
@@ -222,7 +224,7 @@ def _follow(
 def _newcomers(
     detector: Detector, pixels: Pixels, taken: list[Detection], fine: bool
 ) -> list[Detection]:
-    """The sure faces of a whole frame that no track has."""
+    """The confident detections in a whole frame that belong to no track yet."""
     longest = max(pixels.shape[:2])
     side = min(2 * longest, float(np.clip(longest, *_FINEST_SIDES)))
     sides = [side / 3**step for step in range(not fine, 5) if side / 3**step > 48]
@@ -270,13 +272,13 @@ def _patch(pixels: Pixels, landmarks: Floats) -> Pixels:
     return warp(pixels, to_patch, (_PATCH, _PATCH))
 
 
-def _likeness(before: Pixels, now: Pixels) -> float:
+def _correlation(before: Pixels, now: Pixels) -> float:
     inner = slice(_PATCH_SLACK, -_PATCH_SLACK)
     return float(cv2.matchTemplate(now, before[inner, inner], cv2.TM_CCOEFF_NORMED).max())
 
 
-def _promise(pixels: Pixels, face: Detection) -> float:
-    """A guess at a frame's quality that needs no network: sure, frontal, large and sharp."""
+def _rough_quality(pixels: Pixels, face: Detection) -> float:
+    """Quality without a network, from the detector's confidence, the yaw and the sharpness."""
     to_crop = fit_similarity(face.landmarks, MEAN_FACE / 2)
     turned = abs(move_points(face.landmarks[2], to_crop)[0] - MEAN_FACE[2, 0] / 2) / 9
     gray = cv2.cvtColor(warp(pixels, to_crop, (56, 56))[16:52, 12:44], cv2.COLOR_RGB2GRAY)

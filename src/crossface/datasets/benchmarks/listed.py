@@ -1,4 +1,4 @@
-"""What the benchmarks' readers share."""
+"""Read a benchmark's list of files, and check that the listed files exist."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,7 +18,7 @@ def read_list(path: Path) -> list[str]:
 
 
 def refuse_missing(root: Path, benchmark: str, missing: Sequence[str]) -> None:
-    """Stop if files are missing, since figures on a part aren't the benchmark's."""
+    """Stop if files are missing, since figures on a subset don't compare with published ones."""
     if missing:
         raise InputError(
             f"{root}: {benchmark} lacks {some(missing, 3)}; restore what is missing, or list the "

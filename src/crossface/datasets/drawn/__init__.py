@@ -10,14 +10,13 @@ from crossface.datasets.dataset import Dataset, Sample
 from crossface.datasets.drawn.canvas import HEIGHT, WIDTH
 from crossface.datasets.drawn.head import draw_head
 from crossface.datasets.drawn.views import VIEWS
+from crossface.datasets.manifest import LANDMARK_LAYOUTS
 from crossface.errors import InputError, unknown
 from crossface.files.atomic import StrPath, atomic_write
 from crossface.files.tables import write_table
 from crossface.memory import require_memory
 from crossface.parallel import one_blas_thread
 from crossface.progress import track
-
-_LANDMARKS = ("left_eye", "right_eye", "nose", "left_mouth", "right_mouth")
 
 
 def make_faces(
@@ -97,7 +96,7 @@ def _record(sample: Sample) -> dict[str, object]:
     if sample.split:
         record["split"] = sample.split
     if sample.landmarks is not None:
-        names = (*_LANDMARKS[:2], "mouth") if len(sample.landmarks) == 3 else _LANDMARKS
+        names = LANDMARK_LAYOUTS[1 if len(sample.landmarks) == 3 else 0]
         for name, (x, y) in zip(names, sample.landmarks.tolist(), strict=False):
             record |= {f"{name}_x": x, f"{name}_y": y}
     return {**record, **sample.groups}

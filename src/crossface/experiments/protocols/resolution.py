@@ -20,8 +20,8 @@ from crossface.vision.images import read_image
 _MEAN_FACE_SIDE = 112
 
 
-def gallery_half(dataset: Dataset) -> Mask:
-    """The first half of each subject's images. The rest are probes, so none meets itself."""
+def _gallery_half(dataset: Dataset) -> Mask:
+    """The first half of each subject's images. The rest are its probes."""
     counts, seen = Counter(dataset.subjects), Counter[str]()
     if max(counts.values()) < 2:
         raise InputError(
@@ -45,7 +45,7 @@ def at_sizes(
     if any(sample.image is None for sample in dataset.samples):
         raise InputError(f"{dataset.source} holds no images to resize; name the images themselves")
     require_memory(3 * len(dataset) * sum(s * s for s in sizes), "resizing", "use fewer images")
-    enrolled = gallery_half(dataset)
+    enrolled = _gallery_half(dataset)
     finder = None if detector == "none" else Locator(detector, fast, exact=True)
     # The largest size is never a probe's, and the smallest never the gallery's.
     jobs = [

@@ -1,4 +1,4 @@
-"""Write an evaluation to a folder, which then holds that one run, whole."""
+"""Write an evaluation's report to a folder, replacing any earlier report there."""
 
 import json
 import re
@@ -77,7 +77,7 @@ def write_report(evaluation: Evaluation, folder: StrPath, images: bool = True) -
             names = _write_files(evaluation, Path(draft), images)
             for name in names:
                 check_output(folder / name, evaluation.inputs)
-            # The page goes first and comes last, so it never stands beside part of a run.
+            # Delete the old page first and move the new one last, so a page means a whole report.
             for name in reversed(_earlier_report(folder)[0]):
                 (folder / name).unlink(missing_ok=True)
             for name in names:
@@ -125,7 +125,7 @@ def _earlier_report(folder: Path) -> tuple[Sequence[str], bool]:
             *re.findall('href="(.*?)"', (folder / _PAGE).read_text("utf-8")),
             _PAGE,
         ]
-        # Whatever the list says, only what a report could have written is removed.
+        # The list isn't trusted: keep only names that a report could have written.
         return [n for n in listed if n in _NAMES or _IN_SUBFOLDER.fullmatch(n)], is_evaluation
     except (OSError, ValueError, LookupError, TypeError):
         return [], False

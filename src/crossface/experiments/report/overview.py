@@ -15,7 +15,7 @@ _MEANINGS = {
 
 
 def described(evaluation: Evaluation) -> list[Result]:
-    """The results that the page goes into: the leading method's, for the hardest few views."""
+    """The results that the page details: the best method's, for the hardest few pairs of views."""
     leaders = evaluation.leaders
     hardest = sorted(leaders, key=lambda r: (r.accuracy(evaluation.lead_figure), r.accuracy("eer")))
     return [result for result in leaders if result in hardest[:_MAX_VIEWS]]
@@ -29,7 +29,7 @@ def overview(result: Result, evaluation: Evaluation) -> list[str]:
 
 
 def caveats(evaluation: Evaluation) -> Iterator[str]:
-    """What holds for every pair of views, and so is said once."""
+    """The overview's caveats, which apply to every pair of views."""
     leaders = evaluation.leaders
     folds = [fold for result in leaders for fold in result.folds]
     if evaluation.of_score_files:
@@ -124,7 +124,7 @@ def _standing(result: Result, evaluation: Evaluation) -> str:
 
 
 def _telling_figures(result: Result, evaluation: Evaluation) -> list[str]:
-    """The lead figure, and one of verification, since in a small gallery every rank-1 is 100%."""
+    """The lead figure and a verification figure, since rank-1 saturates in a small gallery."""
     tar = result.figures.get("tar_at_fmr:0.01")
     verification = "tar_at_fmr:0.01" if tar and tar.interval else "eer"
     return list(dict.fromkeys([evaluation.lead_figure, verification]))

@@ -1,4 +1,4 @@
-"""The report as one page that holds everything it shows."""
+"""The report as one self-contained HTML page."""
 
 import io
 import platform

@@ -67,7 +67,7 @@ def draw_panels(evaluation: Evaluation) -> list[Panel]:
         return [*_curves(evaluation), *_details(evaluation), *_sweeps(evaluation)]
 
 
-def share_out(results: Sequence[Result]) -> list[list[Result]]:
+def _by_panel(results: Sequence[Result]) -> list[list[Result]]:
     """Every result, in sets small enough for one panel. A feature's results stay together."""
     sets: list[list[Result]] = [[]]
     for features in dict.fromkeys(result.features for result in results):
@@ -96,7 +96,7 @@ def _curves(evaluation: Evaluation) -> Iterator[Panel]:
     }
     number = 0
     for views, results in evaluation.by_views.items():
-        sets, n_folds = share_out(results), len(results[0].folds)
+        sets, n_folds = _by_panel(results), len(results[0].folds)
         # Drawing them all once gives limits that every panel of these views can share.
         whole = {name: _axes() for name in kinds} if len(sets) > 1 else {}
         for name, ax in whole.items():
@@ -216,7 +216,7 @@ def _legend(ax: Axes, handles: Sequence[Any], names: Sequence[str]) -> str:
     """Put a legend below the axes, where it hides no curve. The figure grows to hold it.
 
     Returns:
-        Words for the caption, on each name that the legend can't show and calls by a letter.
+        Text for the caption, which spells out each name that the legend replaces by a letter.
     """
     letters = {name: chr(ord("A") + i) for i, name in enumerate(names) if not _fits(name)}
     texts = [letters.get(name) or textwrap.fill(name, _LEGEND_WIDTH) for name in names]

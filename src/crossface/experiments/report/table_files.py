@@ -1,4 +1,4 @@
-"""The tables as CSV and Markdown. In each, a name stays text."""
+"""The tables as CSV and Markdown. Names are escaped in both."""
 
 import re
 from collections.abc import Sequence

@@ -81,7 +81,7 @@ class TripletLearner(Learner):
     def _losses(self, data: Views, first: Sequence[Floats]) -> Losses:
         """The losses to add up, given each view's first weights."""
 
-    def _steer(self, data: Views, gradients: list[Floats]) -> list[Floats]:
+    def _step_direction(self, data: Views, gradients: list[Floats]) -> list[Floats]:
         """The direction of a step, given the gradient for each view's weights."""
         return gradients
 
@@ -96,7 +96,7 @@ class TripletLearner(Learner):
                 value += part
                 for place, slope in zip(pair, slopes, strict=True):
                     gradients[place] += slope
-            return value, join(self._steer(data, gradients))
+            return value, join(self._step_direction(data, gradients))
 
         return plain
 
