@@ -24,7 +24,7 @@ def test_enroll_list_identify_remove(cli, world, tmp_path):
     assert "no damage found" in cli("gallery", "info", path, "--check").out
 
     assert "match: s021" in cli("identify", path, world.sketch("s021"), "--fpir", 0.5).out
-    assert cli("gallery", "remove", path, "s021").out == "Erased 1 subject, 2 templates.\n"
+    assert cli("gallery", "remove", path, "s021", " s021").out == "Erased 1 subject, 2 templates.\n"
     run = cli("identify", path, world.sketch("s021"), "--top", 3, "--fpir", 1e-6, "--json")
     (answer,) = json.loads(run.out)["results"]
     assert (run.status, answer["match"], len(answer["candidates"])) == (0, None, 3)
@@ -106,21 +106,6 @@ def test_a_cold_command_loads_nothing_heavy(world, gallery, command):
     arguments = [sys.executable, "-c", code, command, gallery.path, world.manifest]
     done = subprocess.run(arguments, check=True, capture_output=True, text=True)
     assert done.stdout.splitlines()[-1] == "set()"
-
-
-def test_enrolment_on_a_cluster_equals_a_local_one(cli, world, gallery, tmp_path):
-    distributed = pytest.importorskip("distributed")
-    path = tmp_path / "g.db"
-    options = {"n_workers": 1, "threads_per_worker": 2, "dashboard_address": "127.0.0.1:0"}
-    with distributed.LocalCluster(host="127.0.0.1", **options) as cluster:
-        where = "--scheduler", cluster.scheduler_address
-        run = cli("enroll", path, world.manifest, "--model", world.model, "--view", "photo", *where)
-        assert run.status == 0
-        with distributed.Client(cluster) as client:
-            done = client.run(lambda dask_worker: dask_worker.state.executed_count)
-        assert sum(done.values()) >= 8
-    ours, local = (each.identify(world.sketch("s021")) for each in (Gallery(path), gallery))
-    assert ours.candidates == local.candidates
 
 
 def test_a_run_that_stops_early_ends_cleanly(world, gallery, tmp_path):

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from crossface.cli import options
+from crossface.cli.output import print_json, print_table, printable, say
 from crossface.errors import InputError
 
 
@@ -20,7 +21,6 @@ from crossface.errors import InputError
 @options.as_json
 def demo(output: Path, as_json: bool) -> None:
     """Train and test on drawn faces. Needs no data and no network."""
-    from crossface.cli.output import print_json, print_table, printable, say
     from crossface.experiments.demo import N_TEST, N_TRAIN, run_demo
 
     if output.is_file():

@@ -6,8 +6,7 @@ from pathlib import Path
 import click
 
 from crossface.cli import options
-from crossface.cli.gallery import by_view, counted
-from crossface.cli.output import print_json, printable, say, say_notes
+from crossface.cli.output import by_view, counted, print_json, printable, say, say_notes
 from crossface.errors import InputError
 
 

@@ -6,19 +6,9 @@ from pathlib import Path
 import click
 
 from crossface.cli import options
-from crossface.cli.output import print_json, print_table
+from crossface.cli.output import by_view, counted, print_json, print_table
 
 gallery = click.Group("gallery", help="List, erase or re-enrol a gallery's subjects.")
-
-
-def counted(count: int, noun: str) -> str:
-    """Such as "1 image" or "2 images"."""
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def by_view(counts: dict[str, int]) -> str:
-    """Such as "2 photo, 1 sketch"."""
-    return ", ".join(f"{count:,} {view}" for view, count in counts.items())
 
 
 @gallery.command("list")
@@ -49,15 +39,14 @@ def list_subjects(path: Path, as_json: bool) -> None:
 @options.as_json
 def remove(path: Path, subjects: tuple[str, ...], as_json: bool) -> None:
     """Erase subjects: their names, templates, thumbnails, paths and metadata."""
+    from crossface.files.tables import tidy
     from crossface.gallery import Gallery
 
-    n_templates = Gallery(path).remove(*subjects)
+    n_subjects, n_templates = len(set(map(tidy, subjects))), Gallery(path).remove(*subjects)
     if as_json:
         print_json({"removed": n_templates})
     else:
-        print(
-            f"Erased {counted(len(set(subjects)), 'subject')}, {counted(n_templates, 'template')}."
-        )
+        print(f"Erased {counted(n_subjects, 'subject')}, {counted(n_templates, 'template')}.")
 
 
 @gallery.command()

@@ -7,8 +7,15 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from crossface.cli import options
-from crossface.cli.gallery import counted
-from crossface.cli.output import print_json, print_table, printable, say, say_notes
+from crossface.cli.output import (
+    check_sheet,
+    counted,
+    print_json,
+    print_table,
+    printable,
+    say,
+    say_notes,
+)
 from crossface.errors import Failure, InputError
 
 if TYPE_CHECKING:
@@ -61,7 +68,6 @@ def identify(
     A video gives a probe for each person in it.
     """
     from crossface import FaceSet
-    from crossface.files.atomic import check_output
     from crossface.gallery import Gallery, write_sheet
     from crossface.gallery.candidates import shared_notes
 
@@ -73,10 +79,7 @@ def identify(
             "the faces of one image aren't one person; give --all-faces or --same-person"
         )
     if html:
-        check_output(html, [path, *probes])
-        # A folder or a manifest stands for images that the line above can't see.
-        if html.suffix.lower() not in (".html", ".htm"):
-            raise InputError(f"--html {html} isn't a page's name; end it in .html")
+        check_sheet("--html", html, [path, *probes])
     gallery = Gallery(path)
     answers = gallery.identify_all(
         FaceSet(probes) if same_person else probes,

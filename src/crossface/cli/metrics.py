@@ -62,7 +62,7 @@ def metrics(
         scores,
         genuine=genuine,
         impostor=impostor,
-        fmrs=sorted({*FMRS, *(fmr)}, reverse=True),
+        fmrs=sorted({*FMRS, *fmr}, reverse=True),
         by=by,
         distances=distances,
     )

@@ -6,11 +6,19 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from itertools import zip_longest
+from pathlib import Path
 from typing import Any, TextIO
+
+from crossface.errors import InputError
+
+_MOST_NOTES = 10
+# A longer cell overflows its column, so that one long value doesn't pad every row.
+_WIDEST_COLUMN = 200
 
 
 class _TolerantStream:
-    """A text stream that escapes what it can't encode, and outlives its reader.
+    """A text stream that escapes what it can't encode, and ignores a closed pipe.
 
     A command that is piped into `head` still writes its files, and exits with its own status.
     """
@@ -48,11 +56,8 @@ def tolerant_streams() -> Iterator[None]:
         yield
 
 
-_MOST_NOTES = 10
-
-
 def say(message: str) -> None:
-    """Tell the user something, on one line, outside the results."""
+    """Print one line to standard error."""
     print(printable(message), file=sys.stderr)
 
 
@@ -66,7 +71,9 @@ def say_notes(notes: Iterable[str]) -> None:
 
 
 def printable(text: str) -> str:
-    """`text` with control characters spelled out, so that a name can't steer the terminal."""
+    """`text` with control characters escaped, so that a name can't control the terminal."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
@@ -76,17 +83,37 @@ def print_json(value: object) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], n_labels: int = 1) -> None:
-    """Print a table whose first `n_labels` columns are set left and the rest right."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Column, Table
+    """Print a table whose first `n_labels` columns are aligned left, and the rest right."""
+    # Rich's own tables take 0.4 ms a row, which is most of the time of a long listing.
+    from rich.cells import cell_len
 
-    columns = (
-        Column(printable(title), justify="left" if i < n_labels else "right")
-        for i, title in enumerate(header)
-    )
-    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for row in rows:
-        table.add_row(*map(printable, row))
-    # A wide console, because a figure cut short to fit the window would be a wrong figure.
-    Console(markup=False, emoji=False, highlight=False, width=1000).print(table)
+    lines = [list(map(printable, row)) for row in (header, *rows)]
+    columns = zip_longest(*lines, fillvalue="")
+    widths = [min(max(map(cell_len, column)), _WIDEST_COLUMN) for column in columns]
+
+    def align(column: int, cell: str) -> str:
+        padding = " " * (widths[column] - cell_len(cell))
+        return cell + padding if column < n_labels else padding + cell
+
+    title, *body = ("   ".join(map(align, range(len(line)), line)).rstrip() for line in lines)
+    print("\n".join([title, "─" * (sum(widths) + 3 * len(widths) - 3), *body]))
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 image" or "2 images"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def by_view(counts: dict[str, int]) -> str:
+    """Such as "2 photo, 1 sketch"."""
+    return ", ".join(f"{count:,} {view}" for view, count in counts.items())
+
+
+def check_sheet(option: str, path: Path, inputs: Sequence[Path]) -> None:
+    """Refuse a path for an HTML sheet that can't be written, or would overwrite an input."""
+    from crossface.files.atomic import check_output
+
+    check_output(path, inputs)
+    # `inputs` doesn't list the images of a folder or a manifest, so the suffix protects those.
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{option} {path} isn't a page's name; end it in .html")

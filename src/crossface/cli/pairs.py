@@ -62,7 +62,7 @@ def evaluate_pairs(
     detector: str,
     fast: bool,
 ) -> "Evaluation":
-    """Measure a model, and the features' plain cosines: by default, if there is none, SFace's."""
+    """Measure a model and each feature's plain cosine. With neither, measure SFace's cosine."""
     from crossface.experiments import pair_lists
     from crossface.experiments.labels import mistakes_text
 

@@ -10,7 +10,7 @@ from crossface.experiments.tables import footnotes, is_grid, terminal_tables
 
 def deliver(evaluation: Evaluation, json: bool, folder: Path | None, images: bool = True) -> None:
     """Write the report if there is a folder for it, and print the results."""
-    # In this order neither a closed pipe nor a full disk costs the other output.
+    # The results are printed even if the report can't be written.
     try:
         if folder:
             from crossface.experiments.report import write_report
