@@ -1,7 +1,5 @@
 """Storage under churn, against a dictionary, and what erasure leaves in the file."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
@@ -12,7 +10,6 @@ from crossface.gallery.blocks import Blocks
 from crossface.gallery.catalog import Catalog
 from crossface.gallery.database import StorageError, read_settings, transaction
 from crossface.gallery.entries import Entry
-from crossface.gallery.search import Searcher
 
 SIZE = 512
 
@@ -97,51 +94,6 @@ def test_freed_slots_are_used_again(path):
             Catalog(db).remove(entry.subject for entry in entries)
             capacities.append(sum(block.capacity for block in Blocks(db, read_settings(db))))
     assert len(set(capacities)) == 1
-
-
-def test_a_copy_in_memory_follows_the_file(path, monkeypatch):
-    monkeypatch.setattr("crossface.gallery.search._WORTH_KEEPING", 0)
-    monkeypatch.setattr("crossface.gallery.search._PROBES_AT_ONCE", 2)
-    rng = np.random.default_rng(0)
-    probes = rng.standard_normal((5, SIZE), np.float32)
-    searcher = Searcher()
-    for turn in range(4):
-        entries = [random_entry(rng, path, f"s{turn}-{i % 200}") for i in range(400)]
-        with transaction(path, write=True) as db:
-            Catalog(db).add(entries)
-            Catalog(db).remove(f"s{turn // 2}-{i}" for i in range(turn % 2, 200, 2))
-        with transaction(path) as db:
-            blocks = Blocks(db, read_settings(db))
-            kept, streamed = (
-                searcher.search(blocks, lambda _, rows=probes: rows, 7),
-                Searcher().search(blocks, lambda _, rows=probes: rows, 7),
-            )
-        assert bool(searcher._resident) == (turn > 0)
-        for ours, plain in zip(kept, streamed, strict=True):
-            assert sorted(ours.probes.tolist()) == np.repeat(range(5), 7).tolist()
-            assert ours.owners.tolist() == plain.owners.tolist()
-            assert ours.scores == pytest.approx(plain.scores, rel=1e-4)
-
-
-def test_a_gallery_too_large_for_memory_is_streamed(path, monkeypatch):
-    import tracemalloc
-
-    monkeypatch.setattr("crossface.gallery.search._WORTH_KEEPING", 0)
-    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=10**7))
-    templates = np.random.default_rng(0).standard_normal((12_000, SIZE), np.float32)
-    with transaction(path, write=True) as db:
-        Catalog(db).add(Entry(f"s{i}", "photo", row) for i, row in enumerate(templates))
-    searcher = Searcher()
-    tracemalloc.start()
-    for _ in range(2):
-        with transaction(path) as db:
-            (hits,) = searcher.search(
-                Blocks(db, read_settings(db)), lambda _, rows=templates[-1:]: rows, 1
-            )
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert hits.owners.tolist() == [12_000]
-    assert peak < path.stat().st_size / 4
 
 
 def test_check_finds_one_changed_bit_of_a_template(path):

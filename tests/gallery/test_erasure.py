@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from crossface import FaceSet
 from crossface.datasets import Dataset
 from crossface.errors import InputError
 from crossface.features.cache import cache_path
@@ -32,6 +33,9 @@ def test_removal_clears_the_subjects_cached_features(cli, world, gallery, tmp_pa
     assert cached() == [False, True, True]
     gallery.remove_image("s022", gallery.images("s022")[0].key)
     assert cached() == [False, False, True]
+    gallery.enroll(FaceSet([world.photo("s023"), world.photo("s024")]), "a set")
+    gallery.remove("a set")
+    assert cached() == [False, False, False]
 
 
 def test_one_image_is_erased_and_the_last_takes_its_subject(world, gallery):

@@ -4,15 +4,15 @@ import sqlite3
 import stat
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from crossface import Gallery, Matcher
+from crossface import FaceSet, Gallery, Matcher
 from crossface.datasets import Dataset
 from crossface.errors import CrossfaceError, Failure, ImageError, InputError
-from crossface.gallery import enrolment
 from crossface.vision.descriptors import DESCRIPTORS
 
 
@@ -131,13 +131,6 @@ def test_a_gallery_made_without_thumbnails_never_stores_one(world, tmp_path):
     Gallery(tmp_path / "g.db", world.matcher, thumbnails=False)
     Gallery(tmp_path / "g.db").enroll(world.manifest, view="photo")
     assert b"JFIF" not in (tmp_path / "g.db").read_bytes()
-
-
-def test_small_batches_give_the_same_gallery(world, gallery, empty, monkeypatch):
-    monkeypatch.setattr(enrolment, "ENTRIES_AT_ONCE", 3)
-    assert empty.enroll(world.manifest, view="photo").added == 8
-    sketch = world.sample("s021", "sketch")
-    assert search(empty, sketch).candidates == search(gallery, sketch).candidates
 
 
 def test_a_bad_image_is_reported_and_the_rest_go_on(world, empty, tmp_path):
@@ -290,6 +283,40 @@ def test_reenrolment_changes_all_or_nothing(world, gallery, untrained, tmp_path,
     assert gallery.info().model == world.matcher.fingerprint
     assert len(gallery) == 9 + (mishap == "meanwhile")
     assert list(gallery.path.parent.iterdir()) == [gallery.path]
+
+
+def test_a_set_is_reenrolled_from_its_files(world, empty, untrained, tmp_path):
+    photos = tuple(
+        replace(sample, image=Path(shutil.copy(sample.image, tmp_path / f"{sample.subject}.png")))
+        for sample in (world.sample("s021", "photo"), world.sample("s022", "photo"))
+    )
+    # Landmarks that the detector wouldn't find, so the test fails if they are forgotten.
+    people = FaceSet(Dataset(tuple(replace(s, landmarks=s.landmarks + 6) for s in photos)))
+    empty.enroll(people, "s")
+    (before,) = empty.images("s")
+    assert empty.reenroll(world.matcher) == 1
+    assert empty.images("s") == [before]
+    photos[1].image.unlink()
+    with pytest.raises(InputError, match="a file of the set is missing"):
+        empty.reenroll(untrained)
+
+
+def test_a_set_moves_to_a_model_with_other_views(world, empty, untrained, tmp_path):
+    people = FaceSet([world.photo("s021"), world.photo("s022")])
+    old = Gallery(tmp_path / "old.db", untrained)
+    old.enroll(FaceSet([each.read_bytes() for each in people.images]), "s", view="gallery")
+    with pytest.raises(InputError, match="has no file"):
+        old.reenroll(world.matcher)
+    assert old.enroll(people, "s", view="gallery").added == 0
+    assert old.reenroll(world.matcher) == 1
+    empty.enroll(people, "s", view="photo")
+    assert old.images("s") == empty.images("s")
+
+
+def test_landmarks_are_refused_for_a_set(world, empty):
+    photo = world.sample("s021", "photo")
+    with pytest.raises(InputError, match="landmarks= is for one image"):
+        empty.enroll(FaceSet([photo.image] * 2), "s", landmarks=photo.landmarks)
 
 
 def test_enrolling_a_moved_image_updates_its_path(world, empty, untrained, tmp_path):

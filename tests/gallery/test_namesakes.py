@@ -9,7 +9,7 @@ from PIL import Image
 from crossface import Gallery, Matcher
 from crossface.datasets import Dataset
 from crossface.errors import InputError
-from crossface.gallery import MismatchError, namesakes
+from crossface.gallery import MismatchError
 
 
 @pytest.fixture
@@ -72,8 +72,7 @@ def test_the_plain_network_tells_real_namesakes_apart(real_data, tmp_path):
     assert gallery.enroll(second, first.stem).added == 1
 
 
-def test_images_listed_together_are_one_person_in_any_number_of_runs(world, tmp_path, monkeypatch):
-    monkeypatch.setattr(namesakes, "_lowest_plausible", lambda *_: np.inf)
+def test_images_listed_together_are_one_person_in_any_number_of_runs(world, tmp_path):
     photo, other, sketch = (
         replace(world.sample(subject, view), subject="one")
         for subject, view in [("s021", "photo"), ("s022", "photo"), ("s023", "sketch")]
@@ -83,6 +82,8 @@ def test_images_listed_together_are_one_person_in_any_number_of_runs(world, tmp_
     with pytest.raises(MismatchError):
         gallery.enroll(Dataset((other, sketch)))
     assert gallery.enroll(data, view="photo").added == 1
+    with pytest.raises(MismatchError):
+        gallery.enroll(Dataset((sketch,)))
     assert gallery.enroll(data, view="sketch").added == 1
 
 

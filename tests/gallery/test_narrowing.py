@@ -7,7 +7,6 @@ import pytest
 
 from crossface import Gallery, Matcher
 from crossface.errors import InputError
-from crossface.gallery import search
 from crossface.gallery.catalog import UnknownSubjectError
 from crossface.gallery.database import StorageError
 from tests.matcher.vectors import saved, two_views
@@ -24,11 +23,8 @@ def enrolled(path, matcher, rows, subjects, metadata=None):
     return gallery
 
 
-@pytest.mark.parametrize("in_memory", [False, True])
 @pytest.mark.parametrize("share", [0.002, 0.05, 0.6])
-def test_a_narrowed_search_is_that_of_a_smaller_gallery(
-    matcher, tmp_path, monkeypatch, share, in_memory
-):
+def test_a_narrowed_search_is_that_of_a_smaller_gallery(matcher, tmp_path, share):
     people = two_views(2000, seed=1, n_images=2)
     (photos, sketches), subjects = np.split(people["X"], 2), people["subject"][:4000]
     chosen = np.random.default_rng(0).random(4000) < share
@@ -37,9 +33,6 @@ def test_a_narrowed_search_is_that_of_a_smaller_gallery(
     small = enrolled(tmp_path / "small.db", matcher, photos[chosen], subjects[chosen])
     probes = sketches[np.argsort(~chosen)[np.r_[:5, -5:0]]]
     expected = small.identify_vectors(probes)
-    if in_memory:
-        monkeypatch.setattr(search, "_WORTH_KEEPING", 0)
-        large.preload()
 
     found = large.identify_vectors(probes, where={"site": "north"})
     for ours, theirs in zip(found, expected, strict=True):

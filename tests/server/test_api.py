@@ -112,12 +112,32 @@ def test_bad_input_gets_a_reason(client, world):
         (post(client, "identify", photo, eyes="120,100,60,100"), "eye"),
         (post(client, "identify", photo, where="site=north"), "JSON object"),
         (post(client, "enroll", photo), "subject"),
+        (post(client, "enroll", photo, subject="s", frame=0), "frame is for a video"),
         (post(client, "enroll", photo, subject="s", metadata="[1]"), "JSON object"),
         (post(client, "enroll", photo, subject="s", metadata='{"n": NaN}'), "JSON values"),
         (client.post("/api/identify", data={"image": str(photo)}), "image"),
     ]:
         assert reply.status_code == 422, said
         assert said in reply.json()["detail"]
+
+
+def test_advice_names_no_command_line_option(client, world):
+    faceless = encoded(Image.linear_gradient("L"), "PNG")
+    pair = {"probe": world.sketch("s021").read_bytes(), "gallery_image": faceless}
+    no_face = "no face found; use a clearer image, or mark the eyes"
+    assert post(client, "identify", faceless).json()["detail"] == no_face
+    assert client.post("/api/verify", files=pair).json()["detail"] == f"gallery image: {no_face}"
+    other = post(client, "enroll", world.photo("s022"), subject="s021").json()["detail"]
+    assert other.endswith("or force it if they are one person")
+    narrowed = post(client, "identify", world.photo("s022"), where='{"a": 1}').json()["detail"]
+    assert narrowed.endswith("enrol images with metadata")
+
+
+def test_pages_are_served_rendered_and_their_templates_are_not(client):
+    for address in ("/", "/compare.html"):
+        page = client.get(address).text
+        assert (page.count('id="sign-in"'), "{%" in page, "{{" in page) == (1, False, False)
+    assert client.get("/base.html").status_code == 404
 
 
 def test_a_damaged_gallery_is_unavailable(client, gallery):

@@ -47,6 +47,19 @@ def test_several_images_are_enrolled_and_a_bad_one_is_named(gallery, world):
     assert (reply["added"], [each["name"] for each in reply["failures"]]) == (2, ["image 2"])
 
 
+def test_a_note_on_the_first_of_several_images_names_it(gallery, world):
+    turned = encoded(Image.open(world.photo("s021")).rotate(180), "PNG")
+    files = several("image", turned, world.photo("s021"))
+    reply = connect(gallery).post("/api/enroll", files=files, data={"subject": "s"}).json()
+    assert any(note.startswith("image 1: ") for note in reply["notes"])
+
+
+def test_a_blank_frame_has_a_preview(gallery, world):
+    photo = Image.open(world.photo("s021"))
+    video = animation(Image.new(photo.mode, photo.size), photo)
+    assert post(connect(gallery), "preview", video).json()["width"] == photo.width
+
+
 def test_each_face_of_a_scene_is_searched(gallery, world):
     scene = encoded(side_by_side(world, "s021", "s022"), "PNG")
     results = post(connect(gallery), "identify-all", scene, pupils=True).json()["results"]

@@ -10,9 +10,11 @@ from contextlib import suppress
 import httpx
 import numpy as np
 import pytest
+from fastapi import UploadFile
 from PIL import Image
 
-from crossface.server import access, app, make_app, model_api, uploads
+from crossface.server import access, make_app
+from crossface.server.uploads import PixelBudget
 from tests.server.test_api import connect, encoded, post
 
 FORM = {"Content-Type": "multipart/form-data; boundary=b"}
@@ -31,21 +33,17 @@ def test_a_large_upload_stays_off_the_disk(gallery, monkeypatch):
     assert not made
 
 
-@pytest.mark.parametrize(("side", "together"), [(50, True), (80, False)])
-def test_only_small_images_are_decoded_side_by_side(gallery, monkeypatch, side, together):
-    meeting = threading.Barrier(2)
+@pytest.mark.parametrize(("side", "together"), [(2000, True), (6000, False)])
+def test_only_small_images_are_admitted_side_by_side(side, together):
+    budget, meeting = PixelBudget(n_cores=4), threading.Barrier(2)
+    image = encoded(Image.new("1", (side, side)), "PNG")
 
-    def preview(*arguments):
-        with suppress(threading.BrokenBarrierError):
+    def request(data):
+        with budget.admit(UploadFile(io.BytesIO(data))), suppress(threading.BrokenBarrierError):
             meeting.wait(30 if together else 0.5)
-        return uploads.make_preview(*arguments)
 
-    monkeypatch.setattr(uploads, "MAX_PIXELS", 100 * 100)
-    monkeypatch.setattr(app, "count_cores", lambda: 4)
-    monkeypatch.setattr(model_api, "make_preview", preview)
-    with connect(gallery) as client, ThreadPoolExecutor(2) as pool:
-        replies = pool.map(lambda data: post(client, "preview", data), [noise(side)] * 2)
-        assert [reply.status_code for reply in replies] == [200, 200]
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(request, [image] * 2))
     assert meeting.broken != together
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from crossface.cli import options
-from crossface.cli.output import print_json, print_table, printable, say
+from crossface.cli.output import check_sheet, print_json, print_table, printable, say
 from crossface.errors import InputError
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     nargs=-1,
     required=True,
     metavar="IMAGE...|MODEL",
-    help="Image files, folders or manifests; or one model.",
+    help="Images, videos, folders or manifests; or one model.",
 )
 @click.option(
     "--model",
@@ -40,7 +40,6 @@ def inspect(
     as_json: bool,
 ) -> None:
     """Show each face of some images and how it is judged, or a model's views and thresholds."""
-    from crossface.files.atomic import check_output
     from crossface.inspection import inspect_images, write_inspection
     from crossface.matcher import Matcher
     from crossface.model.model_file import is_model_file
@@ -53,9 +52,7 @@ def inspect(
         _show_model(Matcher.load(paths[0]), as_json)
         return
     if output:
-        check_output(output, paths)
-        if output.suffix.lower() not in (".html", ".htm"):
-            raise InputError(f"-o {output} isn't a page's name; end it in .html")
+        check_sheet("-o", output, paths)
     images = inspect_images(Matcher() if model is None else Matcher.load(model), paths, view)
     if output:
         write_inspection(images, output)
@@ -81,7 +78,7 @@ def _print_faces(images: "list[InspectedImage]") -> None:
         if image.declined:
             rows.append((image.name, "", "", "", "", "", f"can't be used: {image.declined}"))
         for face in image.faces:
-            declined = [f"declined against its like: {face.declined}"] * bool(face.declined)
+            declined = [f"declined against a similar image: {face.declined}"] * bool(face.declined)
             rows.append(
                 (
                     image.name,
@@ -113,7 +110,7 @@ def _show_model(matcher: "Matcher", as_json: bool) -> None:
     *probe_views, gallery_view = matcher.views
     lines = [
         f"Probe view: {', '.join(probe_views)}. Gallery view: {gallery_view}.",
-        # The failures aren't saved, so the last line would say that there were none.
+        # The last line counts the failed images, and a model file doesn't record those.
         *(account.lines()[:-1] if account else ["Untrained."]),
         f"Model {matcher.fingerprint[:12]}, with templates of {matcher.template_size:,} values.",
         "",

@@ -1,4 +1,4 @@
-"""Templates lie side by side in blocks, so that a search reads them at the speed of the disk.
+"""Templates are stored side by side in blocks, so that a search reads them at disk speed.
 
 A block holds templates of one `Kind` in numbered slots. Its `owners` give each slot's subject, or 0
 for a free slot. Blocks double in size up to a limit, so a small gallery is a small file.
@@ -17,8 +17,8 @@ from crossface.model.template import Kind
 _SMALLEST_BLOCK = 1 << 18
 _LARGEST_BLOCK = 1 << 24
 _OWNER = np.dtype("<i4")
-# SQLite keeps the head of a blob in a tree page, and can leave copies behind when it rearranges
-# those. Templates start a page further on, where the only copy is the one that we overwrite.
+# SQLite keeps the start of a blob in a B-tree page, and can leave copies when it rebalances those.
+# Templates therefore start one page into the blob, where erasure overwrites the only copy.
 _MARGIN = PAGE_SIZE
 # Follows the view's name in the table of blocks. No view's name has a tab.
 _UNFAMILIAR = "\tunfamiliar"

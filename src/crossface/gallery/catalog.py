@@ -1,7 +1,6 @@
-"""Who is in a gallery: subjects and their images, added, listed, checked and erased."""
+"""Add, list, check and erase a gallery's subjects and images."""
 
 import hashlib
-import os
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,7 +14,13 @@ from crossface.errors import InputError
 from crossface.features.quality import N_TRAITS
 from crossface.gallery.blocks import Blocks
 from crossface.gallery.database import expect, new_stamp, read_settings
-from crossface.gallery.entries import Entry, decode_metadata, encode_metadata, plain_words
+from crossface.gallery.entries import (
+    Entry,
+    decode_members,
+    decode_metadata,
+    encode_metadata,
+    plain_words,
+)
 from crossface.model.template import Kind, Template
 
 
@@ -34,7 +39,7 @@ class Subject:
 
 @dataclass(frozen=True)
 class EnrolledImage:
-    """One of a subject's images. Its `key` names it for as long as its template stays the same."""
+    """One of a subject's images. Its `key` identifies it, and changes if its template does."""
 
     key: str
     view: str
@@ -48,12 +53,17 @@ def checksum_of(stored: Floats) -> bytes:
 
 
 class Catalog:
-    """The subjects and images of a gallery, within one transaction."""
+    """The subjects and images of a gallery, within one transaction.
+
+    Attributes:
+        erased_digests: Of each image erased so far, with those of sets, for the feature cache.
+    """
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
         self._settings = read_settings(db)
         self._blocks = Blocks(db, self._settings)
+        self.erased_digests: list[bytes] = []
 
     def add(self, entries: Iterable[Entry]) -> int:
         """Store the entries that are new, and return their number.
@@ -160,13 +170,13 @@ class Catalog:
                 )
             images += self._db.execute("SELECT id FROM images WHERE subject = ?", subject)
         self._erase_images([image for (image,) in images])
-        self._rewrite_lists()
+        self._rewrite_tables()
         return len(images)
 
-    def remove_image(self, subject: str, key: str) -> bytes | None:
-        """Erase one image, and its subject if it was their last. Returns the image's digest."""
+    def remove_image(self, subject: str, key: str) -> None:
+        """Erase one image, and its subject if it was their last."""
         found = self._db.execute(
-            "SELECT images.id, subject, digest FROM images JOIN subjects ON subjects.id = subject "
+            "SELECT images.id, subject FROM images JOIN subjects ON subjects.id = subject "
             "WHERE name = ? AND lower(hex(checksum)) = ?",
             (subject, key),
         ).fetchone()
@@ -180,9 +190,7 @@ class Catalog:
             "(SELECT 1 FROM images WHERE subject = ?1)",
             (found[1],),
         )
-        self._rewrite_lists()
-        digest: bytes | None = found[2]
-        return digest
+        self._rewrite_tables()
 
     def clear(self) -> None:
         """Erase everyone."""
@@ -209,7 +217,7 @@ class Catalog:
             if held != listed or len(held) != block.n_templates:
                 raise sqlite3.DatabaseError(f"block {block.id} doesn't match its checksums")
 
-    def _rewrite_lists(self) -> None:
+    def _rewrite_tables(self) -> None:
         # Even with secure_delete, SQLite leaves old copies of the rows that it has moved between
         # pages. Emptying a table zeroes all its pages, so each is written afresh.
         for table in ("subjects", "images"):
@@ -244,10 +252,10 @@ class Catalog:
                 "UPDATE blocks SET stamp = ? WHERE id = (SELECT block FROM images WHERE id = ?)",
                 (new_stamp(), image),
             )
-        if entry.path and os.fsencode(entry.path) != path:
+        if entry.has_files and entry.stored_path != path:
             self._db.execute(
                 "UPDATE OR IGNORE images SET path = ?, digest = ?, landmarks = ? WHERE id = ?",
-                (os.fsencode(entry.path), entry.digest, entry.landmarks, image),
+                (entry.stored_path, entry.digest, entry.landmarks, image),
             )
         return True
 
@@ -256,21 +264,22 @@ class Catalog:
         templates = np.array([entry.template for entry in entries.values()])
         places = self._blocks.add(kind, owners, templates)
         for ((subject, checksum), entry), place in zip(entries.items(), places, strict=True):
-            path, metadata = self._retire(subject, checksum, entry.digest)
+            path, metadata = self._erase_earlier(subject, checksum, entry.digest)
             thumbnail = None
             if entry.thumbnail and self._settings.thumbnails:
                 added = self._db.execute(
                     "INSERT INTO thumbnails VALUES (NULL, ?)", (entry.thumbnail,)
                 )
                 thumbnail = added.lastrowid
-            source = entry.digest, os.fsencode(entry.path) if entry.path else path, entry.landmarks
+            path = entry.stored_path if entry.has_files or not path else path
+            source = entry.digest, path, entry.landmarks
             described = encode_metadata(metadata | dict(entry.metadata)), thumbnail
             self._db.execute(
                 "INSERT INTO images VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 (subject, kind.view, *place, checksum, *source, *described),
             )
 
-    def _retire(
+    def _erase_earlier(
         self, subject: int, checksum: bytes, digest: bytes | None
     ) -> tuple[bytes | None, dict[str, Any]]:
         """Erase an earlier enrolment of the same image. Returns its path and metadata."""
@@ -288,11 +297,14 @@ class Catalog:
     def _erase_images(self, images: Sequence[int]) -> None:
         slots = defaultdict(list)
         for image in images:
-            block, slot, thumbnail = self._db.execute(
-                "DELETE FROM images WHERE id = ? RETURNING block, slot, thumbnail", (image,)
+            block, slot, thumbnail, digest, path = self._db.execute(
+                "DELETE FROM images WHERE id = ? RETURNING block, slot, thumbnail, digest, path",
+                (image,),
             ).fetchone()
+            members = (bytes.fromhex(each.digest or "") for each in decode_members(path))
+            self.erased_digests += filter(None, [digest, *members])
             slots[block].append(slot)
-            # Zeroed in place: in a table that only grows at its end, SQLite never moves a row.
+            # Zeroed and not deleted, since a delete can move rows and leave copies of them behind.
             if thumbnail is not None:
                 with self._db.blobopen("thumbnails", "jpeg", thumbnail) as blob:
                     blob.write(bytes(len(blob)))

@@ -1,6 +1,6 @@
 """The inner loop over 8-bit codes. `codes.py` lays them out and says why the sums fit.
 
-No compiler finds AVX2's multiply-and-add of bytes in a plain loop, so Numba is given it by name.
+LLVM doesn't emit AVX2's byte multiply-add (vpmaddubsw) for a plain loop, so this calls it directly.
 NumKong's 8-bit kernels take three times as long on AVX2, which is no quicker than FAISS.
 
 Only `codes.py` imports this file. Where `SUPPORTED` is false, search uses BLAS and gives the same

@@ -26,9 +26,9 @@ class Coded:
     """Vectors as integers, in the order that the scan reads them.
 
     Attributes:
-        scales: What a unit of each chunk is worth.
-        length: At least the length of a vector, or of its code.
-        error: At least the distance from a vector to its code.
+        scales: For each chunk, the value of one integer step.
+        length: An upper bound on the length of a vector, and of its code.
+        error: An upper bound on the distance from a vector to its code.
     """
 
     n_vectors: int
@@ -60,7 +60,7 @@ def encode_probes(probes: Floats) -> Coded:
     whole, length, error = _quantise(probes, scales, PROBES)
     # A chunk ends with the sum's starting value, which cancels the templates' offset.
     starts = (-_OFFSET * whole.sum(axis=2, keepdims=True)).astype(np.uint16)
-    # Doubled into 32 bits, a word is spread over a register by the load alone.
+    # Each 16-bit word is stored twice, because AVX2 can broadcast 32 bits as it loads them.
     words = np.concatenate([whole.view(np.uint16), starts], axis=2).astype(np.uint32) * 0x10001
     scales = np.vstack([scales, scales[:1].repeat(len(whole) - len(probes), axis=0)])
     return Coded(
@@ -90,7 +90,7 @@ def _interleave(rows: NDArray[Any], group: int) -> NDArray[Any]:
 def _least_scales(vectors: Floats, largest: int) -> Floats:
     """For each chunk of each vector, the finest scale that keeps its code within bounds."""
     scales = np.empty((len(vectors), -(-vectors.shape[1] // CHUNK)), np.float32)
-    # The bits of a float, less its sign, sort as its size does, and integers' maxima vectorise.
+    # The peak is found on the floats' bits, which sort the same way and let the loop vectorise.
     bits, peak = vectors.view(np.uint32), np.empty(1, np.uint32)
     for i, c in np.ndindex(scales.shape):
         chunk, chunk_bits = vectors[i, c * CHUNK :][:CHUNK], bits[i, c * CHUNK :][:CHUNK]

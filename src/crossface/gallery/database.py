@@ -61,7 +61,7 @@ class StorageError(CrossfaceError):
 
 @dataclass(frozen=True)
 class Settings:
-    """What a gallery says of its model and itself, readable without loading the model."""
+    """The `settings` row, which can be read without loading the model."""
 
     fingerprint: str
     dtype: str
@@ -74,7 +74,7 @@ class Settings:
 
 
 def new_stamp() -> int:
-    """A number that marks one state of a thing, so that a copy in memory can be told stale."""
+    """A random version number. A copy in memory is stale once the file's stamp differs."""
     return secrets.randbits(63)
 
 
@@ -83,7 +83,7 @@ def holds_nothing(path: Path) -> bool:
     if not path.exists():
         return True
     with _connect(path) as db:
-        # SQLite takes some files for blank that aren't: any of one byte, for example.
+        # SQLite reads some other files, such as any of one byte, as an empty database.
         return _is_blank(db) and path.stat().st_size in (0, PAGE_SIZE)
 
 
@@ -114,7 +114,7 @@ def discard_if_empty(path: Path) -> None:
 
 
 def store_model(db: sqlite3.Connection, matcher: "Matcher", model: bytes, thumbnails: bool) -> None:
-    """Make `matcher`, whose file is `model`, the gallery's own."""
+    """Replace the gallery's model and settings. `model` is `matcher.to_bytes()`."""
     dtype = np.dtype(matcher.template_dtype).newbyteorder("<").str
     templates = matcher.fingerprint, dtype, matcher.model.gallery.stored_size
     views = matcher.views[0], matcher.views[-1]
@@ -138,7 +138,7 @@ def read_settings(db: sqlite3.Connection) -> Settings:
 
 
 def expect(row: Any, *kinds: type | UnionType) -> Any:
-    """A row, if it is there and of these types. SQLite hands on whatever a damaged page says."""
+    """Return a row after checking its types, since SQLite returns damaged values unchecked."""
     if row is None or len(row) != len(kinds) or not all(map(isinstance, row, kinds)):
         raise sqlite3.DatabaseError("a row is missing or unreadable")
     return row
@@ -146,7 +146,7 @@ def expect(row: Any, *kinds: type | UnionType) -> Any:
 
 @contextmanager
 def transaction(path: Path, *, write: bool = False) -> Iterator[sqlite3.Connection]:
-    """One consistent look at the gallery, or one change that is on disk, whole, when it ends.
+    """A transaction. One that writes is on disk when the block ends, or else rolled back.
 
     Each has its own connection, so threads share nothing and a replaced file is noticed.
     """

@@ -1,4 +1,4 @@
-"""Enrolment: what users hand in, to entries that are committed as they come."""
+"""Enrolment: embed images, check them, and commit them about once a second."""
 
 import json
 import os
@@ -20,7 +20,7 @@ from crossface.features.records import Record, batch_error
 from crossface.features.sources import Images, gather
 from crossface.files.tables import tidy
 from crossface.gallery.catalog import Catalog
-from crossface.gallery.entries import Entry, encode_metadata, subject_name
+from crossface.gallery.entries import Entry, Member, encode_metadata, subject_name
 from crossface.gallery.namesakes import Mismatch, MismatchError, find_mismatch
 from crossface.gallery.stored_model import StoredModel
 from crossface.model.embed import embed
@@ -31,7 +31,7 @@ from crossface.vision.alignment import eye_distance
 from crossface.vision.images import image_digest
 
 ENTRIES_AT_ONCE = 4096
-# An interrupted run loses this much work, and readers are kept out this often.
+# An interrupted run loses at most this much work. Each commit briefly blocks readers.
 _COMMIT_SECONDS = 1
 
 
@@ -61,12 +61,12 @@ def enrol(
     metadata: Mapping[str, Any],
     thumbnails: bool,
     force: bool,
-    beside: Iterable[Record],
+    listed: Iterable[Record],
 ) -> Enrolment:
     """Embed and store images. Raises, keeping what was stored, once most of them have failed.
 
     Args:
-        beside: The images that the same data list in other views.
+        listed: All the images that the same data list, in every view.
     """
     model, done = stored.model, Enrolment()
     entries = describe(model, records, subject, metadata)
@@ -84,17 +84,17 @@ def enrol(
             pending.append(replace(entry, view=view, landmarks=landmarks))
         else:
             new.append(record)
-    doubted = set() if force else _doubted(entries, held, new, beside)
+    to_check = set() if force else _subjects_to_check(entries, held, new, listed)
     with stored.transaction() as db:
         catalog = Catalog(db)
-        enrolled = {name: catalog.templates(name, model.gallery.size) for name in doubted}
+        enrolled = {name: catalog.templates(name, model.gallery.size) for name in to_check}
     views = [_assumed_view(model, record.sample) for record in new]
     outcomes = embed(model, new, views, thumbnails=thumbnails, description="Enrolling")
     due = time.monotonic() + _COMMIT_SECONDS
     try:
         for record, made in zip(new, outcomes, strict=True):
             outcome = _refuse_if_poor(model, made)
-            if isinstance(outcome, Template) and (name := entries[record].subject) in doubted:
+            if isinstance(outcome, Template) and (name := entries[record].subject) in to_check:
                 guessed = subject is None and _is_named_by_file(record.sample, enrolled[name])
                 outcome = find_mismatch(stored, outcome, enrolled[name], guessed) or outcome
             if isinstance(outcome, Failure):
@@ -116,8 +116,10 @@ def enrol(
     return commit(stored, pending, done)
 
 
-def passed_over(model: Model, images: Images, subject_pattern: str | None) -> Iterator[Record]:
-    """Every view's records, of the sources that name their own. They are read only if needed."""
+def records_of_every_view(
+    model: Model, images: Images, subject_pattern: str | None
+) -> Iterator[Record]:
+    """Lazily, all the records of those sources that name views, such as manifests."""
     for source in images if isinstance(images, list | tuple) else [images]:
         if isinstance(source, str | os.PathLike | Dataset):
             records = gather(
@@ -126,26 +128,27 @@ def passed_over(model: Model, images: Images, subject_pattern: str | None) -> It
             yield from (record for record in records if record.sample.view)
 
 
-def _doubted(
+def _subjects_to_check(
     entries: Mapping[Record, Entry],
     held: Mapping[str, Mapping[bytes | None, tuple[str, str | None]]],
     new: Sequence[Record],
-    beside: Iterable[Record],
+    listed: Iterable[Record],
 ) -> set[str]:
-    """The enrolled subjects who gain a face, from data that list none of their enrolled ones.
+    """The enrolled subjects whose new faces must be compared with their templates.
 
-    Images that are listed together are one person on the user's word, however many runs they take.
+    A subject is exempt if the data also list one of their enrolled images: the user has then said
+    that those images show one person.
     """
-    doubted = {e.subject for r in new if (e := entries.get(r)) and held[e.subject]}
+    to_check = {e.subject for r in new if (e := entries.get(r)) and held[e.subject]}
     for entry in entries.values():
         earlier = entry.digest and held[entry.subject].get(entry.digest)
         if earlier and _is_same_face(entry.landmarks, earlier[1]):
-            doubted.discard(entry.subject)
-    others = [record for record in beside if record.sample.subject in doubted] if doubted else []
+            to_check.discard(entry.subject)
+    others = [record for record in listed if record.sample.subject in to_check] if to_check else []
     for record, digest in zip(others, _digests(others), strict=True):
         if digest and digest in held[record.sample.subject]:
-            doubted.discard(record.sample.subject)
-    return doubted
+            to_check.discard(record.sample.subject)
+    return to_check
 
 
 def _is_same_face(given: str | None, earlier: str | None) -> bool:
@@ -159,7 +162,10 @@ def _is_same_face(given: str | None, earlier: str | None) -> bool:
 
 
 def _is_named_by_file(sample: Sample, enrolled: Sequence[Template]) -> bool:
-    """A file of the same name in a view that is stated, and new to its subject, is a pair."""
+    """Whether only the file's name says whom it shows.
+
+    A stated view that the subject doesn't have yet is exempt, as with sketch/a.png and photo/a.png.
+    """
     is_pair = sample.view and all(each.view != view_name(sample.view) for each in enrolled)
     stem = tidy(sample.image.stem) if isinstance(sample.image, Path) else None
     return stem == sample.subject and not is_pair
@@ -184,32 +190,52 @@ def describe(
         except InputError as error:
             record.fail(str(error))
             continue
-        path = sample.image.absolute() if isinstance(sample.image, Path) else None
-        given = (
-            None if sample.landmarks is None else json.dumps(np.asarray(sample.landmarks).tolist())
+        members = _members(record)
+        if members and all(each.digest for each in members):
+            digest = image_digest(b"".join(bytes.fromhex(each.digest or "") for each in members))
+        entries[record] = Entry(
+            name, view, None, merged, digest, _path(sample), _landmarks(sample), members=members
         )
-        entries[record] = Entry(name, view, None, merged, digest, path, given)
     return entries
 
 
 def with_template(entry: Entry, template: Template) -> Entry:
-    """An entry, completed."""
+    """The entry with its template, thumbnail and recognised view."""
     return replace(
         entry, template=template.row, thumbnail=template.thumbnail, **template.kind._asdict()
+    )
+
+
+def _path(sample: Sample) -> Path | None:
+    return sample.image.absolute() if isinstance(sample.image, Path) else None
+
+
+def _landmarks(sample: Sample) -> str | None:
+    return None if sample.landmarks is None else json.dumps(np.asarray(sample.landmarks).tolist())
+
+
+def _members(record: Record) -> tuple[Member, ...]:
+    samples = [each.sample for each in record.members]
+    return tuple(
+        Member(
+            str(path) if path else None,
+            digest.hex() if digest else None,
+            sample.view,
+            _landmarks(sample),
+        )
+        for sample, path, digest in zip(
+            samples, map(_path, samples), _digests(record.members), strict=True
+        )
     )
 
 
 def _digests(records: Sequence[Record]) -> list[bytes | None]:
     digests: list[bytes | None] = []
     for record in records:
-        if record.members:
-            parts = _digests(record.members)
-            digests.append(image_digest(b"".join(filter(None, parts))) if all(parts) else None)
-            continue
         try:
             image = record.sample.image
             digests.append(None if image is None else image_digest(image))
-        except ImageError:  # It fails again, with its reason, when it is embedded.
+        except ImageError:  # It is reported later, when it is embedded.
             digests.append(None)
     return digests
 
@@ -221,7 +247,7 @@ def _assumed_view(model: Model, sample: Sample) -> str:
 
 
 def _refuse_if_poor(model: Model, outcome: Template | Failure) -> Template | Failure:
-    """A poor image is left out, unless the model was trained on its like."""
+    """A poor image is left out, unless it is like the model's training images."""
     if (
         isinstance(outcome, Failure)
         or not model.calibrations

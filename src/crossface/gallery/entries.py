@@ -1,12 +1,13 @@
 """What is stored of one image, and the forms in which names and metadata are kept."""
 
 import json
+import os
 import sqlite3
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from crossface.arrays import Floats
 from crossface.errors import InputError
@@ -18,7 +19,7 @@ MAX_METADATA_DEPTH = 16
 
 # Unicode files these under letters and symbols, but they draw nothing.
 _FILLERS = "\u115f\u1160\u2800\u3164\uffa0"
-# The first have no decomposition into a plain letter and an accent.
+# Letters that Unicode doesn't decompose into a letter and an accent, and word separators.
 _PLAIN_SPELLING = str.maketrans(
     dict(zip("øłđðħ\u0131", "olddhi", strict=True))
     | {"æ": "ae", "œ": "oe", "þ": "th"}
@@ -26,13 +27,21 @@ _PLAIN_SPELLING = str.maketrans(
 )
 
 
+class Member(NamedTuple):
+    """One image of an enrolled set. `digest` is in hex, and `landmarks` is JSON."""
+
+    path: str | None
+    digest: str | None
+    view: str
+    landmarks: str | None
+
+
 @dataclass(frozen=True, eq=False)
 class Entry:
-    """One image, or one plain vector, on its way into the gallery.
+    """An image, a set or a plain vector to be stored.
 
     Attributes:
-        template: None for an image that is already enrolled, of which only the path and the
-            metadata may be news.
+        template: None if the image is already enrolled. Its path and metadata are then updated.
         digest: Of the image's contents.
         landmarks: As JSON, where the user gave them.
     """
@@ -46,10 +55,33 @@ class Entry:
     landmarks: str | None = None
     thumbnail: bytes | None = None
     familiar: bool = True
+    members: tuple[Member, ...] = ()
+
+    @property
+    def has_files(self) -> bool:
+        """Whether it can be embedded again from disk."""
+        return all(each.path for each in self.members) if self.members else bool(self.path)
+
+    @property
+    def stored_path(self) -> bytes | None:
+        """The `path` column. A set's is a zero byte, which no path has, and its members as JSON."""
+        if self.members:
+            return b"\0" + json.dumps(self.members).encode()
+        return os.fsencode(self.path) if self.path else None
+
+
+def decode_members(stored_path: bytes | None) -> list[Member]:
+    """The members of a stored set. A single image has none."""
+    if not (isinstance(stored_path, bytes) and stored_path.startswith(b"\0")):
+        return []
+    try:
+        return [Member(*each) for each in json.loads(stored_path[1:])]
+    except (TypeError, ValueError) as error:
+        raise sqlite3.DatabaseError("a set's list of images is unreadable") from error
 
 
 def subject_name(subject: object) -> str:
-    """A subject's name as it is stored, so that a name typed twice is one name."""
+    """A subject's name, checked, and with its spaces and Unicode form normalised."""
     name = tidy(str(subject))
     # NaN, and pandas's NA and NaT, are what an empty cell becomes.
     if not isinstance(subject, str) and name in ("None", "nan", "NaN", "<NA>", "NaT"):
@@ -88,7 +120,7 @@ def encode_metadata(metadata: Mapping[str, Any]) -> str:
 
 
 def decode_metadata(text: str) -> dict[str, Any]:
-    """Stored metadata."""
+    """The inverse of `encode_metadata`."""
     try:
         return {} if text == "{}" else dict(json.loads(text))
     except (TypeError, ValueError) as error:

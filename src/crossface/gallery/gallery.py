@@ -1,4 +1,4 @@
-"""The gallery as users hold it."""
+"""The `Gallery` class: enrol, search, verify and erase."""
 
 import threading
 import warnings
@@ -26,13 +26,13 @@ from crossface.gallery.blocks import Blocks
 from crossface.gallery.candidates import Identification
 from crossface.gallery.catalog import Catalog, EnrolledImage, Subject
 from crossface.gallery.database import read_settings, transaction
-from crossface.gallery.enrolment import Enrolment, commit, enrol, passed_over
+from crossface.gallery.enrolment import Enrolment, commit, enrol, records_of_every_view
 from crossface.gallery.entries import Entry, subject_name
 from crossface.gallery.identification import Search
 from crossface.gallery.reenrolment import reenrol
 from crossface.gallery.search import Searcher
 from crossface.gallery.selection import Selection, Where
-from crossface.gallery.stored_model import StoredModel, insist_on, load_model
+from crossface.gallery.stored_model import StoredModel, load_model, require_model
 from crossface.gallery.verification import enrolled_templates, verify_subject
 from crossface.matcher import Decision, Matcher
 from crossface.memory import require_memory
@@ -42,7 +42,7 @@ from crossface.model.template import Template
 
 @dataclass(frozen=True)
 class Summary:
-    """A gallery in figures. `templates` counts each view's, and `model` is a fingerprint."""
+    """A gallery's counts and settings. `templates` is by view, and `model` is a fingerprint."""
 
     n_subjects: int
     n_templates: int
@@ -90,7 +90,7 @@ class Gallery:
             self._functions = given.model.functions
             if database.holds_nothing(self.path):
                 database.create(self.path, given, thumbnails)
-            insist_on(self.path, given)
+            require_model(self.path, given)
         with transaction(self.path) as db:
             self._thumbnails = bool(read_settings(db).thumbnails) and thumbnails
 
@@ -143,12 +143,16 @@ class Gallery:
             subject_pattern=subject_pattern,
         )
         if landmarks is not None:
-            if len(records) != 1:
+            if len(records) != 1 or records[0].members:
                 raise InputError("landmarks= is for one image; give several images' in a manifest")
             records = [Record(replace(records[0].sample, landmarks=landmarks))]
-        beside = passed_over(model, images, subject_pattern) if view and subject is None else ()
+        listed = (
+            records_of_every_view(model, images, subject_pattern)
+            if view and subject is None
+            else ()
+        )
         records = list(map(copy, records))
-        return enrol(stored, records, subject, metadata or {}, self._thumbnails, force, beside)
+        return enrol(stored, records, subject, metadata or {}, self._thumbnails, force, listed)
 
     def enroll_vectors(
         self,
@@ -158,7 +162,7 @@ class Gallery:
         view: str | None = None,
         metadata: Sequence[Mapping[str, Any]] | None = None,
     ) -> Enrolment:
-        """Add plain vectors (N, d) of the model's feature, each with a subject: all, or none."""
+        """Add plain vectors (N, d) of the model's feature, each with a subject, in one commit."""
         stored = self._model()
         model = stored.matcher.model
         templates = embed_vectors(model, vectors, model.views[-1] if view is None else view)
@@ -223,8 +227,8 @@ class Gallery:
         A video gives an answer for each person in it, and with `all_faces` an image gives one for
         each face. Their `origin` says where and when.
 
-        Data that name their own views stand for their images of `view`; by default, of every
-        view but the gallery's.
+        Of a manifest or folder with several views, only the images in `view` are searched for. By
+        default, all but those in the gallery's view are.
 
         Raises:
             ImageError: Most of the images can't be used.
@@ -305,16 +309,16 @@ class Gallery:
         names = dict.fromkeys(tidy(str(subject)) for subject in subjects)
         with transaction(self.path, write=True) as db:
             catalog = Catalog(db)
-            digests = [digest for name in names for digest in catalog.enrolled_images(name)]
             n_templates = catalog.remove(names)
-        forget_images(filter(None, digests))
+        forget_images(catalog.erased_digests)
         return n_templates
 
     def remove_image(self, subject: str, key: str) -> None:
-        """Erase one of a subject's `images` as `remove` would. With their last, they go too."""
+        """Erase one of a subject's `images`. Erasing their last image erases the subject."""
         with transaction(self.path, write=True) as db:
-            digest = Catalog(db).remove_image(tidy(subject), key)
-        forget_images(filter(None, [digest]))
+            catalog = Catalog(db)
+            catalog.remove_image(tidy(subject), key)
+        forget_images(catalog.erased_digests)
 
     def reenroll(self, matcher: Matcher | StrPath) -> int:
         """Embed every image again under a new model, and return the number of templates.
@@ -353,7 +357,7 @@ class Gallery:
             Catalog(db).check()
 
     def preload(self) -> None:
-        """Load the model, and a large gallery's templates, now and not in some later search."""
+        """Load the model and a large gallery's templates now, so that no search waits for them."""
         with self._model().transaction() as db:
             self._searcher.preload(Blocks(db, read_settings(db)))
 

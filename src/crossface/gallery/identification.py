@@ -1,4 +1,7 @@
-"""From probes' templates to ranked candidates and decisions."""
+"""Rank a gallery's subjects for each probe, and decide whether the first is a match.
+
+Pairs of views have different score scales, so hits are compared by their rarity, which is −ln FMR.
+"""
 
 import math
 import sqlite3
@@ -25,15 +28,15 @@ from crossface.model.model import Model
 from crossface.model.scores import Comparator, by_kind, traits_of
 from crossface.model.template import Kind, Template
 
-# The gallery is the probe's cohort: the subject at this rank is surely a stranger.
+# The subject at this rank is taken to be a stranger, to detect a probe that is like everybody.
 _COHORT_RANK = 8
 _FEWEST_IN_COHORT = 6
-# That stranger's score may be this many times rarer than its rank predicts.
+# The threshold is raised if that stranger's FMR is this many times lower than its rank predicts.
 _COHORT_SLACK = 10
-# Poor pairs lose score after the scan, so a few more subjects are fetched than are listed.
+# Scores of poor pairs are lowered after the scan, so more subjects are fetched than are listed.
 _SPARE_SUBJECTS = 10
 _LIKE_EVERYBODY = "the probe scores high against many subjects, so its threshold was raised"
-# Before any discount, a lead over all other subjects of this factor in FMR earns the first place.
+# A subject ranks first if, before that lowering, its FMR is this many times below all the others'.
 _CLEAR_LEAD = 20
 _STANDS_OUT = (
     "the first candidate is far more like the probe than the others are, but both images are too "
@@ -94,7 +97,7 @@ class Search:
         probes: Sequence[Template],
         among: Mapping[int, Indices] | None,
     ) -> Iterator[Identification]:
-        """For probes of one kind. Pairs of kinds don't share a scale, so hits rank by their FMR."""
+        """Search for probes that are all of one kind."""
         kind, traits = probes[0].kind, traits_of(probes)
         depth = max(self.top, _COHORT_RANK) + _SPARE_SUBJECTS * bool(traits[:, :-1].any())
         found = self.searcher.search(
@@ -170,16 +173,19 @@ class Search:
         # Declined pairs keep their order, below any score that a stranger has had.
         lowest = scale.scores[0] - 1 + np.tanh(hits.scores)
         scores = np.where(declined, lowest, scores).astype(np.float64)
-        why = ("", f"declined: {self._reason(comparator)}")
-        places = (column.tolist() for column in (hits.blocks, hits.slots, hits.owners))
-        views, reasons = [hits.kind.view] * len(scores), [why[each] for each in declined.tolist()]
-        rarities = (-scale.rarity(scores)).tolist()
+        reason = f"declined: {self._reason(comparator)}"
         ratio = LikelihoodRatio.between(self.model, kind, hits.kind)
-        ratios = [None if reason else ratio for reason in reasons]
-        columns = rarities, *places, views, scores.tolist(), reasons, hits.templates, ratios
-        own = comparator.calibration
+        rarities, own = scale.rarity(scores), comparator.calibration
         undiscounted = own.rarity(hits.scores) if own else np.full(len(scores), -np.inf)
-        return map(_Hit._make, zip(*columns, undiscounted.tolist(), strict=True))
+        places = np.column_stack([hits.blocks, hits.slots, hits.owners]).tolist()
+        figures = np.column_stack([rarities, scores, undiscounted]).tolist()
+        for (block, slot, owner), (rarity, score, before), is_declined, template in zip(
+            places, figures, declined.tolist(), hits.templates, strict=True
+        ):
+            why, own_ratio = (reason, None) if is_declined else ("", ratio)
+            yield _Hit(
+                -rarity, block, slot, owner, hits.kind.view, score, why, template, own_ratio, before
+            )
 
     def _reason(self, comparator: Comparator) -> str:
         if comparator.declines_all and not self.stored.has_whole_templates:
@@ -192,12 +198,12 @@ class Search:
     def _candidate(
         self, db: sqlite3.Connection, rank: int, hit: _Hit, threshold: float, surplus: float
     ) -> Candidate:
-        """`surplus` is the rarity that this probe gains against anybody, which is no evidence."""
+        """`surplus` is how far the threshold was raised, in rarity. It is taken off the LR too."""
         jpeg = "(SELECT jpeg FROM thumbnails WHERE id = thumbnail)" if self.thumbnails else "NULL"
         row = db.execute(
             f"SELECT name, metadata, checksum, {jpeg} FROM images "
             "JOIN subjects ON subjects.id = subject WHERE block = ? AND slot = ? AND subject = ?",
-            hit[1:4],
+            (hit.block, hit.slot, hit.owner),
         ).fetchone()
         subject, metadata, checksum, thumbnail = expect(row, str, str, bytes, bytes | None)
         if checksum_of(hit.template) != checksum:
@@ -230,7 +236,7 @@ def _best_of_each_subject(hits: Sequence[_Hit]) -> list[_Hit]:
 
 
 def _standout(hits: Sequence[_Hit], ranked: Sequence[_Hit]) -> _Hit | None:
-    """The hit that would lead clearly, had a discount for two poor images not buried it."""
+    """The hit that leads clearly before scores are lowered for poor quality, but not after."""
     if len(ranked) < 2:
         return None
     best = max(hits, key=lambda hit: hit.undiscounted_rarity)

@@ -1,7 +1,7 @@
-"""Keep a face from joining an enrolled subject who is someone else."""
+"""Check that a new face looks like the enrolled subject whose name it is given."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,23 +11,23 @@ from crossface.model.model import Model
 from crossface.model.scores import score_matrix
 from crossface.model.template import Template
 
-# A face is clearly someone else's if strangers score as high this often: within a view, where an
-# untrained model can't tell views apart, and across views of which no true pairs were measured.
+# A face is refused if its estimated FMR against the subject is above a limit. Where training had no
+# true pairs, the limits are: within one view, the same for an untrained model, and across views.
 _CLEAR_FMR, _CLEAR_FMR_UNTRAINED, _CLEAR_FMR_ACROSS = 0.01, 0.03, 0.1
-# New true pairs may have an FMR this many times that of training's weakest hundredth.
+# Where it had some, the limit is this many times the FMR that 99% of them beat.
 _MARGIN = 3
-# A file's name says little, so the face must vouch for it.
+# Unrelated files often share a name, so a subject taken from a file's name has a stricter limit.
 _SURE_FMR = 1e-4
-_CURE = "enrol it under another name, or add --force if they are one person"
+FORCE_ADVICE = "enrol it under another name, or add --force if they are one person"
 
 
 class MismatchError(ImageError):
-    """A face that isn't that of the enrolled subject whom it was to join."""
+    """A new face doesn't look like the enrolled subject whose name it was given."""
 
 
 @dataclass(frozen=True)
 class Mismatch(Failure):
-    """The same, for an image of a batch."""
+    """A `MismatchError` for one image of a batch."""
 
 
 def find_mismatch(
@@ -41,14 +41,13 @@ def find_mismatch(
     if not enrolled:  # They were erased meanwhile.
         return None
     model, subject = stored.model, enrolled[0].name
-    enrolled = [replace(t, familiar=stored.kind(t.kind, face.kind).familiar) for t in enrolled]
-    judged = list(_scores(model, face, enrolled))
+    judged = list(_scores(model, face, stored.against(face, enrolled)))
     if by_file_name:
         if all(score < model.calibration(*views).threshold(_SURE_FMR) for views, score in judged):
             reason = f"only its file's name says that it shows the enrolled {subject!r}"
-            return Mismatch(face.name, f"{reason}; {_CURE}")
+            return Mismatch(face.name, f"{reason}; {FORCE_ADVICE}")
     elif judged and all(score < _lowest_plausible(model, views) for views, score in judged):
-        return Mismatch(face.name, f"it doesn't look like the enrolled {subject!r}; {_CURE}")
+        return Mismatch(face.name, f"it doesn't look like the enrolled {subject!r}; {FORCE_ADVICE}")
     return None
 
 
@@ -63,7 +62,7 @@ def _scores(
 
 
 def _lowest_plausible(model: Model, views: tuple[str, str]) -> float:
-    """Across hard views many true pairs miss any usual threshold, so theirs count too."""
+    """The lowest score to accept. It is lower for views whose true pairs often score low."""
     scale = model.calibration(*views)
     if scale.genuine:
         weakest = scale.fmr(np.quantile(scale.genuine, 0.01))

@@ -17,11 +17,11 @@ _MOST_VALUES = 1 << 19
 class Ranking:
     """For each probe, the `top` subjects so far, each with its best template.
 
-    A template is known by its place, a number. Of equal scores, the lower place ranks first.
-    Threads can share a ranking, and so each other's floors.
+    A template's place is `block << 32 | slot`. Of equal scores, the lower place ranks first.
+    Threads can share a ranking.
 
     Attributes:
-        floors: For each probe, the score that a template must reach to matter.
+        floors: For each probe, the lowest score that can still enter its top.
     """
 
     def __init__(self, probes: Floats, top: int) -> None:
@@ -41,11 +41,11 @@ class Ranking:
         slot, floats = 0, None
         for templates in slices:
             while len(templates):
-                # Steps double at first, so that floors are high before many scores meet them.
+                # Steps start small and double, so that few scores are offered while floors are low.
                 step = min(max(self._n_scanned, 4 * self.top), widest)
                 floats, templates = to_float32(templates[:step], floats), templates[step:]
                 scores = floats @ self.probes.T
-                # Written so that NaN passes too, to be caught as damage.
+                # NaN isn't under any floor, so `offer` sees it and reports the damage.
                 if not (under := scores < self.floors).all():
                     rows, probes = np.divmod(np.flatnonzero(~under), n_probes)
                     slots = slot + rows

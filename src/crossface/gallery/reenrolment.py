@@ -1,4 +1,4 @@
-"""Move a gallery to a new model, from its images' stored paths: all of it, or nothing."""
+"""Move a gallery to a new model in one transaction, by embedding its images' files again."""
 
 import json
 import os
@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -18,38 +18,48 @@ from crossface.features.records import Record
 from crossface.gallery.catalog import Catalog
 from crossface.gallery.database import Settings, read_settings, store_model, transaction
 from crossface.gallery.enrolment import ENTRIES_AT_ONCE, describe, with_template
-from crossface.gallery.entries import Entry, decode_metadata
+from crossface.gallery.entries import Entry, decode_members, decode_metadata
 from crossface.matcher import Matcher
 from crossface.model.embed import embed
 from crossface.model.model import Model
 
-_Row = tuple[str, str, bytes | None, bytes | None, str | None, str, bool]
+
+class _Row(NamedTuple):
+    subject: str
+    view: str
+    path: bytes | None
+    digest: bytes | None
+    landmarks: str | None
+    metadata: str
+    has_thumbnail: bool
 
 
 def reenrol(path: Path, matcher: Matcher) -> int:
     """Replace every template and the model. Returns the number of templates."""
+    model = matcher.model
     with transaction(path) as db:
         settings, rows = read_settings(db), _read_rows(db)
-    model = matcher.model
-    records = [Record(_sample(row, settings, model)) for row in rows]
+        records = [_record(row, settings, model) for row in rows]
     entries = list(describe(model, records, None, {}).values())
     _refuse([record.failure for record in records if record.failure])
     _refuse(
         [
             Failure(record.sample.name, problem)
-            for record, entry, (_, _, _, digest, *_) in zip(records, entries, rows, strict=True)
-            if (problem := _problem(entry, digest))
+            for record, entry, row in zip(records, entries, rows, strict=True)
+            if (problem := _problem(entry, row.digest))
         ]
     )
-    # New templates wait in a file without a name, so that the gallery stays open to searches
+    # New templates wait in a temporary file, so that the gallery stays open to searches
     # meanwhile, memory doesn't grow, and a crash leaves nothing behind.
     with tempfile.TemporaryFile(dir=path.resolve().parent) as waiting:
-        staged = list(_stage(model, records, entries, [row[-1] for row in rows], waiting))
+        staged = list(_stage(model, records, entries, [row.has_thumbnail for row in rows], waiting))
         waiting.seek(0)
         data = matcher.to_bytes()
         with transaction(path, write=True) as db:
             if _read_rows(db) != rows:
-                raise InputError(f"{path} was changed meanwhile, and is left so; run this again")
+                raise InputError(
+                    f"{path} was changed meanwhile, so it keeps its model; run this again"
+                )
             Catalog(db).clear()
             store_model(db, matcher, data, settings.thumbnails)
             catalog = Catalog(db)
@@ -60,18 +70,27 @@ def reenrol(path: Path, matcher: Matcher) -> int:
 
 
 def _read_rows(db: sqlite3.Connection) -> list[_Row]:
-    return db.execute(
+    rows = db.execute(
         "SELECT name, view, path, digest, landmarks, metadata, thumbnail IS NOT NULL "
         "FROM images JOIN subjects ON subjects.id = subject ORDER BY images.id"
-    ).fetchall()
+    )
+    return list(map(_Row._make, rows))
 
 
-def _sample(row: _Row, old: Settings, model: Model) -> Sample:
-    subject, view, path, _, landmarks, metadata, _ = row
-    file = Path(os.fsdecode(path)) if path else None
-    points = None if landmarks is None else np.array(json.loads(landmarks))
-    name, view = str(file or f"subject {subject}"), _new_view(view, old, model)
-    return Sample(name, file, subject, view, landmarks=points, groups=decode_metadata(metadata))
+def _record(row: _Row, old: Settings, model: Model) -> Record:
+    def sample(path: str | None, view: str, landmarks: str | None) -> Sample:
+        return Sample(
+            path or f"subject {row.subject}",
+            Path(path) if path else None,
+            row.subject,
+            view and _new_view(view, old, model),
+            landmarks=None if landmarks is None else np.array(json.loads(landmarks)),
+            groups=decode_metadata(row.metadata),
+        )
+
+    members = tuple(Record(sample(m.path, m.view, m.landmarks)) for m in decode_members(row.path))
+    path = os.fsdecode(row.path) if row.path and not members else None
+    return Record(sample(path, row.view, row.landmarks), members=members)
 
 
 def _new_view(view: str, old: Settings, model: Model) -> str:
@@ -89,10 +108,10 @@ def _new_view(view: str, old: Settings, model: Model) -> str:
 
 
 def _problem(entry: Entry, enrolled_digest: bytes | None) -> str:
-    if entry.path is None:
+    if not entry.has_files:
         return "an upload or a vector has no file"
     if entry.digest is None:
-        return "the file is missing"
+        return "a file of the set is missing" if entry.members else "the file is missing"
     return "" if entry.digest == enrolled_digest else "the file is not the one enrolled"
 
 

@@ -25,7 +25,7 @@ _searching = threading.Lock()
 
 @contextmanager
 def every_core() -> Iterator[None]:
-    """Give the cores to one search's threads. BLAS's own would spin between its small products."""
+    """Run one search at a time, on one BLAS thread, since idle BLAS threads spin on the cores."""
     with _searching, one_blas_thread:
         yield
 
@@ -47,7 +47,7 @@ class ResidentBlock:
         return narrowed
 
     def scan(self, ranking: Ranking, probes: codes.Coded) -> None:
-        """Offer `ranking` every template that could matter to it."""
+        """Offer `ranking` every template whose score could reach a probe's floor."""
         n_probes = len(ranking.probes)
         room = len(self.templates) * max(n_probes, 8) // _PAIR_COST
         pairs = codes.shortlist(probes, self.coded, ranking.floors, room) if self.coded else None

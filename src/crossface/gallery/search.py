@@ -20,13 +20,13 @@ from crossface.parallel import count_cores
 if TYPE_CHECKING:
     from crossface.gallery.resident import ResidentBlock
 
-# Below this, reading the templates again costs less than embedding one probe.
-_WORTH_KEEPING = 1 << 25
-# Small enough to stay in the processor's cache from the read to the product.
+# A smaller gallery isn't kept in memory: reading it takes less time than embedding one probe.
+_LEAST_RESIDENT_BYTES = 1 << 25
+# Small enough to stay in the processor's cache between the read and the matrix product.
 _READ_BYTES = 1 << 19
 _PROBES_AT_ONCE = 1024
 _SMALL_BLOCKS = 3
-# To pick a template out of a block costs about as much as to scan this many.
+# Copying one selected template out of a block costs about as much as scanning this many.
 _PICKING_COST = 4
 
 T = TypeVar("T")
@@ -34,7 +34,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, eq=False)
 class Hits:
-    """The best subjects of one kind for each probe, their best templates, and where those lie."""
+    """The best subjects of one kind for each probe, their best templates, and those slots."""
 
     kind: Kind
     n_templates: int
@@ -71,7 +71,7 @@ class Searcher:
             queries: Gives the probes' rows for a kind.
             among: The slots to search in each block, if not all.
         """
-        resident = self._keep(blocks) if self._searched else {}
+        resident = self._update_resident(blocks) if self._searched else {}
         self._searched = True
         filled = [block for block in blocks if block.n_templates]
         if among is not None:
@@ -102,14 +102,14 @@ class Searcher:
     def preload(self, blocks: Blocks) -> None:
         """Make the copy in memory now, if there is to be one."""
         self._searched = True
-        self._keep(blocks)
+        self._update_resident(blocks)
 
-    def _keep(self, blocks: Blocks) -> "dict[int, ResidentBlock]":
+    def _update_resident(self, blocks: Blocks) -> "dict[int, ResidentBlock]":
         """The blocks in memory, by stamp and up to date, or nothing if the file is to be read."""
         filled = [block for block in blocks if block.n_templates]
         n_bytes = sum(block.n_templates for block in filled) * blocks.template_bytes
         with self._lock:
-            if n_bytes < _WORTH_KEEPING:
+            if n_bytes < _LEAST_RESIDENT_BYTES:
                 self._resident = {}
                 return {}
             held = {b.stamp: self._resident[b.stamp] for b in filled if b.stamp in self._resident}
@@ -168,7 +168,7 @@ def _scan_file(blocks: Blocks, chosen: Sequence[Block], ranking: Ranking) -> Non
         ranking.scan(blocks.read(block.id, len(owners), step), owners, places)
 
     # For a few probes, one thread scores while another reads. For many, BLAS takes the cores.
-    _share_out(scan, chosen, 2 if n_probes < 16 and sqlite3.threadsafety == 3 else 1)
+    _scan_on_threads(scan, chosen, 2 if n_probes < 16 and sqlite3.threadsafety == 3 else 1)
 
 
 def _scan_memory(resident: "Sequence[ResidentBlock]", ranking: Ranking) -> None:
@@ -177,13 +177,13 @@ def _scan_memory(resident: "Sequence[ResidentBlock]", ranking: Ranking) -> None:
 
     probes = encode_probes(ranking.probes)
     with every_core():
-        _share_out(lambda block: block.scan(ranking, probes), resident, count_cores())
+        _scan_on_threads(lambda block: block.scan(ranking, probes), resident, count_cores())
 
 
-def _share_out(scan: Callable[[T], None], blocks: Sequence[T], n_threads: int) -> None:
+def _scan_on_threads(scan: Callable[[T], None], blocks: Sequence[T], n_threads: int) -> None:
     """Scan blocks on threads. A whole search can take less time than joblib takes to start."""
     waiting = iter(blocks)
-    # The first blocks are small, and set the floors that every thread starts from.
+    # The first blocks are small. Scanning them first gives every thread useful `Ranking.floors`.
     for block in islice(waiting, _SMALL_BLOCKS):
         scan(block)
 

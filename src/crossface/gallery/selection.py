@@ -1,7 +1,6 @@
 """The templates whose metadata meet a search's conditions.
 
-There is no index: it would be one more place to erase a subject from, and the metadata are small
-beside the templates.
+Metadata have no index. Erasure would have to scrub it, and they are quick to scan.
 """
 
 import json
@@ -26,8 +25,8 @@ _MOST_VALUES = 10_000
 _MOST_KEYS = 100
 _N_SUGGESTED = 10
 _N_REMEMBERED = 16
-_MOST_SOUGHT = 8
-# Words and whole numbers, which JSON writes as they are typed.
+_MOST_SUBSTRINGS = 8
+# Values that appear unescaped in the stored JSON, so a substring test can find them.
 _ONE_SPELLING = re.compile(r"[A-Za-z]([\w .-]*\w)?|[0-9]{1,15}", re.ASCII)
 # SQLite would give true and false as 1 and 0.
 _VALUE = "iif({0}.type IN ('true', 'false', 'null'), {0}.type, {0}.atom)"
@@ -59,7 +58,7 @@ class Selection:
         """The selected slots of each block, in order. The last few answers are remembered.
 
         Raises:
-            InputError: There are none. A misspelt value mustn't read as "no match".
+            InputError: No image is selected. A misspelt value mustn't read as "no match".
         """
         # A block's stamp is random, and changes with its templates or their metadata.
         state = json.dumps(self._wanted), *db.execute("SELECT stamp FROM blocks ORDER BY id")
@@ -76,8 +75,8 @@ class Selection:
         conditions: list[str] = []
         parameters: list[str] = []
         for key, texts in self._wanted.items():
-            # Looking for the text rules out most rows far sooner than parsing them does.
-            if len(texts) <= _MOST_SOUGHT and all(map(_ONE_SPELLING.fullmatch, texts)):
+            # A substring test rules out most rows, and is much quicker than parsing their JSON.
+            if len(texts) <= _MOST_SUBSTRINGS and all(map(_ONE_SPELLING.fullmatch, texts)):
                 tests = (f"instr(metadata, ?{len(parameters) + 1 + i})" for i in range(len(texts)))
                 conditions.insert(0, f"({' OR '.join(tests)})")
                 parameters += texts
@@ -114,7 +113,7 @@ class Selection:
             value = f"coalesce({_VALUE.format('field')}, field.value)"
             if not (values := some(value, "key IN (?, ?)", key, column_name(key))):
                 keys = some("key", "1")
-                return f"the gallery's keys are {keys}" if keys else "enrol some with --meta"
+                return f"the gallery's keys are {keys}" if keys else "enrol images with metadata"
             advice.append(f"{key} can be {values}")
         return "; ".join(advice)
 
@@ -133,7 +132,7 @@ def _text(value: object) -> str:
 
 
 def _spellings(texts: list[str]) -> list[str | float]:
-    """The stored values that some texts stand for."""
+    """The stored values that equal some texts: their Unicode forms, and any numbers."""
     found: list[str | float] = []
     for text in texts:
         found += {text, tidy(text), unicodedata.normalize("NFD", text)}

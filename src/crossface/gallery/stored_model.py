@@ -1,7 +1,7 @@
-"""The model that a gallery carries, and the check that it still does."""
+"""The model stored in a gallery, and checks that it hasn't been replaced."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,7 +12,7 @@ from crossface.gallery.catalog import Catalog
 from crossface.gallery.database import read_settings, store_model, transaction
 from crossface.matcher import Matcher
 from crossface.model.model import Model
-from crossface.model.template import Kind
+from crossface.model.template import Kind, Template
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class StoredModel:
 
     @cached_property
     def model(self) -> Model:
-        """The matcher's model, less whatever the stored templates can't serve."""
+        """The matcher's model. In a version 1 gallery it has no plain embeddings to compare."""
         model = self.matcher.model
         if self.has_whole_templates:
             return model
@@ -39,13 +39,21 @@ class StoredModel:
         return replace(model, encoders=encoders, plain_calibrations={})
 
     def kind(self, enrolled: Kind, probe: Kind) -> Kind:
-        """A version 1 gallery doesn't say which of its images are unfamiliar, so any may be."""
+        """The kind to score an enrolled template as.
+
+        A version 1 gallery doesn't mark unfamiliar images, so against an unfamiliar probe all are
+        taken to be unfamiliar too.
+        """
         familiar = enrolled.familiar and (self.has_whole_templates or probe.familiar)
         return Kind(enrolled.view, familiar)
 
+    def against(self, probe: Template, enrolled: Iterable[Template]) -> list[Template]:
+        """Enrolled templates, each with the `kind` that it is scored as."""
+        return [replace(t, familiar=self.kind(t.kind, probe.kind).familiar) for t in enrolled]
+
     @contextmanager
     def transaction(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
-        """A transaction in which the gallery's templates are this model's."""
+        """A transaction that first checks that the gallery still has this model."""
         with transaction(self.path, write=write) as db:
             settings, matcher = read_settings(db), self.matcher
             if settings.model_stamp != self.stamp:
@@ -68,12 +76,12 @@ def load_model(path: Path, earlier: StoredModel | None) -> StoredModel:
     return StoredModel(path, settings.model_stamp, matcher, settings.size)
 
 
-def insist_on(path: Path, matcher: Matcher) -> None:
+def require_model(path: Path, matcher: Matcher) -> None:
     """Refuse a gallery that holds templates of another model. An empty one takes `matcher`."""
     fingerprint = matcher.fingerprint
     with transaction(path) as db:
         stored = read_settings(db).fingerprint
-    # A version 1 gallery holds another kind of fingerprint, so its model is asked too.
+    # Version 1 computed fingerprints differently, so the stored model's is computed again.
     if fingerprint == stored or fingerprint == load_model(path, None).matcher.fingerprint:
         return
     with transaction(path, write=True) as db:

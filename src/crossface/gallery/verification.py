@@ -1,4 +1,4 @@
-"""A probe against one enrolled subject."""
+"""Verify a probe against one enrolled subject."""
 
 import math
 from dataclasses import replace
@@ -8,12 +8,12 @@ from crossface.gallery.catalog import Catalog, UnknownSubjectError
 from crossface.gallery.entries import subject_name
 from crossface.gallery.identification import comparison_fmr
 from crossface.gallery.stored_model import StoredModel
-from crossface.matcher.decision import Decision, decide
+from crossface.matcher.decision import Decision, Declined, decide_all
 from crossface.model.template import Template
 
 
 def enrolled_templates(stored: StoredModel, subject: str) -> list[Template]:
-    """A subject's templates, as they were before they were stored."""
+    """A subject's templates. Raises if nobody of that name is enrolled."""
     name = subject_name(subject)
     with stored.transaction() as db:
         templates = Catalog(db).templates(name, stored.model.gallery.size)
@@ -26,17 +26,16 @@ def verify_subject(
     stored: StoredModel, probe: Template, enrolled: list[Template], fmr: float
 ) -> Decision:
     """The decision on the best template. Each is a chance of a false match, so they share `fmr`."""
-    each_fmr, decisions, refusals = comparison_fmr(fmr, len(enrolled)), [], []
-    for template in enrolled:
-        other = replace(template, familiar=stored.kind(template.kind, probe.kind).familiar)
-        try:
-            decisions.append(decide(stored.model, probe, other, each_fmr, (probe.view, other.view)))
-        except ImageError as error:
-            refusals.append(error)
+    each_fmr, enrolled = comparison_fmr(fmr, len(enrolled)), stored.against(probe, enrolled)
+    outcomes: list[Decision | Declined] = []
+    for view in dict.fromkeys(each.view for each in enrolled):
+        pairs = [(probe, each) for each in enrolled if each.view == view]
+        outcomes += decide_all(stored.model, pairs, each_fmr, (probe.view, view))
+    decisions = [each for each in outcomes if isinstance(each, Decision)]
     if not decisions:
-        raise refusals[0]
+        raise ImageError(f"can't judge {outcomes[0]}")
     best = max(decisions, key=lambda each: (each.match, -each.estimated_fmr, each.score))
-    # The best of several ratios would flatter a stranger, and their mean doesn't.
+    # The highest of several likelihood ratios overstates the evidence, so their mean is given.
     ratios = [each.likelihood_ratio for each in decisions if each.likelihood_ratio]
     if best.likelihood_ratio:
         best = replace(best, likelihood_ratio=sum(ratios) / len(ratios))

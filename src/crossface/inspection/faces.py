@@ -1,30 +1,28 @@
 """Every face of an image, with its crop, view and quality, and why it would be declined."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 
-import cv2
 import numpy as np
 
 from crossface.arrays import Floats
 from crossface.errors import Failure, ImageError, InputError
 from crossface.features.records import Record
 from crossface.features.sources import Images, gather
+from crossface.gallery.html_pages import preview_jpeg
 from crossface.matcher import Matcher
 from crossface.model.embed import embed
 from crossface.model.model import Model
+from crossface.model.people import find_people
 from crossface.model.scores import Comparator, score_matrix
 from crossface.model.template import Template
 from crossface.parallel import run_jobs
 from crossface.vision.alignment import eye_distance
 from crossface.vision.faces import Face
-from crossface.vision.images import (
-    ImageSource,
-    encode_jpeg,
-    image_size,
-    largest_reduction,
-    read_image,
-)
+from crossface.vision.images import encode_jpeg, image_size
+from crossface.vision.video import Video, VideoSource, is_video
 
 _PREVIEW_SIDE = 480
 
@@ -56,7 +54,7 @@ class InspectedFace:
 
 @dataclass(frozen=True, eq=False)
 class InspectedImage:
-    """One image.
+    """One image, or the best frame of one person in a video.
 
     Attributes:
         declined: Why it gives no template, or "".
@@ -74,29 +72,58 @@ class InspectedImage:
 def inspect_images(
     matcher: Matcher, images: Images, view: str | None = None
 ) -> list[InspectedImage]:
-    """What a matcher makes of each image. One that can't be used is reported, not raised."""
+    """What a matcher makes of each image. One that can't be used is reported, not raised.
+
+    A video gives a result for each person in it, and a `FaceSet` one for each of its images.
+    """
     model = matcher.model
-    records = gather(images, model.image_locator(), model.views, view)
+    given = gather(images, model.image_locator(), model.views, view)
+    records = [record for each in given for record in each.members or [each]]
     if any(record.sample.image is None for record in records):
         raise InputError("saved features have no faces to show; give the images")
-    return list(run_jobs(partial(_inspect, model), records, "Inspecting"))
+    return list(chain.from_iterable(run_jobs(partial(_inspect, model), records, "Inspecting")))
 
 
-def _inspect(model: Model, record: Record) -> InspectedImage:
+def _inspect(model: Model, record: Record) -> list[InspectedImage]:
     name, image, locator = record.sample.name, record.sample.image, model.image_locator()
     assert image is not None
+    if is_video(image):
+        return _inspect_video(model, record, image)
     try:
-        size = image_size(image)
-        preview, everyone = _preview(image, size), locator.locate_all(image)
+        size, preview = image_size(image), preview_jpeg(image, _PREVIEW_SIDE)
+        everyone = locator.locate_all(image)
     except ImageError as error:
-        return InspectedImage(name, str(error), [])
+        return [InspectedImage(name, str(error), [])]
     subject = record.read_face(locator)
     others = [face for face in everyone if not (subject and _is_same(face, subject))]
-    faces = [_describe(model, record, face, face is subject) for face in [subject, *others] if face]
+    faces = []
+    for face in filter(None, [subject, *others]):
+        alone = replace(record, place=face.place, face=face, failure=None, vectors={})
+        (made,) = embed(model, [alone], model.views[-1])
+        crop = encode_jpeg(face.thumbnail())
+        faces.append(_describe(model, made, face is subject, face.box, face.landmarks, crop))
     record.face = None
-    return InspectedImage(
-        name, record.failure.reason if record.failure else "", faces, size, preview
-    )
+    reason = record.failure.reason if record.failure else ""
+    return [InspectedImage(name, reason, faces, size, preview)]
+
+
+def _inspect_video(model: Model, record: Record, video: VideoSource) -> list[InspectedImage]:
+    people: list[InspectedImage] = []
+    by_frame = defaultdict(list)
+    for made in find_people(model, record, model.views[-1], thumbnails=True):
+        if isinstance(made, Failure):
+            return [InspectedImage(made.name, made.reason, [])]
+        assert made.origin and made.origin.box and made.place and made.thumbnail  # noqa: PT018
+        face = _describe(model, made, True, made.origin.box, made.place.landmarks, made.thumbnail)
+        by_frame[made.origin.best_frame].append(len(people))
+        people.append(InspectedImage(f"{made.name}, frame {made.origin.best_frame}", "", [face]))
+    for frame in Video(video).frames():
+        for i in by_frame.pop(frame.number, ()):
+            preview = preview_jpeg(frame.pixels, _PREVIEW_SIDE)
+            people[i] = replace(people[i], size=image_size(frame.pixels), preview=preview)
+        if not by_frame:
+            break
+    return people
 
 
 def _is_same(first: Face, second: Face) -> bool:
@@ -104,21 +131,26 @@ def _is_same(first: Face, second: Face) -> bool:
     return bool(apart < eye_distance(second.landmarks))
 
 
-def _describe(model: Model, record: Record, face: Face, used: bool) -> InspectedFace:
-    alone = replace(record, place=face.place, face=face, failure=None, vectors={})
-    (made,) = embed(model, [alone], model.views[-1])
+def _describe(
+    model: Model,
+    made: Template | Failure,
+    used: bool,
+    box: tuple[int, int, int, int],
+    landmarks: Floats,
+    crop: bytes,
+) -> InspectedFace:
     known = made if isinstance(made, Template) else None
     return InspectedFace(
         used,
-        face.box,
-        face.landmarks,
-        eye_distance(face.landmarks),
+        box,
+        landmarks,
+        eye_distance(landmarks),
         known.view if known and model.trained else None,
         known.familiar if known and model.recogniser else None,
         known.quality if known else None,
         _why_declined(model, made),
         known.notes if known else (),
-        encode_jpeg(face.thumbnail()),
+        crop,
     )
 
 
@@ -128,10 +160,3 @@ def _why_declined(model: Model, made: Template | Failure) -> str:
     if score_matrix(model, [made], [made], (made.view, made.view)).item() > -np.inf:
         return ""
     return Comparator.between(model, made.kind, made.kind).reason_for_declining
-
-
-def _preview(image: ImageSource, size: tuple[int, int]) -> bytes:
-    excess = max(max(size) / _PREVIEW_SIDE, 1)
-    pixels = read_image(image, largest_reduction(excess))
-    smaller = max(round(size[0] / excess), 1), max(round(size[1] / excess), 1)
-    return encode_jpeg(np.asarray(cv2.resize(pixels, smaller, interpolation=cv2.INTER_AREA)))

@@ -27,7 +27,7 @@ class PairThreshold:
 
 
 def thresholds_of(matcher: Matcher) -> list[PairThreshold]:
-    """The usual rates' thresholds, with each probe view against the gallery's first."""
+    """The thresholds at FMR 1e-2 to 1e-5. Pairs of a probe view and the gallery's come first."""
     model = matcher.model
     pairs = list(combinations_with_replacement(model.views, 2)) if model.trained else [model.views]
     found = []

@@ -1,4 +1,4 @@
-"""Who may call the server, and with how much: checked before a request's body is read."""
+"""Checks of a request's host, origin, token and size, made before its body is read."""
 
 import asyncio
 import ipaddress
@@ -74,7 +74,7 @@ class Access:
             raise HTTPException(413, _TOO_LARGE)
 
     def _answers_to(self, host: str) -> bool:
-        # Another site can point its own name at this machine, but it can't own an address.
+        # This stops DNS rebinding, which needs a domain name. A bare IP address is safe.
         found = _HOST.fullmatch(host)
         if not found:
             return False

@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable
 from importlib.resources import files
-from importlib.resources.abc import Traversable
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response, Security
 from fastapi.exceptions import RequestValidationError
@@ -14,11 +13,12 @@ from crossface.errors import CrossfaceError, InputError
 from crossface.gallery import Gallery, MismatchError
 from crossface.gallery.catalog import UnknownSubjectError
 from crossface.gallery.database import StorageError
+from crossface.gallery.html_pages import render
 from crossface.matcher import Matcher
 from crossface.parallel import count_cores
 from crossface.server import schemas
 from crossface.server.access import Access, Guard
-from crossface.server.advice import reword
+from crossface.server.advice import reword_error
 from crossface.server.gallery_api import add_search_routes, add_subject_routes
 from crossface.server.model_api import add_model_routes
 from crossface.server.uploads import PixelBudget
@@ -44,12 +44,8 @@ def make_app(served: Gallery | Matcher, access: Access | None = None) -> FastAPI
         exception_handlers={CrossfaceError: _explain, RequestValidationError: _explain_form},
     )
     app.include_router(_gallery_api(served) if isinstance(served, Gallery) else _model_api(served))
-    pages = {file.name: file for file in files("crossface.server").joinpath("page").iterdir()}
-    pages["candidates.css"] = files("crossface.gallery").joinpath("pages/candidates.css")
-    search_page = pages.pop("search.html")
-    pages[""] = search_page if isinstance(served, Gallery) else pages["compare.html"]
-    for name, file in pages.items():
-        app.add_route(f"/{name}", _send_file(file), include_in_schema=False)
+    for name, (content, kind) in _static_files(isinstance(served, Gallery)).items():
+        app.add_route(f"/{name}", _sender(content, _MEDIA_TYPES[kind]), include_in_schema=False)
     app.add_middleware(Guard, access=access or Access())
     return app
 
@@ -80,7 +76,7 @@ def _gallery_api(gallery: Gallery) -> APIRouter:
     def current_matcher() -> Matcher:
         try:
             return gallery.matcher
-        except InputError as error:  # A file that was moved or spoilt is no fault of the request.
+        except InputError as error:  # A file that was moved or damaged isn't the request's fault.
             raise StorageError(str(error)) from error
 
     api, budget = _router(current_matcher), PixelBudget(count_cores())
@@ -97,18 +93,30 @@ def _gallery_api(gallery: Gallery) -> APIRouter:
     return api
 
 
-def _send_file(file: Traversable) -> Callable[[Request], Awaitable[Response]]:
-    content, kind = file.read_bytes(), _MEDIA_TYPES.get(file.name.rpartition(".")[2])
+def _static_files(has_gallery: bool) -> dict[str, tuple[bytes, str]]:
+    """The contents and suffix of each page, script and style sheet, by its address."""
+    shared_styles = files("crossface.gallery").joinpath("pages/candidates.css")
+    found = {
+        file.name: (file.read_bytes(), kind)
+        for file in (shared_styles, *files("crossface.server").joinpath("page").iterdir())
+        if (kind := file.name.rpartition(".")[2]) in ("css", "js")
+    }
+    for name, page in ("", "search" if has_gallery else "compare"), ("compare.html", "compare"):
+        html = "".join(render("crossface.server", "page", f"{page}.html", page=page))
+        found[name] = html.encode(), "html"
+    return found
 
+
+def _sender(content: bytes, media_type: str) -> Callable[[Request], Awaitable[Response]]:
     async def send(_: Request) -> Response:
-        return Response(content, media_type=kind)
+        return Response(content, media_type=media_type)
 
     return send
 
 
 async def _explain(_: Request, error: CrossfaceError) -> Response:
     status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
-    return JSONResponse({"detail": reword(str(error))}, status)
+    return JSONResponse({"detail": reword_error(str(error))}, status)
 
 
 async def _explain_form(_: Request, error: RequestValidationError) -> Response:

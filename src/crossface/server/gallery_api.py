@@ -1,4 +1,4 @@
-"""The routes that search and keep a gallery: parse, call, reply."""
+"""The routes that search, enrol into and erase from a gallery."""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -139,7 +139,7 @@ def add_subject_routes(api: APIRouter, gallery: Gallery, budget: PixelBudget) ->
 
     @api.delete("/images")
     def remove_image(subject: str, key: str) -> schemas.Removal:
-        """Erase one image of a subject. With their last, they go too."""
+        """Erase one image of a subject. Erasing their last image erases the subject."""
         gallery.remove_image(subject, key)
         return schemas.Removal(removed=1)
 

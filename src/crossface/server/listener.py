@@ -49,7 +49,7 @@ def serve(
             ws="none",
             timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
         )
-        # Requests have a core each, and BLAS's threads would only fight them for it.
+        # Each request has one core, so more BLAS threads would only compete for it.
         with one_blas_thread:
             uvicorn.Server(settings).run([listener])
 
@@ -68,7 +68,7 @@ def _open(path: Path) -> Gallery | Matcher:
 
 
 def _load_networks(model: Model) -> None:
-    """Run each on a drawn face, so that a missing one stops the server and not its first search."""
+    """Run each network once, so that a missing one is reported when the server starts."""
     face, _ = trial_faces()
     model.image_locator().locate_all(face, thorough=False)
     features = [feature for view in model.views for feature in model.features(view)]

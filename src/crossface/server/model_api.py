@@ -1,4 +1,4 @@
-"""The routes that need only a model: parse, call, reply."""
+"""The routes that need only a model."""
 
 from collections.abc import Callable
 from typing import Annotated

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, computed_field
 
-from crossface.gallery.sheet import data_uri
+from crossface.gallery.html_pages import data_uri
 from crossface.metrics.odds import one_in
 from crossface.server.access import MAX_BODY_BYTES
 from crossface.server.advice import Advice
@@ -49,7 +49,7 @@ class Health(_Reply):
 
 
 class GalleryHealth(Health):
-    """The same, with the gallery in figures."""
+    """`Health`, with the gallery's counts."""
 
     n_subjects: int
     n_templates: int
@@ -152,7 +152,7 @@ class Enrolment(_Reply):
 class EnrolledImage(_Reply):
     """One of a subject's images."""
 
-    key: str = Field(description="What to erase it by.")
+    key: str = Field(description="Pass it to `DELETE /api/images`.")
     view: str
     metadata: dict[str, Any]
     thumbnail: Thumbnail
@@ -164,7 +164,9 @@ class Subject(_Reply):
     name: str
     templates: dict[str, int] = Field(description="The number in each view.")
     metadata: dict[str, Any]
-    images: list[EnrolledImage] = Field([], description="Their first, with `thumbnails`.")
+    images: list[EnrolledImage] = Field(
+        [], description="Their first image, if `thumbnails` is set."
+    )
 
 
 class Removal(_Reply):

@@ -1,12 +1,10 @@
-"""Uploads to what the gallery takes. An image is always bytes: never a path or a URL."""
+"""Read uploads, within limits. An upload is passed on as bytes, never as a path or a URL."""
 
 import math
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-import cv2
-import numpy as np
 from fastapi import HTTPException, UploadFile
 from PIL import Image
 from starlette.formparsers import MultiPartParser
@@ -14,10 +12,10 @@ from starlette.formparsers import MultiPartParser
 from crossface.arrays import Pixels
 from crossface.errors import ImageError, InputError
 from crossface.features.face_set import FaceSet
-from crossface.gallery.sheet import data_uri
+from crossface.gallery.html_pages import data_uri, preview_jpeg
 from crossface.server.access import MAX_BODY_BYTES
 from crossface.server.schemas import Preview
-from crossface.vision.images import encode_jpeg, image_size, largest_reduction, read_image
+from crossface.vision.images import image_size
 from crossface.vision.video import Video, is_video
 
 MAX_PIXELS = 65_000_000
@@ -25,14 +23,14 @@ MAX_FRAME_PIXELS = 9_000_000
 MAX_SECONDS = 300
 MAX_FRAMES = 60 * MAX_SECONDS
 
-# Starlette would write an upload of over 1 MB to a temporary file, which erasure can't reach.
+# Starlette would write an upload of over 1 MB to a temporary file, which erasure would miss.
 MultiPartParser.spool_max_size = MAX_BODY_BYTES
-# glibc returns blocks of over 32 MB to the system. Each thread would keep Pillow's 16 MB ones.
+# glibc keeps Pillow's 16 MB blocks for each thread when they are freed, but returns 64 MB ones.
 Image.core.set_block_size(1 << 26)  # type: ignore[attr-defined]
 
 
 class PixelBudget:
-    """Lets requests run one to a core, and with about `MAX_PIXELS` decoded between them all."""
+    """Limits the requests in progress to one a core, and to about `MAX_PIXELS` in total."""
 
     def __init__(self, n_cores: int) -> None:
         self._n_shares = n_cores
@@ -46,7 +44,7 @@ class PixelBudget:
             files = [upload.file.read() for upload in uploads]
             videos = [each for each in files if is_video(each)]
             n_pixels = _count_pixels([each for each in files if each not in videos])
-            # Following faces holds several frames at once.
+            # Tracking faces holds several frames at once.
             n_pixels += len(videos) * (MAX_PIXELS // 2)
             n_shares = max(math.ceil(self._n_shares * min(n_pixels / MAX_PIXELS, 1)), 1)
             for _ in range(n_shares):
@@ -65,6 +63,8 @@ def one_person(files: Sequence[bytes]) -> bytes | FaceSet:
 
 def frame_of(video: bytes, number: int) -> Pixels:
     """One frame of a video, counted from 0."""
+    if not is_video(video):
+        raise InputError("frame is for a video, and this file isn't one; leave it out")
     for frame in Video(video).frames():
         if frame.number == number:
             return frame.pixels
@@ -75,19 +75,15 @@ def make_preview(data: bytes, side: int, frame: int | None) -> Preview:
     """An image or a frame as the detector sees it, since browsers can't show every format."""
     source = frame_of(data, frame or 0) if (moves := is_video(data)) else data
     width, height = image_size(source)
-    excess = max(width, height) / side
-    pixels = read_image(source, largest_reduction(excess)) if isinstance(source, bytes) else source
-    if excess > 1:
-        size = max(round(width / excess), 1), max(round(height / excess), 1)
-        pixels = np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA))
-    return Preview(width=width, height=height, image=data_uri(encode_jpeg(pixels)), video=moves)
+    image = data_uri(preview_jpeg(source, side))
+    return Preview(width=width, height=height, image=image, video=moves)
 
 
 def _count_pixels(images: Sequence[bytes]) -> int:
     def count(image: bytes) -> int:
         try:
             return math.prod(image_size(image))
-        except ImageError:  # It fails again, by name, when it is read.
+        except ImageError:  # It is reported later, when it is decoded.
             return 0
 
     counts = list(map(count, images))

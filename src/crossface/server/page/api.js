@@ -1,4 +1,4 @@
-// Calls to the server, signing in, and noticing what changes there.
+// Calls to the server, signing in, and polling it for changes.
 
 import { $, on, sentence } from "./dom.js";
 

@@ -1,6 +1,9 @@
-// The ways to hand files to a page.
+// Choosing files: by the file input, by dropping them or by pasting them.
 
-import { on } from "./dom.js";
+import { counted, on } from "./dom.js";
+
+export const nameOf = (files) =>
+  files.length > 1 ? `${counted(files.length, "file")}, taken as one person` : files[0].name;
 
 // Calls `choose` with the files that are picked in `input`, or dropped or pasted on `area`.
 export function takeFiles(input, area, choose) {

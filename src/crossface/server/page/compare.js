@@ -2,8 +2,8 @@
 
 import { call, readFiles, watch } from "./api.js";
 import { factList, noteLines, scoreFacts } from "./cards.js";
-import { takeFiles } from "./chooser.js";
-import { $, counted, offerViews, on, showVerdict, showView } from "./dom.js";
+import { nameOf, takeFiles } from "./chooser.js";
+import { $, offerViews, on, showVerdict, showView } from "./dom.js";
 import { drawPicture } from "./picture.js";
 
 const SIDES = ["probe", "gallery"];
@@ -24,9 +24,7 @@ async function choose(side, picked) {
     if (chosen[side] !== choice) return;
     choice.files = files;
     drawPicture($(`${side}-picture`), preview, 0);
-    $(`${side}-name`).textContent = files[1]
-      ? `${counted(files.length, "file")}, taken as one person`
-      : files[0].name;
+    $(`${side}-file-name`).textContent = nameOf(files);
     $(`${side}-chosen`).hidden = false;
     await compare();
   } catch (error) {

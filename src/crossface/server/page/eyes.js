@@ -34,7 +34,7 @@ export async function markEyes(shown, found, startingTurn) {
   return { eyes, points: pointsToSend(), turn };
 }
 
-// Two eyes alone don't say which way up a face is. If the user turned it, its mouth says so.
+// Two eyes don't say which way up a face is, so a rotated picture adds an estimated mouth point.
 function pointsToSend() {
   const ordered = eyes.toSorted((a, b) => turned(a, turn)[0] - turned(b, turn)[0]);
   const [across, down] = turned(between(ordered), turn);
@@ -46,7 +46,7 @@ function pointsToSend() {
   ];
 }
 
-// The image's pixels to one of the screen's.
+// How many of the image's pixels one screen pixel spans.
 function pixelSize() {
   const { a, b } = layer.getScreenCTM();
   return 1 / Math.hypot(a, b);

@@ -2,13 +2,15 @@
 
 import { call, readFiles } from "./api.js";
 import { faceCard, metadataFacts, noteLines, scoreFacts, thumbnailOf } from "./cards.js";
-import { $, busy, counted, make, makeButton, on, showVerdict, showView } from "./dom.js";
+import { nameOf } from "./chooser.js";
+import { $, busy, make, makeButton, on, showVerdict, showView } from "./dom.js";
 import { markEyes } from "./eyes.js";
 import { between, drawPicture, shape, uprightTurn } from "./picture.js";
 
 const CLOSE_UP_SIDE = 2400;
 
-// `people` are the answers for a crowd, of which one is `picked`. `marked` are the user's own eyes.
+// `people` holds an answer for each face, and `picked` is the index of the one that is shown.
+// `marked` holds the eye positions that the user gave.
 let probe = null;
 // A slow reply must not overwrite that of a later request.
 let latest = 0;
@@ -55,7 +57,7 @@ export function search() {
   return (lastSearch = runSearch());
 }
 
-// Searches again behind the answer that is shown. However often it is called, one search waits.
+// Searches again, and leaves the old answer on screen meanwhile. At most one search is queued.
 export async function refresh() {
   if (isRefreshDue) return;
   isRefreshDue = true;
@@ -157,9 +159,7 @@ function showProbe() {
   showView($("view"), probe?.answer?.view);
   if (!probe) return;
   const { files, preview, people, answer, marked } = probe;
-  const name =
-    files.length > 1 ? `${counted(files.length, "file")}, taken as one person` : files[0].name;
-  $("file-name").textContent = name;
+  $("file-name").textContent = nameOf(files);
   $("correct").hidden = !isStill();
   $("uncorrect").hidden = !marked;
   const layer = drawPicture($("picture"), preview, pictureTurn());
@@ -203,8 +203,10 @@ function showProblem(error) {
   showProbe();
 }
 
-const clock = (seconds) =>
-  `${Math.floor(seconds / 60)}:${(seconds % 60).toFixed(1).padStart(4, "0")}`;
+function clock(seconds) {
+  const tenths = Math.round(10 * seconds);
+  return `${Math.floor(tenths / 600)}:${((tenths % 600) / 10).toFixed(1).padStart(4, "0")}`;
+}
 const timeSeen = (origin) =>
   origin?.first_time == null ? null : `${clock(origin.first_time)}–${clock(origin.last_time)}`;
 
