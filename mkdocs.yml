@@ -33,6 +33,7 @@ nav:
       - data.md
       - matcher.md
       - unlabelled.md
+      - adaptation.md
   - Matching:
       - safeguards.md
       - pairs.md

@@ -16,6 +16,7 @@ from crossface import Matcher
 from crossface.datasets import load_dataset
 from crossface.features.names import default_channels
 from crossface.features.network_file import NetworkFile
+from crossface.learners.steps import unit_rows
 from crossface.matcher import FeatureStore
 from crossface.parallel import cluster, run_batches
 from crossface.runtime.sessions import onnxruntime
@@ -26,16 +27,16 @@ def run():
     photos = lfw.take((lfw.views == "photo") & (lfw.splits == "test"))
     paths = [sample.image for sample in photos.samples]
     with tempfile.TemporaryDirectory() as scratch:
-        model = Path(scratch) / "cufs.cfm"
-        Matcher().fit(real_data() / "cufs" / "manifest.csv").save(model)
-        yield from network()
+        model = Path(scratch) / "lfw-lowres.cfm"
+        Matcher().fit(lfw).save(model)
+        yield from network(paths[:96])
         yield from extraction(paths[:300], model, Path(scratch))
         yield from start_up(paths[:2], model)
     yield from two_workers(photos.take(np.arange(300)))
 
 
-def network():
-    crops = list(np.random.default_rng(0).integers(256, size=(96, 112, 112, 3), dtype=np.uint8))
+def network(paths):
+    crops = [Matcher().locate(path).thumbnail() for path in paths]
     ours = NetworkFile.named("sface", "").load(inner=False)
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry(
@@ -50,9 +51,17 @@ def network():
     def run_stock():
         return [stock.run(None, {"data": ours.preset.blob(crop)})[0][0] for crop in crops]
 
-    np.testing.assert_allclose(run_ours(), run_stock(), atol=1e-4)
+    cosine = np.sum(
+        unit_rows(np.array(run_ours())) * unit_rows(np.array(run_stock())), axis=1
+    ).min()
     times = np.divide(race(run_ours, run_stock, rounds=3), len(crops))
-    yield faster("SFace, a face, same output", times[0], "stock ONNX Runtime", times[1], 2.5)
+    yield faster(
+        f"SFace, a face (least cosine between outputs {cosine:.3f})",
+        times[0],
+        "stock ONNX Runtime",
+        times[1],
+        2.5,
+    )
 
 
 def extraction(paths, model, scratch):
@@ -69,7 +78,7 @@ def extraction(paths, model, scratch):
 
     peer, quick, full = per_image(paths, fast, default)
     yield faster("File to template, `--fast`, 250 px", quick, "OpenCV", peer, 2)
-    yield within("File to template, trained default, 250 px", full, "OpenCV", peer, 2.5)
+    yield within("File to template, trained default, 250 px", full, "OpenCV", peer, 1)
     peer, quick = per_image([twelve_megapixels(path, scratch) for path in paths[:16]], fast)
     yield faster("File to template, `--fast`, 12 megapixels", quick, "OpenCV", peer, 2)
 

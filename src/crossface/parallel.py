@@ -18,7 +18,7 @@ from crossface.progress import track
 Job = TypeVar("Job")
 Outcome = TypeVar("Outcome")
 
-_LARGEST_BATCH = 16
+_LARGEST_BATCH = 24
 _JOBS_AHEAD = 4
 # A cluster's workers don't wait for their results to be used, so they get this many jobs at a time.
 _WAVE = 256
@@ -87,7 +87,7 @@ def run_batches(
     work: Callable[[Sequence[Job]], Sequence[Outcome]], jobs: Sequence[Job], description: str
 ) -> Iterator[Outcome]:
     """Like `run_jobs`, for jobs so short that `work` takes several and returns an outcome each."""
-    size = min(len(jobs) // 32 + 1, _LARGEST_BATCH)
+    size = min(len(jobs) // 20 + 1, _LARGEST_BATCH)
     batches = [jobs[start : start + size] for start in range(0, len(jobs), size)]
     return chain.from_iterable(run_jobs(work, batches, description))
 

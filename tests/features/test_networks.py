@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -8,14 +9,15 @@ from onnx import helper, numpy_helper
 from PIL import Image
 
 from crossface import Matcher
-from crossface.datasets import make_faces
+from crossface.datasets import load_dataset, make_faces
 from crossface.errors import InputError, MissingDependencyError
 from crossface.features.compression import compress
 from crossface.features.names import parse_feature
 from crossface.features.network_file import NetworkFile
 from crossface.features.restoration import Restorer
 from crossface.matcher import FeatureStore
-from crossface.runtime.sessions import onnxruntime
+from crossface.runtime.graphs import rewrite
+from crossface.runtime.sessions import onnxruntime, starter
 from crossface.runtime.weights import WEIGHTS
 from crossface.vision.alignment import MEAN_FACE, Crop, eye_distance
 from crossface.vision.faces import Face, Locator, Place
@@ -68,13 +70,45 @@ def test_a_rewritten_network_gives_the_stock_output_and_its_inner_layer(tmp_path
     np.testing.assert_allclose(inner @ constants["w3"], expected, rtol=1e-3, atol=0.05)
 
 
-def test_sface_gives_the_stock_output(real_data):
+def stock_sface(blobs):
     model = onnx.load(WEIGHTS["sface"].fetch())
     del model.graph.input[1:]
-    network = load_network("sface", "", inner=False)
     stock = onnxruntime.InferenceSession(model.SerializeToString())
-    (expected,) = stock.run(None, {"data": network.preset.blob(CROP)})
-    np.testing.assert_allclose(network.run([CROP, ~CROP])[0][:1], expected, atol=1e-4)
+    return np.concatenate([stock.run(None, {"data": blob[None]})[0] for blob in blobs])
+
+
+@pytest.mark.parametrize(("eight_bit", "tolerance"), [(False, 1e-4), (True, 0.1)])
+def test_rewritten_sface_gives_the_stock_output_in_any_batch(real_data, eight_bit, tolerance):
+    paths = [min((real_data / "cufs" / view).rglob("*.jpg")) for view in ("photo", "sketch")]
+    crops = [Locator().locate(path).thumbnail() for path in paths]
+    blobs = load_network("sface", "", inner=False).blobs([*crops, ~crops[0], crops[0] // 4])
+    path, options = WEIGHTS["sface"].fetch(), onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
+    graph = rewrite(path, starter(path), free_axes=(0,), eight_bit=eight_bit)
+    session, expected = onnxruntime.InferenceSession(graph, options), stock_sface(blobs)
+    (together,), (alone,) = (session.run(None, {"data": each}) for each in (blobs, blobs[:1]))
+    errors = np.linalg.norm(together - expected, axis=1) / np.linalg.norm(expected, axis=1)
+    assert errors.max() < tolerance
+    np.testing.assert_allclose(alone, together[:1], atol=1e-4)
+
+
+def test_a_model_gives_the_same_answers_with_and_without_eight_bits(real_data, tmp_path):
+    faces = load_dataset(real_data / "cufs" / "manifest.csv")
+    faces = faces.take(faces.splits == "train")
+    names = np.unique(faces.subjects)
+    matcher = Matcher().fit(faces.take(np.isin(faces.subjects, names[:20])))
+    matcher.save(tmp_path / "model.cfm")
+    paths = [str(s.image) for s in faces.samples if s.subject in names[20:26]]
+    code = (
+        "import sys, crossface; paths = sys.argv[2:]; "
+        "crossface.Matcher.load(sys.argv[1]).save_templates(paths, sys.argv[1] + '.npz')"
+    )
+    command = [sys.executable, "-c", code, tmp_path / "model.cfm", *paths]
+    subprocess.run(command, env={**os.environ, "CROSSFACE_FLOAT32": "1"}, check=True)
+    theirs = matcher.load_templates(tmp_path / "model.cfm.npz")
+    others = ~np.eye(len(paths), dtype=bool)
+    here, mixed = matcher.compare(paths, paths)[others], matcher.compare(paths, theirs)[others]
+    assert np.abs(here - mixed).mean() < 0.1 * here.std()
 
 
 def test_auto_works_on_a_users_network_and_never_switches_it(drawn_manifest, tmp_path, monkeypatch):

@@ -28,8 +28,13 @@ def show(as_json: bool) -> None:
 
 @cache.command()
 def clear() -> None:
-    """Delete every cached feature."""
+    """Delete every cached feature, and any unfinished adaptation."""
+    import shutil
+
     from crossface.features.cache import cache_path, clear_cache
+    from crossface.files.folders import adaptation_folder
 
     clear_cache()
+    if adaptation_folder().exists():
+        shutil.rmtree(adaptation_folder())
     print(f"Cleared {cache_path()}")

@@ -43,6 +43,8 @@ from crossface.errors import InputError
     help="Choose settings on training subjects. Default: in comparisons and recipes.",
 )
 @click.option("--unpaired", is_flag=True, help="Train without the labels; they only measure.")
+@options.adapt
+@options.effort
 @click.option(
     "--pool", metavar="probes|gallery|both", help="Pool each test subject's images into one set."
 )
@@ -68,7 +70,7 @@ from crossface.errors import InputError
 @click.option("--no-images", is_flag=True, help="Leave faces out of the report.")
 @options.no_cache
 @click.option(
-    "--seed", type=int, default=0, metavar="N", help="Decides the folds and the drawn pairs."
+    "--seed", type=int, default=0, metavar="N", help="Decides the folds and all that is drawn."
 )
 @options.detector
 @options.fast
@@ -85,6 +87,8 @@ def evaluate(
     sweep: tuple[str, ...],
     tune: bool | None,
     unpaired: bool,
+    adapt: bool,
+    effort: float | None,
     pool: str | None,
     by: tuple[str, ...],
     model: Path | None,
@@ -123,6 +127,10 @@ def evaluate(
     if model or images or is_pair_list(data):
         from crossface.cli.pairs import evaluate_pairs
 
+        if adapt:
+            raise InputError(
+                "a list of pairs trains nothing; leave out --adapt, and give a --model"
+            )
         with cluster(scheduler):
             evaluation = evaluate_pairs(data, images, model, features, detector, fast)
         given = {"images": images, "model": model, "features": features, "detector": detector}
@@ -134,6 +142,7 @@ def evaluate(
         "protocol": protocol,
         "recipe": recipe,
         "unpaired": unpaired,
+        "adapt": adapt,
         "pool": pool,
         "seed": seed,
         "detector": detector,
@@ -147,6 +156,7 @@ def evaluate(
             methods,
             sweep=dict(map(parse_setting, sweep)),
             tune=tune,
+            effort=options.effort_of(adapt, effort),
             by=by,
             fast=fast,
             cache=not no_cache,
@@ -156,7 +166,14 @@ def evaluate(
         )
     views = dict.fromkeys(result.views[1] for result in evaluation.results if result.views)
     say(f"Gallery view: {', '.join(views)}")
-    values = {"features": features, "method": methods, "sweep": sweep, "by": by, **settings}
+    values = {
+        "features": features,
+        "method": methods,
+        "sweep": sweep,
+        "by": by,
+        **settings,
+        "effort": effort,
+    }
     flags = {"fast": fast, "tune": tune, "no_tune": tune is False, "no_images": no_images}
     command = command_line("evaluate", [data], **values, **flags, output=output)
     deliver(replace(evaluation, command=command), as_json, output, not no_images)

@@ -38,6 +38,12 @@ subject_pattern = click.option(
     metavar="REGEX",
     help="In a folder, the part of each name that is the subject.",
 )
+adapt = click.option(
+    "--adapt", is_flag=True, help="Also train the network for each view. Needs the adapt extra."
+)
+effort = click.option(
+    "--effort", type=float, metavar="X", help="With --adapt, train X times as long as usual."
+)
 no_cache = click.option(
     "--no-cache", is_flag=True, help="Neither read nor write the feature cache."
 )
@@ -56,6 +62,13 @@ def refuse_others(allowed: Iterable[str], reason: str) -> None:
         if option.name not in names and source is click.core.ParameterSource.COMMANDLINE:
             given = option.opts[-1] if isinstance(option, click.Option) else option.metavar
             raise InputError(f"{reason}; leave out {given}")
+
+
+def effort_of(adapt: bool, effort: float | None) -> float:
+    """The value of --effort, which means nothing without --adapt."""
+    if effort is not None and not adapt:
+        raise InputError("--effort is for --adapt; add that, or leave it out")
+    return 1 if effort is None else effort
 
 
 def key_and_value(option: str, text: str) -> tuple[str, str]:

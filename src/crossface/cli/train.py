@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -34,6 +35,9 @@ from crossface.cli.output import print_json, printable, say
     metavar="size=N,blur=S,jpeg=Q",
     help="Make the second view from sharp images, by any of these.",
 )
+@options.adapt
+@options.effort
+@click.option("--seed", type=int, default=0, metavar="N", help="Decides what --adapt draws.")
 @options.detector
 @options.fast
 @options.gallery_view
@@ -47,6 +51,9 @@ def train(
     method: str,
     unpaired: bool,
     degrade: str | None,
+    adapt: bool,
+    effort: float | None,
+    seed: int,
     detector: str,
     fast: bool,
     gallery_view: str | None,
@@ -59,9 +66,15 @@ def train(
     from crossface.matcher import Matcher
     from crossface.model.model_file import check_replaceable
     from crossface.parallel import cluster
+    from crossface.training.adaptation.effort import suggest_adapting
     from crossface.training.data import open_data, training_rows
 
     options.allow_own_methods([method])
+    adaptation: dict[str, Any] = {
+        "adapt": adapt,
+        "effort": options.effort_of(adapt, effort),
+        "seed": seed,
+    }
     labels = {"unpaired": unpaired, "degraded": degrade is not None}
     store = open_data(data, detector, fast, subject_pattern, **labels)
     check_output(output, [*data, *store.files(features)])
@@ -69,7 +82,12 @@ def train(
     store = store.for_features(list(map(store.feature, features)))
     store = training_rows(store, gallery_view, **labels)
     matcher = Matcher(
-        features, method, gallery_view=gallery_view, unpaired=unpaired, degrade=degrade
+        features,
+        method,
+        gallery_view=gallery_view,
+        unpaired=unpaired,
+        degrade=degrade,
+        **adaptation,
     )
     with cluster(scheduler):
         matcher.fit_rows(store)
@@ -96,4 +114,6 @@ def train(
     for mistake in account.mistakes:
         say(f"warning: {mistake}")
     for note in dict.fromkeys(each.note for each in thresholds.values() if each.note):
+        say(f"note: {note}")
+    for note in () if adapt else suggest_adapting(matcher.model):
         say(f"note: {note}")

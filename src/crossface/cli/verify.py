@@ -1,6 +1,8 @@
 """`crossface verify`."""
 
 import os
+import threading
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -61,6 +63,7 @@ def verify(
 
     Either may be a video of one person, or a folder of one person's images, which are pooled.
     """
+    _check_networks_ahead()
     from crossface import FaceSet
     from crossface.matcher import Matcher
     from crossface.metrics.odds import one_in, ratio_text
@@ -104,3 +107,16 @@ def verify(
         say(f"note: {note}")
     if not decision:
         raise SystemExit(1)
+
+
+def _check_networks_ahead() -> None:
+    """Hash the default networks on another core, while this one imports the libraries."""
+    from crossface.runtime.weights import WEIGHTS
+
+    def check() -> None:
+        # Whatever is wrong with a file is reported when it is needed.
+        with suppress(OSError):
+            for name in ("yunet", "sface"):
+                WEIGHTS[name].status()
+
+    threading.Thread(target=check).start()

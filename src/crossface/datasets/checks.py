@@ -18,7 +18,7 @@ from crossface.files import IMAGE_FORMATS
 def check_dataset(dataset: Dataset, gallery_view: str | None = None) -> None:
     """Refuse data that can't be learnt from, or that would give over-optimistic figures.
 
-    Warns of subjects that are seen in one view only.
+    Warns of subjects that seem to lack a view by mistake.
 
     Raises:
         InputError: A view shares under two subjects with the gallery's, and every image is
@@ -37,10 +37,14 @@ def check_dataset(dataset: Dataset, gallery_view: str | None = None) -> None:
             raise InputError(
                 f"{dataset.source} has {('no', 'only one')[n_paired]} subject in both views "
                 f"({examples}); give at least two subjects, each with the same name in "
-                f"both{spelling}; or train with --unpaired"
+                f"both{spelling}; or train with --unpaired. If these are more {gallery} images, "
+                f"put them in a folder called {gallery}"
             )
     probes = dict.fromkeys(subject for view in probe_views for subject in seen[view])
     sides = (gallery, seen[gallery], probes), (" or ".join(probe_views), probes, seen[gallery])
+    # Many more gallery subjects, where every probe has its own, were added on purpose.
+    if probes.keys() <= seen[gallery].keys() and len(seen[gallery]) >= 4 * len(probes):
+        return
     for view, present, others in sides:
         if missing := [repr(subject) for subject in others if subject not in present]:
             _warn(f"{dataset.source} has no {view} image of {some(missing)}")

@@ -23,6 +23,7 @@ from crossface.features.network_function import Function
 from crossface.features.store import FeatureStore
 from crossface.files.atomic import StrPath
 from crossface.files.tables import column_name
+from crossface.training.adaptation.effort import Effort
 from crossface.training.methods import AUTO, UNLEARNT, Method, distinct, find_method, swept
 
 
@@ -47,6 +48,8 @@ def evaluate(
     unpaired: bool = False,
     pool: str | None = None,
     calibrate: bool = False,
+    adapt: bool = False,
+    effort: float = 1,
 ) -> Evaluation:
     """Measure methods on subjects that they weren't fitted or tuned on.
 
@@ -66,12 +69,14 @@ def evaluate(
         detector: `"yunet"`, `"haar"`, or `"none"` for aligned images.
         fast: One detector pass and no mirror image.
         cache: Keep fixed features in the user's cache, and read them from it.
-        seed: Decides the folds and the impostor pairs that are drawn.
+        seed: Decides the folds, and the impostor pairs and training examples that are drawn.
         keep_scores: Keep what `report.write_report` needs for score files and pictures.
         unpaired: Train without the labels, which then serve only to split and to measure.
         pool: `"probes"`, `"gallery"` or `"both"`: there, each test subject's images are one set.
         calibrate: Train the leading method's whole model in each fold, so that the report can
             give its threshold and the `train` command. With `auto` this costs nothing.
+        adapt: Have `auto` adapt the network to each view, in every fold.
+        effort: How long that trains for, as a multiple of the usual.
 
     Returns:
         A result for each feature, method and probe view, then the unlearnt baselines.
@@ -84,7 +89,11 @@ def evaluate(
     typed = _listed(features) or list(paper.features if paper else ())
     specs = _listed(methods) or list(paper.methods if paper else [AUTO])
     asked, baselines, tune = _methods(specs, paper, sweep or {}, tune)
-    asked = [replace(each, unpaired=unpaired and each.name != UNLEARNT) for each in asked]
+    training: dict[str, Any] = {
+        "unpaired": unpaired,
+        "adapt": Effort(effort, seed) if adapt else None,
+    }
+    asked = [each if each.name == UNLEARNT else replace(each, **training) for each in asked]
     for method in asked:
         method.check()
     columns = [column_name(column) for column in _listed(by)]
@@ -121,6 +130,7 @@ def evaluate(
         results,
         protocol=setups[0].plan.phrase
         + ", trained without labels" * unpaired
+        + ", with the network adapted" * adapt
         + (f", {POOLS[pool]}" if pool else ""),
         failures=failures,
         headline=rules.headline,
@@ -139,6 +149,9 @@ def evaluate(
         fast=fast,
         gallery_view=gallery_view,
         subject_pattern=subject_pattern,
+        unpaired=unpaired,
+        adapt=adapt,
+        effort=None if effort == 1 else effort,
     )
 
 

@@ -51,21 +51,21 @@ def cache_contents() -> tuple[int, int]:
     """The number of entries, and the file's size in bytes."""
     n_entries = 0
     if cache_path().exists():
-        with _database() as db:
+        with _database(cache_path()) as db:
             (n_entries,) = db.execute("SELECT count(*) FROM entries").fetchone()
     return n_entries, cache_path().stat().st_size if cache_path().exists() else 0
 
 
-def clear_cache() -> None:
-    """Delete every cached feature."""
+def clear_cache(path: Path | None = None) -> None:
+    """Delete every feature in the user's cache, or in another."""
     for suffix in ("", "-journal"):
-        Path(f"{cache_path()}{suffix}").unlink(missing_ok=True)
+        Path(f"{path or cache_path()}{suffix}").unlink(missing_ok=True)
 
 
 def forget_images(digests: Iterable[bytes]) -> None:
     """Erase all that is cached of the images with these values of `image_digest`."""
     if cache_path().exists():
-        with _database() as db:
+        with _database(cache_path()) as db:
             for digest in digests:
                 _erase(db, db.execute("SELECT key FROM entries WHERE image = ?", (digest,)))
 
@@ -74,19 +74,24 @@ class FeatureCache:
     """Fills records from the cache on entry, and keeps what is then added.
 
     A cache that is locked or damaged is an empty one.
+
+    Args:
+        own: One run's own file, in place of the user's cache. It also keeps the features of
+            restorers and adapted networks, which no other run could use.
     """
 
     def __init__(
-        self, locator: Locator, jobs: Sequence[tuple[Record, Sequence[Extractor]]]
+        self, locator: Locator, jobs: Sequence[tuple[Record, Sequence[Extractor]]], own: Path | None
     ) -> None:
         self._locator = locator
         self._jobs = jobs
+        self._path, self._keeps_fitted = own or cache_path(), bool(own)
         self._digests = {record: digest for record, _ in jobs if (digest := _digest(record))}
         self._unwritten: list[tuple[Record, Mapping[Feature, Floats]]] = []
 
     def __enter__(self) -> Self:
         if self._digests:
-            with _database() as db:
+            with _database(self._path) as db:
                 for record, wanted in self._jobs:
                     if record in self._digests:
                         self._read(db, record, wanted)
@@ -114,7 +119,7 @@ class FeatureCache:
 
         if place := get(None):
             record.place = Place.from_array(np.frombuffer(place))
-            for feature in filter(_is_fixed, wanted):
+            for feature in filter(self._keeps, wanted):
                 if vector := get(feature):
                     record.vectors[feature] = np.frombuffer(vector, np.float32)
 
@@ -123,10 +128,10 @@ class FeatureCache:
         unwritten, self._unwritten = self._unwritten, []
         if not unwritten:
             return
-        with _database() as db:
+        with _database(self._path) as db:
             for record, vectors in unwritten:
                 arrays: dict[Feature | None, Floats] = {
-                    f: vectors[f] for f in vectors if _is_fixed(f)
+                    f: vectors[f] for f in vectors if self._keeps(f)
                 }
                 if record.place:
                     arrays[None] = record.place.to_array()
@@ -146,15 +151,16 @@ class FeatureCache:
         networks = feature and [each.digest for each in feature.networks.values()]
         shape = image_size(image) if isinstance(image, np.ndarray) else None
         landmarks = None if given is None else np.asarray(given).tolist()
-        inputs = shape, landmarks, self._locator, str(feature), networks, _code_version()
+        described = str(feature), isinstance(feature, Extractor) and feature.preparation
+        inputs = shape, landmarks, self._locator, described, networks, _code_version()
         return hashlib.sha256(self._digests[record] + ascii(inputs).encode()).digest()
 
-
-def _is_fixed(feature: Feature) -> bool:
-    """A function is not: it may have been edited in a way that its trial doesn't show."""
-    return isinstance(feature, Extractor) and not (
-        feature.preparation.restorer or feature.functions
-    )
+    def _keeps(self, feature: Feature) -> bool:
+        # A function may have been edited in a way that its trial doesn't show.
+        if not isinstance(feature, Extractor) or feature.functions:
+            return False
+        is_fitted = feature.preparation.restorer or feature.preparation.change
+        return self._keeps_fitted or not is_fitted
 
 
 def _digest(record: Record) -> bytes:
@@ -180,22 +186,21 @@ def _code_version() -> str:
 
 
 @contextmanager
-def _database() -> Iterator[sqlite3.Connection]:
+def _database(path: Path) -> Iterator[sqlite3.Connection]:
     try:
-        db = _connect()
+        db = _connect(path)
     except (OSError, sqlite3.Error) as error:
-        _clear_if_damaged(error)
+        _clear_if_damaged(path, error)
         db = sqlite3.connect(":memory:")
         db.executescript(_SCHEMA)
     try:
         with closing(db), db:
             yield db
     except sqlite3.Error as error:
-        _clear_if_damaged(error)
+        _clear_if_damaged(path, error)
 
 
-def _connect() -> sqlite3.Connection:
-    path = cache_path()
+def _connect(path: Path) -> sqlite3.Connection:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     path.touch(mode=0o600)
     db = sqlite3.connect(path, timeout=60)
@@ -203,7 +208,7 @@ def _connect() -> sqlite3.Connection:
     return db
 
 
-def _clear_if_damaged(error: Exception) -> None:
+def _clear_if_damaged(path: Path, error: Exception) -> None:
     if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGED:
         with suppress(OSError):
-            clear_cache()
+            clear_cache(path)

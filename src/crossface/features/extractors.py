@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from crossface.features.preparations import PLAIN, Preparation
 from crossface.learners.projection import Projection
 from crossface.learners.steps import LowRank, squared_lengths, unit_rows
 from crossface.vision.descriptors import CROPS, DESCRIPTORS, N_PATCHES
-from crossface.vision.enhancement import denoise, expose
+from crossface.vision.enhancement import clean
 from crossface.vision.faces import Face
 
 Vectors: TypeAlias = Callable[["Feature"], Floats]
@@ -39,9 +39,9 @@ class FaceBatch:
     def run(self, file: AnyNetwork, preparation: Preparation) -> _Pass:
         """Each face's first crop, and each output as (faces, crops of each face, values)."""
         if (file, preparation) not in self._passes:
-            network = file.load(inner=file in self._inner)
+            network = file.load(file in self._inner, preparation.change)
             crops = [
-                denoise(expose(crop))
+                clean(crop)
                 for face in self.faces
                 for crop in preparation.crops(face, network.crop, self._mirror)
             ]
@@ -94,6 +94,10 @@ class Feature(ABC):
         """The feature on prepared images. A preparation that the user named stands."""
         return self
 
+    def revised(self, **fields: Any) -> "Feature":
+        """The feature with some fields changed in the preparations of its networks."""
+        return self
+
     def on_crop(self, crop: str) -> "Feature":
         """The feature with its descriptors on one of `CROPS`, unless they name their own."""
         return self
@@ -127,7 +131,7 @@ class Extractor(Feature):
         return replace(self, preparation=preparation) if self.preparation == PLAIN else self
 
     def _spell(self, name: str, depth: int = 0, weights: str = "", crop: str = "") -> str:
-        preparation = "" if self.preparation == PLAIN else self.preparation.name
+        preparation = "" if self.preparation.name == PLAIN.name else self.preparation.name
         parts = zip("./~:@", (depth, self.width, preparation, weights, crop), strict=True)
         return name + "".join(f"{mark}{value}" for mark, value in parts if value)
 
@@ -173,6 +177,9 @@ class Layer(Extractor):
     @property
     def reads_inner_layers(self) -> AnyNetwork | None:
         return self.network if self.depth else None
+
+    def revised(self, **fields: Any) -> Feature:
+        return replace(self, preparation=replace(self.preparation, **fields))
 
     def describe(self, batch: FaceBatch) -> Floats:
         values = batch.run(self.network, self.preparation)[1].get(self.depth)
@@ -249,6 +256,9 @@ class Concatenation(Feature):
 
     def prepared(self, preparation: Preparation) -> Feature:
         return join([part.prepared(preparation) for part in self.joined])
+
+    def revised(self, **fields: Any) -> Feature:
+        return join([part.revised(**fields) for part in self.joined])
 
     def on_crop(self, crop: str) -> Feature:
         return join([part.on_crop(crop) for part in self.joined])

@@ -14,6 +14,7 @@ from crossface.features.networks import Network, load_network
 from crossface.files.atomic import atomic_write
 from crossface.files.folders import cache_folder, models_folder
 from crossface.runtime.hub import PREFIX, HubFile
+from crossface.runtime.weight_change import WeightChange
 from crossface.runtime.weights import WEIGHTS, file_digest
 
 # Where this process has seen each digest, for when the cache folder can't be written.
@@ -75,9 +76,13 @@ class NetworkFile:
     def has_inner_layers(self) -> bool:
         return self.hint is None or self.load(inner=True).has_inner_layers
 
-    def load(self, inner: bool) -> Network:
-        """The network, ready to run. `inner` adds its inner layers to its outputs."""
-        return load_network(self.preset, *self.find(), inner, self.output)
+    def load(self, inner: bool, change: WeightChange | None = None) -> Network:
+        """The network, ready to run. `inner` adds its inner layers to its outputs.
+
+        A change that was made for another network is ignored.
+        """
+        own = change if change and change.network == self.digest else None
+        return load_network(self.preset, *self.find(), inner, self.output, own)
 
     def find(self) -> tuple[Path, str]:
         """The file, fetched if it is a published one, and the digest of all its weights."""
@@ -148,25 +153,15 @@ def _digests(path: Path) -> tuple[str, str]:
 
     They are equal for a network in one file. Version 1 models hold the second.
     """
-    graph = _file_digest(path, _stamp(path))
+    graph = file_digest(path)
     try:
-        weights = [_file_digest(file, _stamp(file)) for file in _external_files(path, graph)]
+        weights = [file_digest(file) for file in _external_files(path, graph)]
     except FileNotFoundError as error:
         raise MissingDependencyError(
             f"{path} keeps its weights in {error.filename}, which is missing; put it there"
         ) from error
     whole = hashlib.sha256("".join([graph, *weights]).encode()).hexdigest() if weights else graph
     return whole, graph
-
-
-def _stamp(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_mtime_ns, status.st_size
-
-
-@lru_cache(64)
-def _file_digest(path: Path, stamp: tuple[int, int]) -> str:
-    return file_digest(path)
 
 
 @lru_cache(16)

@@ -83,7 +83,7 @@ class NetworkFunction:
     def name(self) -> str:
         return self.label.partition("-")[0]
 
-    def load(self, inner: bool) -> Self:
+    def load(self, inner: bool, change: object = None) -> Self:
         return self
 
     def run(self, crops: Sequence[Pixels]) -> dict[int | str, Floats]:

@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 
 from crossface.arrays import Floats, Pixels
 from crossface.errors import InputError
 from crossface.features.presets import ANY_SIZE, ARCFACE, PRESETS, Preset, face_crop
 from crossface.features.trial_faces import agree, check_tells_apart, trial_faces
-from crossface.runtime.sessions import open_session, uses_gpu
+from crossface.runtime.sessions import is_quicker_in_eight_bits, open_session, uses_gpu
+from crossface.runtime.weight_change import WeightChange
 from crossface.runtime.weights import WEIGHTS
 
 DEPTHS = (70, 85, 100)
@@ -38,9 +38,18 @@ class Network:
     Args:
         inner: Whether to add its inner layers to its outputs.
         output: Which of its own outputs is the embedding, counted from 1. 0 is the last.
+        change: What adaptation adds to its weights.
     """
 
-    def __init__(self, name: str, path: Path, digest: str, inner: bool, output: int) -> None:
+    def __init__(
+        self,
+        name: str,
+        path: Path,
+        digest: str,
+        inner: bool,
+        output: int,
+        change: WeightChange | None = None,
+    ) -> None:
         self._path = path
         is_sface = digest == WEIGHTS["sface"].sha256
         self._session = open_session(
@@ -51,6 +60,8 @@ class Network:
             drifts=is_sface,
             fed=_fed(PRESETS[name]),
             part="body" if is_sface else "whole",
+            change=change,
+            eight_bit=is_sface and is_quicker_in_eight_bits(),
         )
         # SFace's last product reads 25 MB of weights, so it is run once for all the crops.
         self._head = open_session(path, digest, part="head") if is_sface else None
@@ -83,14 +94,14 @@ class Network:
 
     def embedding_output(self) -> int:
         """The number of the output that is shaped most like an embedding, or 0 for the last."""
-        values = self._pass(self._trial_faces()[:1], self._own)
+        values = self._pass(trial_faces(self.crop.size)[:1], self._own)
         ranks = [_likeness_to_embedding(np.shape(each)) for each in values]
         best = max(range(len(ranks)), key=lambda index: (ranks[index], index))
         return (best + 1) % len(ranks)
 
     def try_out(self) -> None:
         """Refuse an output that is no embedding, and batch only if that changes nothing."""
-        faces, output = self._trial_faces(), [self._outputs[0]]
+        faces, output = trial_faces(self.crop.size), [self._outputs[0]]
         (alone,) = self._rows(faces, output, 1)
         check_tells_apart(alone, str(self._path), "export the network's embedding")
         if not self._is_fixed:
@@ -100,8 +111,10 @@ class Network:
                 if agree(alone, self._rows(faces, output, step)[0], _BATCH_TOLERANCE):
                     self.batch_size = step
 
-    def _trial_faces(self) -> list[Pixels]:
-        return [np.asarray(cv2.resize(face, self.crop.size), np.uint8) for face in trial_faces()]
+    def blobs(self, crops: Sequence[Pixels]) -> Floats:
+        """Some crops as the network's input."""
+        blobs = np.concatenate([self.preset.blob(crop) for crop in crops])
+        return blobs.transpose(0, 2, 3, 1) if self._channels_last else blobs
 
     def _rows(self, crops: Sequence[Pixels], outputs: list[str], step: int) -> list[Floats]:
         batches = []
@@ -112,11 +125,9 @@ class Network:
         return [np.concatenate(each, dtype=np.float32) for each in zip(*batches, strict=True)]
 
     def _pass(self, crops: Sequence[Pixels], outputs: list[str]) -> list[Any]:
-        blobs = np.concatenate([self.preset.blob(crop) for crop in crops])
+        blobs = self.blobs(crops)
         if self._is_fixed and len(crops) < self.batch_size:
             blobs = np.resize(blobs, (self.batch_size, *blobs.shape[1:]))
-        if self._channels_last:
-            blobs = blobs.transpose(0, 2, 3, 1)
         fed = np.ascontiguousarray(blobs, _INPUT_TYPES.get(self._input.type, np.float32))
         try:
             return list(self._session.run(outputs, {self._input.name: fed}))
@@ -154,10 +165,12 @@ def _likeness_to_embedding(shape: tuple[int, ...]) -> tuple[bool, ...]:
     return is_vector, is_vector and axes[0] % 32 == 0, bool(axes)
 
 
-@cache
-def load_network(preset: str, path: Path, digest: str, inner: bool, output: int) -> Network:
+@lru_cache(24)
+def load_network(
+    preset: str, path: Path, digest: str, inner: bool, output: int, change: WeightChange | None
+) -> Network:
     """The network in a file with this digest, opened once."""
-    network = Network(preset, path, digest, inner, output)
+    network = Network(preset, path, digest, inner, output, change)
     if digest != WEIGHTS["sface"].sha256:
         network.try_out()
     return network

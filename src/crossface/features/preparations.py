@@ -8,6 +8,7 @@ import numpy as np
 
 from crossface.arrays import Pixels
 from crossface.features.restoration import Restorer
+from crossface.runtime.weight_change import WeightChange
 from crossface.vision.alignment import Crop
 from crossface.vision.faces import Face
 
@@ -71,10 +72,15 @@ PREPARATIONS: dict[str, Callable[[Pixels], Pixels]] = {
 
 @dataclass(frozen=True)
 class Preparation:
-    """One of `PREPARATIONS` by name, or `restore` with the restorer that was learnt."""
+    """One of `PREPARATIONS` by name, or `restore` with the restorer that was learnt.
+
+    Attributes:
+        change: What adaptation added to the weights of the network that reads the faces.
+    """
 
     name: str = "plain"
     restorer: Restorer | None = None
+    change: WeightChange | None = None
 
     def crops(self, face: Face, crop: Crop, mirror: bool = False) -> list[Pixels]:
         """The prepared crop, then perhaps its mirror image."""

@@ -18,6 +18,7 @@ from crossface.vision.alignment import (
     eye_distance,
     fit_similarity,
     invert,
+    jitter,
     mirroring,
     move_points,
     scaling,
@@ -74,11 +75,11 @@ class Restorer:
             for _ in range(N_EXAMPLES // n_faces + 1):
                 large, tiny, shrink = _shrunken(face, eyes, random)
                 true = tiny.place.points
-                rough = _jitter(true, 1.0, random)
+                rough = jitter(true, 1.0, random)
                 edges.append(_edges(_patch(tiny.decoded, rough)[0]))
                 to_patch = fit_similarity(rough, _POINTS)
                 errors.append(move_points(true, to_patch) - move_points(rough, to_patch))
-                close = _jitter(true, 0.5, random)
+                close = jitter(true, 0.5, random)
                 patch, contrast = _patch(tiny.decoded, close)
                 to_detail = fit_similarity(close, _DETAIL_POINTS)
                 lost = warp(large, chain(shrink, to_detail), _DETAIL_SIZE).astype(np.float32)
@@ -135,22 +136,13 @@ def _shrunken(
     step, side = max(round(24 / eyes), 2), int(4.6 * eyes)
     shrink = scaling(1 / step, 1 / step)
     upright = (MEAN_FACE - 56) * eyes / eye_distance(MEAN_FACE) + side / 2
-    pose = fit_similarity(face.place.points, _jitter(upright, 1.5, random) + random.random(2) - 0.5)
+    pose = fit_similarity(face.place.points, jitter(upright, 1.5, random) + random.random(2) - 0.5)
     large = _gray(warp(face.decoded, chain(pose, invert(shrink)), (side * step,) * 2))
     points = move_points(face.place.points, pose)
     if random.random() < 0.5:
         large, points = large[:, ::-1].copy(), move_points(points, mirroring(side))[MIRRORED]
     tiny = np.asarray(cv2.resize(large, (side, side), interpolation=cv2.INTER_AREA), np.uint8)
     return large, Face(tiny, Place(points)), shrink
-
-
-def _jitter(points: Floats, amount: float, random: "np.random.Generator") -> Floats:
-    """Landmarks turned, scaled and shifted about as much as a detector errs on a tiny face."""
-    scale, turn, x, y = amount * random.normal(0, (0.04, 0.035, 0.045, 0.045))
-    middle: Floats = points.mean(axis=0)
-    moved: Floats = (points - middle) @ np.array([[1 + scale, turn], [-turn, 1 + scale]])
-    moved += middle + eye_distance(points) * np.array([x, y])
-    return moved
 
 
 def _patch(gray: Pixels, points: Floats) -> tuple[Floats, float]:

@@ -48,7 +48,7 @@ class FeatureStore:
         source: What messages call the data.
         locator: How faces are found, or None for saved vectors that crossface didn't make.
         saved: The features of a file, by their names in it. A store of images has none.
-        cache: Whether the feature cache on disk is used.
+        cache: Whether the user's feature cache is used, or else the file of a run's own.
         n_images: The size of each view in the whole data, of which this store may be a part.
         unpaired: Whether `dataset` hides the samples' subjects.
     """
@@ -57,7 +57,7 @@ class FeatureStore:
     source: str
     locator: Locator | None
     saved: Mapping[str, Feature]
-    cache: bool
+    cache: bool | Path
     n_images: Mapping[str, int]
     unpaired: bool = False
 
@@ -223,7 +223,9 @@ class FeatureStore:
 
         with _extracting:
             pending = jobs(self.records)
-            with FeatureCache(self.locator, pending if self.cache else ()) as cache:
+            kept = [(r, _with_measurements(missing)) for r, missing in pending if self.cache]
+            own = self.cache if isinstance(self.cache, Path) else None
+            with FeatureCache(self.locator, kept, own) as cache:
                 self._fill(self.locator, jobs(record for record, _ in pending), cache)
 
     def _fill(self, locator: Locator, jobs: Sequence[_Job], cache: FeatureCache) -> None:

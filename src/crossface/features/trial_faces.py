@@ -3,6 +3,7 @@
 from functools import cache
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from crossface.arrays import Floats, Pixels
@@ -15,9 +16,10 @@ _LEAST_DISTANCE = 1e-4
 
 
 @cache
-def trial_faces() -> list[Pixels]:
-    """Aligned 112 px crops. Never change them: saved models hold functions' vectors for them."""
-    return np.hsplit(read_image(Path(__file__).with_suffix(".png")), 2)
+def trial_faces(size: tuple[int, int] = (112, 112)) -> list[Pixels]:
+    """Aligned crops. Never change them: saved models hold functions' vectors for them."""
+    faces = np.hsplit(read_image(Path(__file__).with_suffix(".png")), 2)
+    return [np.asarray(cv2.resize(face, size), np.uint8) for face in faces]
 
 
 def check_tells_apart(rows: Floats, name: str, cure: str) -> None:

@@ -16,6 +16,11 @@ def cache_folder() -> Path:
         return Path(os.devnull, "set-CROSSFACE_CACHE-to-a-folder")
 
 
+def adaptation_folder() -> Path:
+    """The part of the cache that holds adapted networks and unfinished training."""
+    return cache_folder() / "adaptation"
+
+
 def models_folder() -> Path:
     """The folder for network weights: `CROSSFACE_MODELS`, else `models` in the cache folder."""
     return Path(os.environ.get("CROSSFACE_MODELS") or cache_folder() / "models").expanduser()

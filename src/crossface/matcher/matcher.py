@@ -38,6 +38,7 @@ from crossface.model.scores import score_matrix
 from crossface.model.template import Template
 from crossface.model.template_file import read_templates, write_templates
 from crossface.model.untrained import untrained
+from crossface.training.adaptation.effort import Effort
 from crossface.training.methods import find_method, method_text
 from crossface.vision.faces import Face, Locator
 from crossface.vision.images import ImageSource, is_one_image
@@ -63,6 +64,10 @@ class Matcher:
         gallery_view: By default the view called photo, vis or visible, else the first listed.
         unpaired: Ignore the data's subjects. Data that name none need no such flag.
         degrade: Make the second view from the only one, as in `"size=32"` or `"blur=2,jpeg=30"`.
+        adapt: Also train a copy of the network for each view that gains by it. It takes minutes,
+            and needs the `adapt` extra.
+        effort: How long `adapt` trains for, as a multiple of the usual.
+        seed: Decides the examples that `adapt` draws.
     """
 
     def __init__(
@@ -74,6 +79,9 @@ class Matcher:
         gallery_view: str | None = None,
         unpaired: bool = False,
         degrade: str | None = None,
+        adapt: bool = False,
+        effort: float = 1,
+        seed: int = 0,
     ) -> None:
         Locator(detector, fast)  # Refuses an unknown detector now, and not at the first image.
         self.features = features
@@ -83,6 +91,9 @@ class Matcher:
         self.gallery_view = gallery_view
         self.unpaired = unpaired
         self.degrade = degrade
+        self.adapt = adapt
+        self.effort = effort
+        self.seed = seed
         self._model: Model | None = None
         self._loaded: Parameters | None = None
 
@@ -121,7 +132,8 @@ class Matcher:
                 "set matcher.method yourself"
             )
         features = self._parse_features(store)
-        method = replace(find_method(self.method), unpaired=self.unpaired)
+        effort = Effort(self.effort, self.seed) if self.adapt else None
+        method = replace(find_method(self.method), unpaired=self.unpaired, adapt=effort)
         model = train(store, features, method, self._gallery_view_in(store.dataset))
         refuse_chance(model, store.source)
         self._adopt(replace(model, parameters=self._parameters(features)))
@@ -312,7 +324,7 @@ class Matcher:
         return fingerprint(self.model)
 
     def save(self, path: StrPath) -> None:
-        """Write the model, readable by its owner only. The networks' weights aren't part of it."""
+        """Write the model, readable by its owner only. Of a network, it holds only any change."""
         model_file.check_replaceable(Path(path))
         with atomic_write(path) as stream:
             stream.write(self.to_bytes())
@@ -355,6 +367,8 @@ class Matcher:
         matcher = cls(list(map(str, model.parameters.features)) or None, model.parameters.method)
         matcher._loaded = model.parameters
         matcher.unpaired, matcher.degrade = model.parameters.unpaired, model.parameters.degrade
+        if model.parameters.adapt:
+            matcher.adapt, (matcher.effort, matcher.seed) = True, model.parameters.adapt
         matcher.gallery_view = model.views[-1] if model.trained else None
         matcher._adopt(model)
         if model.recogniser and model.recogniser.estimated:
@@ -372,7 +386,8 @@ class Matcher:
             self.detector, self.fast = model.locator.detector, model.locator.fast
 
     def _parameters(self, features: tuple[Feature, ...]) -> Parameters:
-        return Parameters(features, method_text(self.method), self.unpaired, self.degrade)
+        adapt = (float(self.effort), int(self.seed)) if self.adapt else None
+        return Parameters(features, method_text(self.method), self.unpaired, self.degrade, adapt)
 
     def _gallery_view_in(self, dataset: Dataset) -> str | None:
         """Training again keeps the gallery's view, if the new data have it."""

@@ -89,7 +89,9 @@ def _unprepared(model: Model, unfamiliar: Mapping[Record, Template]) -> dict[Rec
             )
             own[STRANGENESS] = template.traits[STRANGENESS]
             other = replace(template, embedding=embedding, traits=own)
-            if (template.quality or 0) < (other.quality or 0) + _WORTH_PREPARING:
+            gain = (template.quality or 0) - (other.quality or 0)
+            # An adapted network's scores are known only for images like its training ones.
+            if gain < _WORTH_PREPARING or model.encoder(template.view).is_adapted:
                 changed[record] = other
     return changed
 

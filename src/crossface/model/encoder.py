@@ -72,6 +72,12 @@ class Encoder:
         return isinstance(feature, Layer) and replace(feature, preparation=PLAIN) == SFACE_OUTPUT
 
     @property
+    def is_adapted(self) -> bool:
+        """Whether this view has its own copy of a network."""
+        parts = (part for feature in self.features for part in feature.walk())
+        return any(isinstance(each, Layer) and each.preparation.change for each in parts)
+
+    @property
     def is_euclidean(self) -> bool:
         return self.channels[0].projection.metric == "euclidean"
 

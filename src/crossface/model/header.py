@@ -24,6 +24,7 @@ from crossface.model.model import Model, Parameters, ViewPair
 from crossface.model.normaliser import Normaliser
 from crossface.model.profile import Profile
 from crossface.model.recogniser import Recogniser
+from crossface.runtime.weight_change import WeightChange
 from crossface.vision.faces import Locator
 
 Json = dict[str, Any]
@@ -48,6 +49,8 @@ def write_model(model: Model) -> tuple[Json, dict[str, Any]]:
         "degrade": model.parameters.degrade,
         "recogniser": model.recogniser and writer.recogniser(model.recogniser),
         "projections": list(writer.projections.values()),
+        "changes": list(writer.changes.values()),
+        "adapt": model.parameters.adapt,
     }
     return header, writer.arrays
 
@@ -78,6 +81,7 @@ def read_model(header: Json, arrays: Mapping[str, Any], folder: Path) -> Model:
             str(header["method"]),
             bool(header.get("unpaired")),
             str(header.get("degrade") or "") or None,
+            (float(adapt[0]), int(adapt[1])) if (adapt := header.get("adapt")) else None,
         ),
         None if header["recogniser"] is None else reader.recogniser(header["recogniser"]),
     )
@@ -101,6 +105,7 @@ class _Writer:
     def __init__(self, file_names: bool = True) -> None:
         self.arrays: dict[str, Any] = {}
         self.projections: dict[Projection, Json] = {}
+        self.changes: dict[WeightChange, Json] = {}
         self._restorers: dict[Restorer, Json] = {}
         self._file_names = file_names
 
@@ -138,12 +143,23 @@ class _Writer:
             for network in feature.networks.values():
                 output = f"#{network.output}" if network.output else ""
                 name = name.replace(f":{network.label}", output) if network.label else name
-        return {
+        entry = {
             "name": name,
             "networks": networks,
             "restorer": next((self._restorer(each) for each in restorers if each), None),
             "encoders": [self._projection(each) for each in encoders if each],
         }
+        # Keys are added only where they say something, since a fingerprint covers this entry.
+        for layer in parts:
+            if isinstance(layer, Layer) and (change := layer.preparation.change):
+                entry["change"] = list(self._add_change(change)).index(change)
+        return entry
+
+    def _add_change(self, change: WeightChange) -> dict[WeightChange, Json]:
+        if change not in self.changes:
+            layers = {name: list(map(self._array, each)) for name, each in change.layers.items()}
+            self.changes[change] = {"network": change.network, "layers": layers}
+        return self.changes
 
     def _profile(self, profile: Profile) -> Json:
         inputs = {view: list(map(self._embedding, each)) for view, each in profile.inputs.items()}
@@ -191,6 +207,7 @@ class _Reader:
             number: Projection.from_arrays(entry, self._arrays_under(f"{number}/"))
             for number, entry in enumerate(header["projections"])
         }
+        self._changes = list(map(self._change, header.get("changes", ())))
 
     def encoder(self, entry: Json) -> Encoder:
         encoder = Encoder(str(entry["view"]), tuple(map(self._channel, entry["channels"])))
@@ -223,7 +240,17 @@ class _Reader:
         digests = {name: str(digest) for name, digest in dict(entry["networks"]).items()}
         restorer = None if entry["restorer"] is None else self._restorer(entry["restorer"])
         encoders = [self._projections[number] for number in entry["encoders"]]
-        return read_feature(str(entry["name"]), digests, restorer, encoders, self._folder)
+        feature = read_feature(str(entry["name"]), digests, restorer, encoders, self._folder)
+        return (
+            feature.revised(change=self._changes[entry["change"]]) if "change" in entry else feature
+        )
+
+    def _change(self, entry: Json) -> WeightChange:
+        layers = {
+            name: (self._arrays[codes], self._arrays[channels])
+            for name, (codes, channels) in entry["layers"].items()
+        }
+        return WeightChange(str(entry["network"]), layers, is_saved=True)
 
     def _profile(self, entry: Json) -> Profile:
         inputs = {view: tuple(map(self._embedding, each)) for view, each in entry["inputs"].items()}

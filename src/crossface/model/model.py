@@ -24,12 +24,17 @@ ViewPair: TypeAlias = frozenset[str]
 
 @dataclass(frozen=True)
 class Parameters:
-    """What training was asked for. No features means the method's own choice."""
+    """What training was asked for. No features means the method's own choice.
+
+    Attributes:
+        adapt: The effort and the seed, if the network was to be adapted.
+    """
 
     features: tuple[Feature, ...] = ()
     method: str = "auto"
     unpaired: bool = False
     degrade: str | None = None
+    adapt: tuple[float, int] | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
-from safetensors import SafetensorError
 
 from crossface.errors import InputError
 from crossface.memory import require_memory
@@ -19,8 +17,8 @@ from crossface.model.model import Model
 FORMAT_VERSION = 2
 MAX_HEADER_BYTES = 1 << 20
 
+_TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "U32": "<u4", "U8": "u1", "I8": "i1"}
 _DAMAGE = (
-    SafetensorError,
     LookupError,
     TypeError,
     ValueError,
@@ -32,18 +30,20 @@ _DAMAGE = (
 
 def encode(model: Model) -> bytes:
     """The file's bytes."""
+    import safetensors.numpy
+
     header, arrays = write_model(model)
     arrays["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
     arrays["crossface"] = np.array([FORMAT_VERSION, _checksum(arrays)], np.uint32)
     return safetensors.numpy.save(arrays)
 
 
-def decode(data: bytes, name: str, folder: Path) -> Model:
+def decode(data: bytes | memoryview, name: str, folder: Path) -> Model:
     """The model in a file's bytes. Messages call the file `name`, and it lies in `folder`."""
     if not _starts_a_model(data):
         raise _not_a_model(name)
     try:
-        arrays = safetensors.numpy.load(data)
+        arrays = _arrays_in(data)
         version, checksum = arrays.pop("crossface")
         if version <= FORMAT_VERSION:
             if checksum != _checksum(arrays) or arrays["header"].nbytes > MAX_HEADER_BYTES:
@@ -63,8 +63,8 @@ def load(path: Path) -> Model:
     """The model in a file. One of another kind is refused before it is read whole."""
     if not is_model_file(path):
         raise _not_a_model(str(path))
-    require_memory(2 * path.stat().st_size, f"loading {path}", "free some memory")
-    return decode(path.read_bytes(), str(path), path.absolute().parent)
+    require_memory(path.stat().st_size, f"loading {path}", "free some memory")
+    return decode(np.fromfile(path, np.uint8).data, str(path), path.absolute().parent)
 
 
 def is_model_file(path: Path) -> bool:
@@ -79,10 +79,28 @@ def check_replaceable(path: Path) -> None:
         raise InputError(f"{path} exists and isn't a model; write to another file, or delete it")
 
 
-def _starts_a_model(data: bytes) -> bool:
+def _starts_a_model(data: bytes | memoryview) -> bool:
     """Other programs write safetensors too, but only ours lists an array called crossface."""
+    listing = _listing(data)
+    return listing.startswith(b"{") and b'"crossface":' in listing
+
+
+def _listing(data: bytes | memoryview) -> bytes:
+    """The JSON that says where each array lies, or nothing if it is too long to be ours."""
     size = int.from_bytes(data[:8], "little")
-    return data[8:9] == b"{" and size <= MAX_HEADER_BYTES and b'"crossface":' in data[8 : 8 + size]
+    return bytes(data[8 : 8 + size]) if size <= MAX_HEADER_BYTES else b""
+
+
+def _arrays_in(data: bytes | memoryview) -> dict[str, Any]:
+    """Views of the arrays. The library copies each one twice, which takes a tenth of a `verify`."""
+    listing = _listing(data)
+    body, arrays = np.frombuffer(data, np.uint8, offset=8 + len(listing)), {}
+    for name, entry in json.loads(listing).items():
+        start, end = entry["data_offsets"]
+        arrays[name] = body[start:end].view(_TYPES[entry["dtype"]]).reshape(entry["shape"])
+    if sum(array.nbytes for array in arrays.values()) != len(body):
+        raise ValueError("the file has the wrong length")
+    return arrays
 
 
 def _not_a_model(name: str) -> InputError:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import onnx
@@ -12,11 +12,15 @@ from onnx import helper, numpy_helper
 
 from crossface.arrays import Floats
 from crossface.errors import InputError
+from crossface.runtime.eight_bit import use_eight_bits
+from crossface.runtime.weight_change import WeightChange
+
+T = TypeVar("T")
 
 _ACTIVATIONS = {"Relu", "PRelu", "LeakyRelu", "Clip", "HardSwish", "Max"}
 _MAP_READERS = {"Conv", "GlobalAveragePool", "Flatten"}
 _BOOKKEEPING = {"Identity", "Constant", "DequantizeLinear", "Reshape"}
-_INNER_SIDE = 7
+INNER_SIDE = 7
 _SAMPLED_HEIGHT = 56
 _EARLY_DEPTHS = (8, 23, 38, 54)
 
@@ -30,6 +34,8 @@ def rewrite(
     drifts: bool = False,
     fed: Sequence[int] = (3, 112, 112),
     part: Literal["whole", "body", "head"] = "whole",
+    change: WeightChange | None = None,
+    eight_bit: bool = False,
 ) -> bytes:
     """The network at `path`, ready for ONNX Runtime.
 
@@ -43,7 +49,45 @@ def rewrite(
         drifts: Whether to add the output `drifts`, for SFace.
         fed: The channels, height and width of its crops, where the file leaves them free.
         part: The head starts at the last matrix product. The body's first output is its input.
+        change: What adaptation adds to its convolutions.
+        eight_bit: Whether its wide pointwise convolutions run in eight bits. It is for SFace.
     """
+    model = load_graph(path)
+    graph = model.graph
+    # MXNet's exports scale their own input, and must be fed pixels as they are.
+    steps = [node.op_type for node in graph.node if node.op_type not in _BOOKKEEPING]
+    if steps[:2] == ["Sub", "Mul"]:
+        helper.set_model_props(model, {"scales_input": "yes"})
+    activations = activation_maps(model)
+    if depths and (maps := activations or _other_maps(model, start, fed)):
+        for depth in depths:
+            _add_pooled_output(graph, *at_depth(maps, depth), f"inner{depth}")
+        _add_moments(graph, list(dict.fromkeys(at_depth(maps, d) for d in _EARLY_DEPTHS)))
+    if change:
+        _add_change(graph, change)
+    if drifts:
+        _add_drifts(graph)
+    if eight_bit:
+        use_eight_bits(model, constants_of(model, start))
+    _replace_prelu(graph, {name for name, _ in activations})
+    graph.ClearField("value_info")
+    for axis in free_axes:
+        graph.input[0].type.tensor_type.shape.dim[axis].dim_param = f"axis{axis}"
+    for output in graph.output:
+        if output.type.HasField("tensor_type"):
+            output.type.tensor_type.ClearField("shape")
+    if part != "whole":
+        _cut(model, part)
+    return bytes(model.SerializeToString())
+
+
+def at_depth(maps: Sequence[T], depth: int) -> T:
+    """The map that is `depth` percent of the way through a network."""
+    return maps[round(depth / 100 * (len(maps) - 1))]
+
+
+def load_graph(path: Path) -> onnx.ModelProto:
+    """The network at `path`, with its image as its only input."""
     model = _load(path, weights=True)
     graph = model.graph
     constants = {tensor.name for tensor in graph.initializer}
@@ -55,31 +99,27 @@ def rewrite(
     graph.ClearField("input")
     graph.input.extend(inputs)
     model.ir_version = max(model.ir_version, 4)
-    # MXNet's exports scale their own input, and must be fed pixels as they are.
-    steps = [node.op_type for node in graph.node if node.op_type not in _BOOKKEEPING]
-    if steps[:2] == ["Sub", "Mul"]:
-        helper.set_model_props(model, {"scales_input": "yes"})
-    activations = _activation_maps(model)
-    if depths and (maps := activations or _other_maps(model, start, fed)):
+    return model
 
-        def at(depth: int) -> tuple[str, int]:
-            return maps[round(depth / 100 * (len(maps) - 1))]
 
-        for depth in depths:
-            _add_pooled_output(graph, *at(depth), f"inner{depth}")
-        _add_moments(graph, list(dict.fromkeys(map(at, _EARLY_DEPTHS))))
-    if drifts:
-        _add_drifts(graph)
-    _replace_prelu(graph, {name for name, _ in activations})
-    graph.ClearField("value_info")
-    for axis in free_axes:
-        graph.input[0].type.tensor_type.shape.dim[axis].dim_param = f"axis{axis}"
-    for output in graph.output:
-        if output.type.HasField("tensor_type"):
-            output.type.tensor_type.ClearField("shape")
-    if part != "whole":
-        _cut(model, part)
-    return bytes(model.SerializeToString())
+def constants_of(model: onnx.ModelProto, start: Callable[[bytes], Any]) -> dict[str, Any]:
+    """The values that the image's path reads, with quantised weights worked out as floats."""
+    graph = model.graph
+    from_image, read, fixed = {graph.input[0].name}, set[str](), []
+    for node in graph.node:
+        if from_image.isdisjoint(node.input):
+            fixed.append(node)
+        else:
+            from_image.update(node.output)
+            read.update(filter(None, node.input))
+    constants = {t.name: numpy_helper.to_array(t) for t in graph.initializer if t.name in read}
+    if computed := sorted(read - from_image - constants.keys()):
+        outputs = list(map(helper.make_empty_tensor_value_info, computed))
+        part = helper.make_graph(fixed, "constants", [], outputs, graph.initializer)
+        versions = {"ir_version": model.ir_version, "opset_imports": model.opset_import}
+        session = start(helper.make_model(part, **versions).SerializeToString())
+        constants |= dict(zip(computed, session.run(None, {}), strict=True))
+    return constants
 
 
 def external_files(path: Path) -> list[Path]:
@@ -109,7 +149,7 @@ def _cut(model: onnx.ModelProto, part: str) -> None:
     graph.CopyFrom(onnx.utils.Extractor(model).extract_model(*ends).graph)
 
 
-def _activation_maps(model: onnx.ModelProto) -> list[tuple[str, int]]:
+def activation_maps(model: onnx.ModelProto) -> list[tuple[str, int]]:
     """The name and height of each activation that is still a picture, in order."""
     shapes = {
         entry.name: entry.type.tensor_type.shape.dim
@@ -188,7 +228,7 @@ def _as_float(graph: onnx.GraphProto, source: str) -> str:
 
 def _add_pooled_output(graph: onnx.GraphProto, source: str, height: int, name: str) -> None:
     source = _as_float(graph, source)
-    window = [max(1, height // _INNER_SIDE)] * 2
+    window = [max(1, height // INNER_SIDE)] * 2
     graph.node.append(
         helper.make_node("AveragePool", [source], [name], kernel_shape=window, strides=window)
     )
@@ -249,6 +289,22 @@ def _add_drifts(graph: onnx.GraphProto) -> None:
     layers = [node for node in graph.node if node.op_type == "PRelu"]
     early, late, last = layers[14].input[0], layers[22].input[0], layers[-1].output[0]
     _add_columns(graph, [shift(early), shift(late), deviation(late), deviation(last)], "drifts")
+
+
+def _add_change(graph: onnx.GraphProto, change: WeightChange) -> None:
+    """Add to convolutions' kernels and biases. The runtime folds the sums as it loads."""
+    changes, nodes = change.floats(), []
+    for node in graph.node:
+        for place, values in enumerate(changes.get(node.output[0], ()), 1):
+            name = f"{node.output[0]}/change{place}"
+            graph.initializer.append(numpy_helper.from_array(values, name))
+            if any(node.input[place:]):
+                nodes.append(helper.make_node("Add", [node.input[place], name], [f"{name}/sum"]))
+                name = nodes[-1].output[0]
+            node.input[:] = [*node.input[:place], name, *node.input[place + 1 :]]
+        nodes.append(node)
+    graph.ClearField("node")
+    graph.node.extend(nodes)
 
 
 def _replace_prelu(graph: onnx.GraphProto, maps: set[str]) -> None:

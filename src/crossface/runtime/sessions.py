@@ -4,6 +4,7 @@ import hashlib
 import os
 import threading
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -15,7 +16,7 @@ import cv2
 from crossface import __version__
 from crossface.errors import CrossfaceWarning, InputError
 from crossface.files.atomic import atomic_write
-from crossface.files.folders import cache_folder
+from crossface.files.folders import adaptation_folder, cache_folder
 
 # Official builds report home unless this is set before the first import.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -29,7 +30,9 @@ _GPU_PROVIDERS = ("CUDAExecutionProvider", "MIGraphXExecutionProvider", "ROCMExe
 _GPU_BUILDS = ("onnxruntime-gpu", "onnxruntime-migraphx", "onnxruntime-rocm")
 _CPU = ["CPUExecutionProvider"]
 # Raise this when `graphs.rewrite` changes, so that graphs in the cache are made again.
-_REWRITE = 3
+_REWRITE = 5
+# OpenCV's number for this feature. Its Python module doesn't name it.
+_AVX2 = 11
 
 _sessions: dict[str, Any] = {}
 _opening = threading.Lock()
@@ -41,21 +44,43 @@ def open_session(path: Path, digest: str, **changes: Any) -> Any:
     A session runs on one core, and any number of threads may share it: images in parallel scale
     better than layers in parallel. `changes` are the keyword arguments of `graphs.rewrite`.
     """
-    gpus = [name for name in _GPU_PROVIDERS if name in onnxruntime.get_available_providers()]
+    gpus = _gpus()
     # An optimised graph is specific to the runtime and to the processor's instructions.
     versions = __version__, _REWRITE, onnxruntime.__version__, cv2.getCPUFeaturesLine(), gpus
     key = hashlib.sha256(repr((digest, changes, versions)).encode()).hexdigest()
+    change = changes.get("change")
     with _opening:
-        if key not in _sessions:
-            if gpus:
-                # A provider that compiles its part of a graph can't save the result.
-                session = _start(path, _rewritten(path, changes), _options(), gpus + _CPU)
-            else:
-                _warn_of_hidden_gpu()
-                kept = cache_folder() / "networks" / f"{key[:32]}.onnx"
-                session = _reopen(kept) or _optimise(path, _rewritten(path, changes), kept)
+        if key in _sessions:
+            return _sessions[key]
+        # A provider that compiles its part of a graph can't save the result.
+        if gpus or (change and not change.is_saved):
+            session = _start(path, _rewritten(path, changes), _options(), gpus + _CPU)
+        else:
+            _warn_of_hidden_gpu()
+            folder = adaptation_folder() if change else cache_folder() / "networks"
+            kept = folder / f"{key[:32]}.onnx"
+            session = _reopen(kept) or _optimise(
+                path, _rewritten(path, changes), kept, bool(change)
+            )
+        # Training makes many adapted networks, so those are left to their callers to keep.
+        if not change:
             _sessions[key] = session
-        return _sessions[key]
+        return session
+
+
+def starter(path: Path) -> Callable[[bytes], Any]:
+    """Opens plain sessions for graphs that are made from the network at `path`."""
+    return partial(_start, path, options=_options(), providers=_CPU)
+
+
+def is_quicker_in_eight_bits() -> bool:
+    """Whether this processor multiplies bytes faster than floats, and the user allows it."""
+    is_allowed = not (_gpus() or os.environ.get("CROSSFACE_FLOAT32"))
+    return is_allowed and cv2.checkHardwareSupport(_AVX2)
+
+
+def _gpus() -> list[str]:
+    return [name for name in _GPU_PROVIDERS if name in onnxruntime.get_available_providers()]
 
 
 def uses_gpu(session: Any) -> bool:
@@ -81,6 +106,8 @@ def _options() -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
+    # Planning the memory doubles the time of an early run, and speeds up no later one.
+    options.enable_mem_pattern = False
     options.add_session_config_entry("session.disable_quant_qdq", "1")
     return options
 
@@ -95,7 +122,7 @@ def _start(path: Path, graph: bytes, options: Any, providers: list[str]) -> Any:
 def _rewritten(path: Path, changes: dict[str, Any]) -> bytes:
     from crossface.runtime.graphs import rewrite
 
-    return rewrite(path, partial(_start, path, options=_options(), providers=_CPU), **changes)
+    return rewrite(path, starter(path), **changes)
 
 
 def _reopen(kept: Path) -> Any:
@@ -108,7 +135,7 @@ def _reopen(kept: Path) -> Any:
     return None
 
 
-def _optimise(path: Path, graph: bytes, kept: Path) -> Any:
+def _optimise(path: Path, graph: bytes, kept: Path, private: bool) -> Any:
     options = _options()
     # Weights in a file of their own are mapped into memory on opening, instead of being parsed.
     weights = kept.with_suffix(".weights")
@@ -120,6 +147,6 @@ def _optimise(path: Path, graph: bytes, kept: Path) -> Any:
         session = _start(path, graph, options, _CPU)
         for target in (weights, kept):
             # A read-only cache costs only time.
-            with suppress(OSError), atomic_write(target, private=False) as stream:
+            with suppress(OSError), atomic_write(target, private=private) as stream:
                 stream.write(Path(scratch, target.name).read_bytes())
     return _reopen(kept) or session

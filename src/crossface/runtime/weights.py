@@ -4,6 +4,7 @@ import hashlib
 import os
 import threading
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,7 +12,7 @@ from crossface.errors import MissingDependencyError
 from crossface.files.folders import models_folder
 from crossface.runtime.hub import HubFile, keep
 
-_downloading = threading.Lock()
+_downloading, _hashing = threading.Lock(), threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,14 @@ class Weights:
 
 
 def file_digest(path: Path) -> str:
-    """A file's SHA-256."""
+    """A file's SHA-256. It is read again only if it has changed."""
+    status = path.stat()
+    with _hashing:
+        return _digest(path, status.st_ino, status.st_mtime_ns, status.st_size)
+
+
+@lru_cache(64)
+def _digest(path: Path, *stamp: int) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 

@@ -53,13 +53,23 @@ def plan_auto(store: FeatureStore, views: tuple[str, ...], asked: Sequence[Featu
     """Choose preparations, ridges and weights on a store's samples."""
     if any(feature.is_trainable for feature in asked):
         raise InputError("auto can't use lcsse; name a method too, such as hda")
-    store, notes = limit_unlabelled(store)
     if store.saved:
         features, preparations = list(asked or store.saved.values()), dict.fromkeys(views, PLAIN)
     else:
         features = default_channels(asked)
-        preparations = choose_preparations(store, views, _first_pass(features))
+        preparations = choose_preparations(limit_unlabelled(store)[0], views, _first_pass(features))
     prepared = [{v: feature.prepared(preparations[v]) for v in views} for feature in features]
+    return _plan_channels(views, features, preparations, store, prepared)
+
+
+def _plan_channels(
+    views: tuple[str, ...],
+    features: Sequence[Feature],
+    preparations: Mapping[str, Preparation],
+    store: FeatureStore,
+    prepared: Sequence[Mapping[str, Feature]],
+) -> Plan:
+    store, notes = limit_unlabelled(store)
     store.extract({view: [each[view] for each in prepared] for view in views})
     store = store.take(store.usable)
     cohort = cohort_of(store, views)
@@ -102,7 +112,8 @@ def plan_auto(store: FeatureStore, views: tuple[str, ...], asked: Sequence[Featu
     embedded = 0 if features[0].networks else min(used)
     fit = partial(_fit, channels_of(fusion), width, store, cohort)
     choices = *notes, *_describe(preparations, features, fusion)
-    return Plan(store, cohort, fit, features[0], prepared[embedded], choices, prepared)
+    replan = partial(_plan_channels, views, features, preparations)
+    return Plan(store, cohort, fit, features[0], prepared[embedded], choices, prepared, replan)
 
 
 def _vectors(features: Mapping[str, Feature], view: str, part: FeatureStore) -> Floats:

@@ -51,9 +51,7 @@ def choose_fusion(
     decided = [view for view, n_pairs in cohort.measurable.items() if n_pairs >= enough]
     channels = [Whitening(source, prior.ridge) for source, prior in enumerate(priors)]
     if cohort.measurable:
-        work = partial(_choose_ridge, cohort, list(cohort.repeated_folds()), decided)
-        jobs = list(zip(range(len(priors)), features, priors, strict=True))
-        learnt = dict(run_jobs(work, jobs, "Cross-validating"))
+        learnt = _cross_validate(features, priors, cohort, decided)
         channels = list(learnt)
     fusion = {}
     for view in cohort.views[:-1]:
@@ -74,6 +72,21 @@ def prior_fusion(
 ) -> dict[str, dict[Whitening, float]]:
     """The fusion that needs no label."""
     return choose_fusion(features, priors, replace(cohort, guessed=np.ones(len(cohort), bool)))
+
+
+def folds_at_priors(
+    features: Sequence[Floats], priors: Sequence[Prior], cohort: Cohort
+) -> list[list[ScoredFold]]:
+    """Each feature's held-out scores, when it is whitened at its prior's ridge."""
+    return list(_cross_validate(features, priors, cohort, []).values())
+
+
+def _cross_validate(
+    features: Sequence[Floats], priors: Sequence[Prior], cohort: Cohort, views: Sequence[str]
+) -> _Scored:
+    work = partial(_choose_ridge, cohort, list(cohort.repeated_folds()), views)
+    jobs = list(zip(range(len(priors)), features, priors, strict=True))
+    return dict(run_jobs(work, jobs, "Cross-validating"))
 
 
 def _prior_weights(

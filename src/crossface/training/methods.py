@@ -13,6 +13,7 @@ from crossface.arrays import Floats
 from crossface.datasets import Dataset
 from crossface.errors import InputError, unknown
 from crossface.learners import LEARNERS, make_learner, search_space
+from crossface.training.adaptation.effort import Effort
 
 Settings = Mapping[str, Any]
 
@@ -37,6 +38,7 @@ class Method:
         space: Settings to try, if the method is tuned.
         budget: How many of them are tried.
         unpaired: Whether the training subjects' labels are ignored. Only `auto` can do without.
+        adapt: How hard to adapt the network to each view, if at all. Only `auto` can.
     """
 
     name: str
@@ -48,6 +50,7 @@ class Method:
     space: Sequence[Settings] = ({},)
     budget: int = TUNING_BUDGET
     unpaired: bool = False
+    adapt: Effort | None = None
 
     @property
     def label(self) -> str:
@@ -68,6 +71,8 @@ class Method:
         """Refuse a value that a built-in learner can't take, before any work is done."""
         if self.unpaired and self.name != AUTO:
             raise InputError(f"{self.name} learns from labelled pairs; without them, use auto")
+        if self.adapt and self.name != AUTO:
+            raise InputError(f"--adapt works with auto, and not with {self.name}; leave one out")
         if self.name in LEARNERS:
             self.build(**{**self.asked, **self.sweep})
 

@@ -26,6 +26,7 @@ class Plan:
         embeddings: Each view's feature for the pairs that learning doesn't serve.
         choices: A line for each thing that was chosen.
         candidates: Every feature that was considered, as each view prepares it.
+        replan: Makes the plan again from other samples and candidates, if the method can.
     """
 
     store: FeatureStore
@@ -35,6 +36,7 @@ class Plan:
     embeddings: Mapping[str, Feature]
     choices: tuple[str, ...]
     candidates: Sequence[Mapping[str, Feature]]
+    replan: "Callable[[FeatureStore, Sequence[Mapping[str, Feature]]], Plan] | None" = None
 
 
 def cohort_of(store: FeatureStore, views: Sequence[str]) -> Cohort:

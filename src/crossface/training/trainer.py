@@ -1,6 +1,6 @@
 """Training from end to end: choose, cross-validate, fit, calibrate, and give an account."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import combinations_with_replacement
@@ -9,15 +9,17 @@ import numpy as np
 
 from crossface.arrays import Floats, Indices
 from crossface.datasets import choose_views
-from crossface.errors import InputError
+from crossface.errors import Failure, InputError
 from crossface.features.extractors import Feature, extractors_of, join
-from crossface.features.names import first_feature
+from crossface.features.names import default_channels, first_feature
 from crossface.features.store import FeatureStore
 from crossface.learners.projection import Projection
 from crossface.model.account import Account, CrossValidated
 from crossface.model.calibration import N_FOLDS, Calibration
 from crossface.model.encoder import Channel, Embedding, Encoder, condition
 from crossface.model.model import Model, ViewPair
+from crossface.training.adaptation.checkpoints import Checkpoints
+from crossface.training.adaptation.effort import Effort, network_to_adapt, require_torch
 from crossface.training.audit import audit
 from crossface.training.auto import plan_auto
 from crossface.training.cross_validation import (
@@ -47,10 +49,36 @@ def train(
     """Train on every sample of a store. With no features, the method takes its default ones."""
     views = choose_views(store.dataset, gallery_view)
     store = replace(store, unpaired=store.unpaired or method.unpaired)
-    plan = _plan(store, views, features, method)
-    mended, mistakes = audit(plan.store, plan.cohort, plan.candidates)
-    if mistakes:
-        plan = _plan(mended, views, features, method)
+    with Checkpoints() as checkpoints:
+        adapter = method.adapt and _adapter(store, features, method, method.adapt)
+        store = checkpoints.keep_features(store) if adapter else store
+        plan = _plan(store, views, features, method)
+        mended, mistakes = audit(plan.store, plan.cohort, plan.candidates)
+        if mistakes:
+            plan = _plan(mended, views, features, method)
+        plan = adapter(store, plan, checkpoints) if adapter else plan
+        return _finish(plan, method, tuple(store.failures.values()), mistakes)
+
+
+def _adapter(
+    store: FeatureStore, features: Sequence[Feature], method: Method, effort: Effort
+) -> Callable[[FeatureStore, Plan, Checkpoints], Plan]:
+    """What adapts a plan. All that can't be adapted is refused here, before any image is read."""
+    method.check()
+    if store.saved:
+        raise InputError(f"--adapt needs images, and {store.source} holds saved features")
+    network = network_to_adapt(default_channels(features))
+    require_torch()
+    from crossface.training.adaptation.student import Student
+    from crossface.training.adaptation.views import adapt
+
+    return partial(adapt, Student(network), effort)
+
+
+def _finish(
+    plan: Plan, method: Method, failures: tuple[Failure, ...], mistakes: tuple[str, ...]
+) -> Model:
+    views = plan.cohort.views
     model, folds = cross_validate(plan.fit, plan.store, plan.cohort)
 
     embeddings = by_view(
@@ -68,13 +96,13 @@ def train(
         str(plan.baseline),
         plan.choices,
         _figures(plan, folds),
-        tuple(store.failures.values()),
+        failures,
         int(plan.cohort.guessed.sum()),
         tuple(view for view in views[:-1] if view not in plan.cohort.measurable),
         mistakes,
     )
     calibrations = _calibrate(plan.cohort, folds, embeddings, encoders[views[-1]])
-    model = Model(encoders, store.locator, *calibrations, account)
+    model = Model(encoders, plan.store.locator, *calibrations, account)
     return replace(model, recogniser=fit_recogniser(model, plan.store))
 
 

@@ -1,5 +1,6 @@
 """Landmarks to an aligned crop."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -47,11 +48,18 @@ class Crop:
 
 def fit_similarity(source: Floats, target: Floats) -> Floats:
     """The least-squares rotation, scale and shift from `source` points to `target`, as 2 × 3."""
-    start, end = source @ (1, 1j), target @ (1, 1j)
-    centred = start - start.mean()
-    turn = np.vdot(centred, end) / np.vdot(centred, centred)
-    shift = end.mean() - turn * start.mean()
+    (start, centred), (end, spread) = _centred(source), _centred(target)
+    products = sum(a.conjugate() * b for a, b in zip(centred, spread, strict=True))
+    turn = products / (sum(abs(a) ** 2 for a in centred) or math.nan)
+    shift = end - turn * start
     return np.array([[turn.real, -turn.imag, shift.real], [turn.imag, turn.real, shift.imag]])
+
+
+def _centred(points: Floats) -> tuple[complex, list[complex]]:
+    """Some points' mean and their offsets from it. For five, NumPy is slower than plain Python."""
+    numbers = [complex(x, y) for x, y in points.tolist()]
+    mean = sum(numbers) / len(numbers)
+    return mean, [each - mean for each in numbers]
 
 
 def move_points(points: Floats, transform: Floats) -> Floats:
@@ -76,12 +84,23 @@ def mirroring(width: int) -> Floats:
 
 def eye_distance(landmarks: Floats) -> float:
     """The face's size as the distance between the eyes that it would have if it were frontal."""
-    return float(np.sqrt(landmarks.var(axis=0).sum() * _EYES_PER_SPREAD))
+    offsets = _centred(landmarks)[1]
+    return math.sqrt(sum(abs(each) ** 2 for each in offsets) / len(offsets) * _EYES_PER_SPREAD)
+
+
+def jitter(points: Floats, amount: float, random: "np.random.Generator") -> Floats:
+    """Landmarks turned, scaled and shifted about as much as a detector errs on a tiny face."""
+    scale, turn, x, y = amount * random.normal(0, (0.04, 0.035, 0.045, 0.045))
+    middle: Floats = points.mean(axis=0)
+    moved: Floats = (points - middle) @ np.array([[1 + scale, turn], [-turn, 1 + scale]])
+    moved += middle + eye_distance(points) * np.array([x, y])
+    return moved
 
 
 def chain(first: Floats, second: Floats) -> Floats:
     """The 2 × 3 matrix that applies `first` and then `second`."""
-    both: Floats = second @ np.vstack([first, (0, 0, 1)])
+    both: Floats = second[:, :2] @ first
+    both[:, 2] += second[:, 2]
     return both
 
 

@@ -11,6 +11,11 @@ _HARMLESS_NOISE = 4
 _SKIN = np.outer((0.95, 0.75, 0.62), (0.299, 0.587, 0.114))
 
 
+def clean(image: Pixels) -> Pixels:
+    """An image with its exposure and its noise corrected."""
+    return denoise(expose(image))
+
+
 def expose(image: Pixels) -> Pixels:
     """Stretch and brighten a dark or washed-out image. A well lit one is returned as it is."""
     height, width = image.shape[:2]

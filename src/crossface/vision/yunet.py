@@ -12,6 +12,7 @@ from crossface.vision.detection import Detection
 
 STRIDES = (8, 16, 32)
 _LEAST_SCORE = 0.25
+_OUTPUTS = [f"{head}_{stride}" for head in ("cls", "obj", "kps") for stride in STRIDES]
 
 
 @cache
@@ -21,36 +22,44 @@ def _session() -> Any:
 
 
 @cache
-def _cells(height: int, width: int) -> Floats:
-    """The x, y and stride of each cell of the three output grids."""
-    return np.array(
-        [(x, y, s) for s in STRIDES for y in range(0, height, s) for x in range(0, width, s)],
-        dtype=np.float32,
-    )
+def _cells(height: int, width: int, n_images: int) -> Floats:
+    """The x, y, stride and image of each cell, in the order of the three output grids."""
+    cells = [
+        (x, y, stride, image)
+        for stride in STRIDES
+        for image in range(n_images)
+        for y in range(0, height, stride)
+        for x in range(0, width, stride)
+    ]
+    return np.array(cells, np.float32)
 
 
-def detect(image: Pixels) -> list[Detection]:
-    """The faces in an RGB image whose sides are multiples of 32, most confident first."""
-    blob = image.transpose(2, 0, 1)[None, ::-1].astype(np.float32, order="C")
-    names = [f"{head}_{stride}" for head in ("cls", "obj", "kps") for stride in STRIDES]
-    outputs = _session().run(names, {"input": blob})
+def detect(*images: Pixels) -> list[list[Detection]]:
+    """The faces in each RGB image, most confident first. They share a size, in multiples of 32."""
+    height, width = images[0].shape[:2]
+    blob = np.empty((len(images), 3, height, width), np.float32)
+    for planes, image in zip(blob, images, strict=True):
+        planes[::-1] = image.transpose(2, 0, 1)
+    outputs = _session().run(_OUTPUTS, {"input": blob})
     is_face, is_object, offsets = (np.concatenate(outputs[i : i + 3], axis=1)[0] for i in (0, 3, 6))
     scores = np.sqrt(is_face * is_object).ravel()
-    kept = np.flatnonzero(scores > _LEAST_SCORE)
-    cells = _cells(*image.shape[:2])[kept, None]
-    landmarks = offsets[kept].reshape(-1, 5, 2) * cells[..., 2:] + cells[..., :2]
-    return _merge(landmarks.astype(np.float64), scores[kept].astype(np.float64))
+    (kept,) = (scores > _LEAST_SCORE).nonzero()
+    cells = _cells(height, width, len(images))[kept, None]
+    landmarks = (offsets[kept].reshape(-1, 5, 2) * cells[..., 2:3] + cells[..., :2]).astype(float)
+    scores, owners = scores[kept].astype(float), cells[:, 0, 3]
+    return [_merge(landmarks[owners == i], scores[owners == i]) for i in range(len(images))]
 
 
 def _merge(landmarks: Floats, scores: Floats) -> list[Detection]:
     """Average the cells that see the same face, which is more precise than keeping the best."""
-    centres = landmarks.mean(axis=1) @ (1, 1j)
+    points = landmarks.view(complex)[..., 0]
+    centres = points.sum(axis=1) / 5
     faces = []
-    while scores.size and scores.max() > 0:
-        best = scores.argmax()
-        radius = np.abs(landmarks[best] @ (1, 1j) - centres[best]).mean()
-        weights = np.where(np.abs(centres - centres[best]) <= radius, scores, 0) ** 4
+    while scores.size and scores[best := scores.argmax()] > 0:
+        radius = abs(points[best] - centres[best]).sum() / 5
+        is_near = abs(centres - centres[best]) <= radius
+        weights = (is_near * scores) ** 4
         mean = (weights @ landmarks.reshape(-1, 10)).reshape(5, 2) / weights.sum()
         faces.append(Detection(mean, float(scores[best])))
-        scores = np.where(weights > 0, 0, scores)
+        scores = ~is_near * scores
     return faces

@@ -1,8 +1,10 @@
 """Find faces with YuNet, whatever their size and lighting, and place them precisely."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from crossface.arrays import Floats, Pixels
@@ -20,7 +22,7 @@ from crossface.vision.alignment import (
     warp,
 )
 from crossface.vision.detection import LEAST, SURE, Detection
-from crossface.vision.enhancement import denoise, expose, exposures, tint
+from crossface.vision.enhancement import clean, denoise, exposures, tint
 from crossface.vision.subject import pick_subject
 
 _SETTLED_TILT = 0.06
@@ -106,14 +108,14 @@ def _detect_whole(
     to_frame[:, 2] += (size - extent) / 2
     frames = exposures(warp(image, to_frame, (size[0], size[1])))
     for frame, least in zip(frames, (LEAST, SURE), strict=False):
-        faces = _detect(denoise(frame), change)
+        (faces,) = _detect(change, denoise(frame))
         if faces := [face.moved(invert(to_frame)) for face in faces if face.confidence > least]:
             yield faces
 
 
-def _detect(frame: Pixels, change: _Filter) -> list[Detection]:
-    faces = yunet.detect(change.apply(frame))
-    return [Detection(face.landmarks, face.confidence * change.weight) for face in faces]
+def _detect(change: _Filter, *frames: Pixels) -> list[list[Detection]]:
+    found = yunet.detect(*map(change.apply, frames))
+    return [[Detection(f.landmarks, f.confidence * change.weight) for f in each] for each in found]
 
 
 def check(image: Pixels, landmarks: Floats) -> Detection:
@@ -157,14 +159,15 @@ def _close_up(
     """The face in the middle of an upright window, and in that of its mirror image."""
     target = (MEAN_FACE - (56, 62)) * eyes / eye_distance(MEAN_FACE) + side / 2
     to_window = fit_similarity(landmarks, target)
-    window = denoise(expose(warp(image, to_window, (side, side))))
+    window = clean(warp(image, to_window, (side, side)))
+    upright, mirrored = _detect(change, window, np.asarray(cv2.flip(window, 1), np.uint8))
     seen = []
-    for pixels, transform, order in (
-        (window, to_window, slice(None)),
-        (window[:, ::-1], chain(to_window, mirroring(side)), MIRRORED),
+    for faces, transform, order in (
+        (upright, to_window, slice(None)),
+        (mirrored, chain(to_window, mirroring(side)), MIRRORED),
     ):
-        for face in _detect(pixels, change):
-            if np.hypot(*(face.landmarks - target).mean(axis=0)) < 0.7 * eyes:
+        for face in faces:
+            if math.hypot(*(face.landmarks - target).sum(axis=0)) / 5 < 0.7 * eyes:
                 points = move_points(face.landmarks[order], invert(transform))
                 seen.append(Detection(points, face.confidence))
                 break
@@ -178,5 +181,6 @@ def _confidence(seen: list[Detection], n_close_ups: int = 1) -> float:
 def _average(seen: list[Detection], fallback: Floats) -> Floats:
     if not seen:
         return fallback
-    weights = np.array([face.confidence for face in seen]) ** 8
-    return np.tensordot(weights / weights.sum(), [face.landmarks for face in seen], axes=1)
+    weights = np.array([face.confidence**8 for face in seen])
+    mean: Floats = weights @ np.array([face.landmarks.ravel() for face in seen]) / weights.sum()
+    return mean.reshape(5, 2)

@@ -1,0 +1,185 @@
+"""Train a student by Adam, stopping early, and resuming from a checkpoint."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from crossface.parallel import count_cores, one_blas_thread
+from crossface.progress import track
+from crossface.runtime.weight_change import WeightChange
+from crossface.training.adaptation.checkpoints import Checkpoint
+from crossface.training.adaptation.examples import Examples
+from crossface.training.adaptation.student import Student
+from crossface.training.adaptation.torch_network import Weights
+from crossface.training.adaptation.whitened_change import whitened_changes
+
+# A step's examples are split between threads. Layers this small share cores badly.
+_N_SHARDS, _SHARD = 2, 8
+BATCH = _N_SHARDS * _SHARD
+_N_FOR_STATISTICS, _N_HELD_OUT = 96, 160
+_N_CHECKS, _PATIENCE = 8, 3
+_ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
+
+
+@dataclass(frozen=True, eq=False)
+class Course:
+    """One run of training.
+
+    Attributes:
+        span: The convolutions that are trained, as two shares of the way through the network.
+        rate: Adam's highest. It rises over the first steps, and then falls to zero.
+        start: The change to begin from.
+        held_out: Examples of other people. Training stops once their loss stops falling, and
+            gives the weights under which it was least.
+    """
+
+    examples: Examples
+    span: tuple[float, float]
+    n_steps: int
+    rate: float
+    seed: int
+    start: WeightChange | None = None
+    held_out: Examples | None = None
+
+
+def descend(
+    student: Student, course: Course, checkpoint: Checkpoint, description: str
+) -> WeightChange:
+    """The change in weights that a course ends with."""
+    with _threads() as pool:
+        run = _Run(student, course, pool)
+        run.restore(checkpoint.read())
+        for _ in track(range(run.step, course.n_steps), description, course.n_steps - run.step):
+            run.advance()
+            if run.step == course.n_steps or checkpoint.is_due:
+                checkpoint.write(run.state())
+            if run.step == course.n_steps:
+                break
+        return run.result()
+
+
+@contextmanager
+def _threads() -> Iterator[ThreadPoolExecutor]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(max(count_cores() // _N_SHARDS, 1))
+    repeatable = torch.backends.cudnn.flags(enabled=True, deterministic=True)
+    try:
+        with repeatable, one_blas_thread, ThreadPoolExecutor(_N_SHARDS) as pool:
+            yield pool
+    finally:
+        torch.set_num_threads(before)
+
+
+class _Run:
+    """Every step draws its examples from its own seed, so a resumed run equals an unbroken one."""
+
+    def __init__(self, student: Student, course: Course, pool: ThreadPoolExecutor) -> None:
+        self._student, self._course, self._pool = student, course, pool
+        random = np.random.default_rng(course.seed)
+        crops, targets = course.examples(random, _N_FOR_STATISTICS)
+        self._means = [each.mean(dim=0) for each in targets]
+        self._held_out = [
+            course.held_out(random, _N_HELD_OUT // _N_SHARDS)
+            for _ in range(_N_SHARDS)
+            if course.held_out
+        ]
+        self._start = student.weights_with(course.start)
+        self._changes = whitened_changes(student, self._start, crops, course.span)
+        self._parameters = [p for each in self._changes.values() for p in each.parameters]
+        # Each layer has its own optimiser, so that threads can share the layers.
+        self._adams = {
+            name: torch.optim.Adam(each.parameters, betas=(0.9, 0.99), eps=1e-12, fused=True)
+            for name, each in self._changes.items()
+        }
+        self._weights = student.network.cast(self._start)
+        self._best = [each.detach().clone() for each in self._parameters]
+        self._losses: list[float] = []
+        self.step = 0
+
+    def advance(self) -> None:
+        """Take a step. After the last one that is worth taking, `step` is the course's length."""
+        step, n_steps = self.step, self._course.n_steps
+        rate = self._course.rate * min((step + 1) / (0.03 * n_steps + 5), 1 - step / n_steps)
+        shards = list(self._pool.map(self._gradients, range(_N_SHARDS)))
+        list(self._pool.map(partial(self._update, shards, rate), reversed(self._changes)))
+        self.step += 1
+        if self.step * _N_CHECKS // n_steps > step * _N_CHECKS // n_steps:
+            self._check()
+
+    def result(self) -> WeightChange:
+        with torch.no_grad():
+            for parameter, best in zip(self._parameters, self._best, strict=True):
+                parameter.copy_(best)
+            start = self._course.start
+            weights = {name: self._start[name] for name in (start.layers if start else ())}
+            weights |= {name: each.weights() for name, each in self._changes.items()}
+            return self._student.change_to(weights)
+
+    def state(self) -> dict[str, Any]:
+        arrays = {k: np.array(v.numpy(force=True), order="C") for k, v in self._tensors().items()}
+        return arrays | {"losses": np.array(self._losses), "step": np.array([self.step])}
+
+    def restore(self, arrays: dict[str, Any]) -> None:
+        """Start from what `state` gave, or from the beginning if there are no arrays."""
+        if arrays:
+            with torch.no_grad():
+                for name, tensor in self._tensors().items():
+                    tensor.copy_(torch.tensor(arrays[name]))
+            self._losses, self.step = arrays["losses"].tolist(), int(arrays["step"][0])
+        for name in self._changes:
+            self._refresh(name)
+
+    def _tensors(self) -> dict[str, Tensor]:
+        tensors = {f"best/{i}": best for i, best in enumerate(self._best)}
+        for name, adam in self._adams.items():
+            for i, each in enumerate(self._changes[name].parameters):
+                zeros = each.new_zeros(()), torch.zeros_like(each), torch.zeros_like(each)
+                state = adam.state.setdefault(each, dict(zip(_ADAM_STATE, zeros, strict=True)))
+                tensors |= {f"{name}/{i}/{k}": v for k, v in {"value": each, **state}.items()}
+        return tensors
+
+    def _refresh(self, name: str) -> None:
+        self._weights |= self._student.network.cast({name: self._changes[name].weights()})
+
+    def _gradients(self, shard: int) -> Weights:
+        random = np.random.default_rng([self._course.seed, self.step, shard, 1])
+        crops, targets = self._course.examples(random, _SHARD)
+        own = {
+            name: (kernel.detach().requires_grad_(), bias.detach().requires_grad_())
+            for name, (kernel, bias) in self._weights.items()
+            if name in self._changes
+        }
+        found = self._student.run(crops, self._weights | own)
+        leaves = [part for parts in own.values() for part in parts]
+        loss = self._student.loss(found, targets, self._means)
+        slopes = torch.autograd.grad(loss, leaves, materialize_grads=True)
+        return dict(zip(own, zip(slopes[::2], slopes[1::2], strict=True), strict=True))
+
+    def _update(self, shards: list[Weights], rate: float, name: str) -> None:
+        sums = [reduce(torch.add, (each[name][part] for each in shards)) for part in (0, 1)]
+        torch.autograd.backward(self._weights[name], sums)
+        adam = self._adams[name]
+        adam.param_groups[0]["lr"] = rate
+        adam.step()
+        adam.zero_grad()
+        self._refresh(name)
+
+    def _check(self) -> None:
+        def loss(examples: tuple[Any, Any]) -> float:
+            crops, targets = examples
+            found = self._student.describe(crops, self._weights)
+            return float(self._student.loss(found, targets, self._means))
+
+        self._losses.append(sum(self._pool.map(loss, self._held_out)))
+        n_since_best = int(np.nan_to_num(self._losses[::-1], nan=np.inf).argmin())
+        if not n_since_best:
+            self._best = [each.detach().clone() for each in self._parameters]
+        elif n_since_best >= _PATIENCE:
+            self.step = self._course.n_steps

@@ -1,0 +1,71 @@
+"""What a user asks of adaptation, and when it is worth asking. Nothing here needs PyTorch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from numbers import Integral, Real
+
+from crossface.errors import InputError, MissingDependencyError, missing_extra
+from crossface.features.extractors import Feature, Layer
+from crossface.features.network_file import NetworkFile
+from crossface.model.model import Model
+
+_MOST_EFFORT = 100
+# A view's images are worth imitating if they are this much more damaged than the gallery's.
+_DAMAGED = 0.3
+_FEWEST_SUBJECTS_TO_SUGGEST = 50
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How long a network is trained for, as a multiple of the usual, and the seed."""
+
+    amount: float = 1
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.amount, Real) and 0 < self.amount <= _MOST_EFFORT):
+            raise InputError(
+                f"the effort is {self.amount}; use more than 0, and up to {_MOST_EFFORT}"
+            )
+        if not (isinstance(self.seed, Integral) and self.seed >= 0):
+            raise InputError(f"the seed is {self.seed}; use a whole number from 0")
+
+
+def require_torch() -> None:
+    """Refuse to start without PyTorch."""
+    if not find_spec("torch"):
+        raise MissingDependencyError(
+            f"{missing_extra('--adapt', 'adapt')}. With no GPU, save several GB by first running: "
+            "pip install torch --index-url https://download.pytorch.org/whl/cpu"
+        )
+
+
+def network_to_adapt(features: Sequence[Feature]) -> NetworkFile:
+    """The first network among some features."""
+    for feature in features:
+        if isinstance(feature, Layer) and isinstance(feature.network, NetworkFile):
+            return feature.network
+    raise InputError(
+        f"--adapt trains an ONNX network, and there is none in {', '.join(map(str, features))}; "
+        "add --features sface, or leave it out"
+    )
+
+
+def suggest_adapting(model: Model) -> list[str]:
+    """A line for each view that adapting is likely to help."""
+    account, lines = model.account, []
+    if not (account and model.recogniser and model.gallery.embeds_with_sface):
+        return []
+    for view in model.views[:-1]:
+        after = account.figures[view][1] if view in account.figures else None
+        if after and after.tar > 0.98:
+            continue
+        if model.usual_damage(view) - model.usual_damage(model.views[-1]) > _DAMAGED:
+            lines.append(
+                f"{view} images are degraded, so --adapt is likely to help, above all with a "
+                "thousand sharp photos or more; they need no labels"
+            )
+        elif after and after.tar < 0.9 and after.n_subjects >= _FEWEST_SUBJECTS_TO_SUGGEST:
+            lines.append(f"--adapt may help {view}, by learning from its labelled pairs")
+    return lines

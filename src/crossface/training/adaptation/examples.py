@@ -1,0 +1,106 @@
+"""What a student learns from: crops of one view, each with the taps that it should give."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import cv2
+import numpy as np
+import torch
+from numpy.random import Generator
+
+from crossface.arrays import Indices, Pixels
+from crossface.features.preparations import Preparation
+from crossface.training.adaptation.camera import Camera
+from crossface.training.adaptation.student import Student, Taps
+from crossface.vision.alignment import MIRRORED, eye_distance, jitter, move_points, warp
+from crossface.vision.faces import Face, Place
+
+Examples: TypeAlias = Callable[[Generator, int], tuple[list[Pixels], Taps]]
+"""Draws a number of crops, and their targets."""
+
+_MIXED_SHARE = 0.6
+
+
+@dataclass(frozen=True, eq=False)
+class DegradedPhotos:
+    """Photos through a view's camera. The targets are the frozen network's, for the sharp ones.
+
+    Attributes:
+        photos: Portraits.
+        preparations: The view's, and the gallery's.
+        varied: Whether new faces are made of the photos.
+    """
+
+    student: Student
+    photos: Sequence[Face]
+    camera: Camera
+    preparations: tuple[Preparation, Preparation]
+    varied: bool = True
+
+    def __call__(self, random: Generator, n: int) -> tuple[list[Pixels], Taps]:
+        crops, sharp = [], []
+        for first, second in random.integers(len(self.photos), size=(n, 2)).tolist():
+            face = self.photos[first]
+            if self.varied:
+                face = _varied(_mixed(face, self.photos[second], random), random)
+            # Matching shows the network a face twice, framed and prepared in two ways.
+            shown = random.integers(2)
+            shot = self.camera.shoot(face, random)
+            crops.append(self.preparations[0].crops(shot, self.student.crop, bool(shown))[shown])
+            sharp.append(self.preparations[1].crops(face, self.student.crop, bool(shown))[shown])
+        return crops, self.student.targets(sharp)
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledProbes:
+    """A view's own images. The target is the mean of their subject's gallery images.
+
+    Attributes:
+        subjects: Each probe's row in `targets`.
+    """
+
+    student: Student
+    probes: Sequence[Face]
+    subjects: Indices
+    targets: Taps
+    preparation: Preparation
+
+    def __call__(self, random: Generator, n: int) -> tuple[list[Pixels], Taps]:
+        rows, crops = random.integers(len(self.probes), size=n), []
+        for row in rows.tolist():
+            face, shown = _varied(self.probes[row], random), random.integers(2)
+            face = Face(face.decoded, Place(jitter(face.place.points, 1, random)))
+            crops.append(self.preparation.crops(face, self.student.crop, bool(shown))[shown])
+        chosen = torch.from_numpy(self.subjects[rows])
+        return crops, [each[chosen] for each in self.targets]
+
+
+def _mixed(first: Face, second: Face, random: Generator) -> Face:
+    """Perhaps a new person: a blend of two portraits, or the top of one over the other's bottom."""
+    choice, side = random.random(), len(first.decoded)
+    if choice >= _MIXED_SHARE:
+        return first
+    rows, points = np.arange(side), first.place.points
+    if choice < _MIXED_SHARE / 2:
+        shares = np.full(side, random.uniform(0.3, 0.7))
+    else:
+        seam = random.uniform(points[:2, 1].mean(), points[3:, 1].mean())
+        shares = np.clip((rows - seam) / (0.45 * eye_distance(points)) + 0.5, 0, 1)
+    weights = np.repeat(shares.astype(np.float32)[:, None], side, axis=1)
+    pixels = cv2.blendLinear(first.decoded, second.decoded, 1 - weights, weights)
+    moved = np.interp(points[:, 1], rows, shares)[:, None] * (second.place.points - points)
+    return Face(np.asarray(pixels, np.uint8), Place(points + moved))
+
+
+def _varied(face: Face, random: Generator) -> Face:
+    """A face with a little gamma and stretch, and mirrored half the time."""
+    levels = 255 * np.linspace(0, 1, 256) ** np.exp(random.normal(0, 0.15))
+    pixels = np.asarray(cv2.LUT(face.decoded, levels.round().astype(np.uint8)), np.uint8)
+    stretch = random.choice((-1, 1)) * np.exp(random.normal(0, 0.04))
+    height, width = pixels.shape[:2]
+    transform = np.array([[stretch, 0, (1 - stretch) * (width - 1) / 2], [0, 1, 0]])
+    points = move_points(face.place.points, transform)
+    return Face(
+        warp(pixels, transform, (width, height)), Place(points[MIRRORED] if stretch < 0 else points)
+    )
