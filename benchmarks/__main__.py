@@ -23,12 +23,14 @@ def main(suites):
     memory = psutil.virtual_memory().total / 2**30
     print(f"{processor}, {os.cpu_count()} cores, {memory:.0f} GiB, ", end="")
     print(f"{platform.system()}, Python {platform.python_version()}\n")
-    print("| Job | crossface | Peer | Ratio | Target | Met |\n|---|---|---|---|---|---|")
+    print("| Job | crossface | Peer | Ratio |\n|---|---|---|---|")
+    missed = []
     for suite in suites:
         for row in import_module(f"benchmarks.speed_{suite}").run():
-            met = "yes" if row.met else "**no**"
-            cells = row.job, row.ours, row.peer, row.ratio, row.target, met
-            print(f"| {' | '.join(cells)} |", flush=True)
+            print(f"| {row.job} | {row.ours} | {row.peer} | {row.ratio} |", flush=True)
+            missed += [] if row.met else [row]
+    for row in missed:
+        print(f"Short of its target, {row.target}: {row.job}", file=sys.stderr)
 
 
 if __name__ == "__main__":

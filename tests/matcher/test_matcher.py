@@ -48,6 +48,12 @@ def test_a_path_an_image_and_an_array_are_one_picture(matcher, images):
     assert (np.vstack([templates, stacked]) == templates[0]).all()
 
 
+def test_a_located_face_gives_its_images_template(matcher, images):
+    template = matcher.embed_face(matcher.locate(images[0][0]), "sketch")
+    (expected,) = matcher.embed(images[0][:1], "sketch").templates
+    np.testing.assert_allclose(template, expected, atol=1e-3)
+
+
 def test_a_bad_image_costs_only_its_own_scores(matcher, images, tmp_path):
     (tmp_path / "empty.png").touch()
     with pytest.warns(CrossfaceWarning, match="empty.png: the file is empty"):
