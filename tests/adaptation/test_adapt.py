@@ -66,6 +66,9 @@ def test_each_probe_view_gets_its_own_network_from_the_stage_that_suits_it(adapt
     assert re.search(r"night: adapted\n  from 4. photos \(.*blur.*\): kept", account)
     assert re.search(r"thermal: adapted\n.*doesn't look like.*\n.* 5. subjects: kept", account)
     assert [adapted.model.encoder(v).is_adapted for v in adapted.views] == [True, True, False]
+    # Subjects whose photos were trained on don't count towards the accuracy.
+    counts = [adapted.account.figures[view][1].n_subjects for view in ("night", "thermal")]
+    assert counts[0] == 15 < 50 < counts[1]
     assert not list(adaptation_folder().glob("*.checkpoint"))
     assert not list(adaptation_folder().glob("*.features"))
 

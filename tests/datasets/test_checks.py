@@ -41,6 +41,14 @@ def test_a_subject_missing_from_a_view_is_reported():
         check_dataset(named("a,vis", "a,nir", "b,vis", "b,nir", "c,vis"))
 
 
+@pytest.mark.filterwarnings("error")
+def test_many_extra_photos_are_no_mistake_unless_they_are_a_view_of_their_own():
+    pairs = "a,vis", "a,nir", "b,vis", "b,nir"
+    check_dataset(named(*pairs, *(f"{n},vis" for n in range(10))))
+    with pytest.raises(InputError, match="put them in a folder called vis"):
+        check_dataset(named(*pairs, *(f"{n},extra" for n in range(10))))
+
+
 def test_a_copy_under_another_subject_is_refused(folder):
     shutil.copy(folder / "photo/a.png", folder / "photo/c.png")
     data = load_dataset(folder)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from crossface.arrays import Indices
 from crossface.errors import InputError
 from crossface.features.extractors import Feature
+from crossface.features.records import Record
 from crossface.features.store import FeatureStore
 from crossface.model.model import Model
 from crossface.training.folds import MIN_SUBJECTS, Cohort
@@ -26,6 +27,8 @@ class Plan:
         embeddings: Each view's feature for the pairs that learning doesn't serve.
         choices: A line for each thing that was chosen.
         candidates: Every feature that was considered, as each view prepares it.
+        flattered: Probes whose subjects' photos a network was trained on. They are learnt from,
+            and serve as impostors, but their genuine scores are too high to count.
         replan: Makes the plan again from other samples and candidates, if the method can.
     """
 
@@ -37,6 +40,7 @@ class Plan:
     choices: tuple[str, ...]
     candidates: Sequence[Mapping[str, Feature]]
     replan: "Callable[[FeatureStore, Sequence[Mapping[str, Feature]]], Plan] | None" = None
+    flattered: frozenset[Record] = frozenset()
 
 
 def cohort_of(store: FeatureStore, views: Sequence[str]) -> Cohort:

@@ -89,19 +89,21 @@ def _finish(
         view: replace(each, embedding=Embedding(plan.embeddings[view], embeddings.shape[1]))
         for view, each in model.encoders.items()
     }
+    is_flattered = np.array([record in plan.flattered for record in plan.store.records])
+    judged = replace(plan.cohort, guessed=plan.cohort.guessed | is_flattered)
     account = Account(
         method.label.lower(),
         len(set(plan.cohort.labelled.subjects)),
         len(plan.store),
         str(plan.baseline),
         plan.choices,
-        _figures(plan, folds),
+        _figures(plan, judged, folds),
         failures,
         int(plan.cohort.guessed.sum()),
-        tuple(view for view in views[:-1] if view not in plan.cohort.measurable),
+        tuple(view for view in views[:-1] if view not in judged.measurable),
         mistakes,
     )
-    calibrations = _calibrate(plan.cohort, folds, embeddings, encoders[views[-1]])
+    calibrations = _calibrate(judged, folds, embeddings, encoders[views[-1]])
     model = Model(encoders, plan.store.locator, *calibrations, account)
     return replace(model, recogniser=fit_recogniser(model, plan.store))
 
@@ -184,10 +186,9 @@ def _is_better(learnt: Pairs, plain: Pairs) -> bool:
 
 
 def _figures(
-    plan: Plan, folds: Sequence[ScoredFold]
+    plan: Plan, cohort: Cohort, folds: Sequence[ScoredFold]
 ) -> dict[str, tuple[CrossValidated, CrossValidated]]:
     """Figures before and after, on few images, since the baseline's may need extracting."""
-    cohort = plan.cohort
     if not cohort.measurable:
         return {}
     if (fewest := min(cohort.measurable.values())) > _SUBJECTS_IN_ACCOUNT:

@@ -33,6 +33,7 @@ class AdaptedView:
         is_explained: Whether degraded photos are so like the view that its own images, which are
             far fewer, have nothing to add.
         memorised: The probes that the model must be fitted without.
+        flattered: The probes of subjects whose photos were trained on.
         lines: What the user is told of each stage.
     """
 
@@ -45,6 +46,7 @@ class AdaptedView:
     change: WeightChange | None = None
     is_explained: bool = False
     memorised: set[Record] = field(default_factory=set)
+    flattered: set[Record] = field(default_factory=set)
     lines: list[str] = field(default_factory=list)
 
     @property

@@ -74,7 +74,7 @@ def learn_from_photos(view: AdaptedView, photos: FeatureStore) -> None:
         verdict = _judge_on_copies(view, change, camera, hidden)
         view.settle(change, verdict, f"{how}, judged on degraded copies")
     if view.change:
-        _leave_out_memorised(view, held)
+        _set_aside_seen(view, held)
 
 
 def _held_out_subjects(cohort: Cohort, n_photos: int) -> Indices:
@@ -131,13 +131,14 @@ def _judge_on_copies(
     return Verdict.of(store, cohort, view.channels, view.channels_with(change), subjects)
 
 
-def _leave_out_memorised(view: AdaptedView, held: Indices) -> None:
-    """Probes that are copies of photos which were trained on would make thresholds too tight."""
+def _set_aside_seen(view: AdaptedView, held: Indices) -> None:
+    """Mark the probes of subjects who were trained on, and drop them if they are copies."""
     store, cohort, first = view.store, view.cohort, view.layers[0]
+    is_seen = (cohort.codes == 0) & ~np.isin(cohort.subjects, held) & cohort.is_paired
+    view.flattered = set(store.take(is_seen).records)
     before, after = view.channels[first], view.channels_with(view.change)[first]
     if is_memorised(store, cohort, before, after, held):
-        is_seen = (cohort.codes == 0) & ~np.isin(cohort.subjects, held) & cohort.is_paired
-        view.memorised = set(store.take(is_seen).records)
+        view.memorised = view.flattered
         view.store, view.cohort = store.take(~is_seen), cohort.take(~is_seen)
         view.lines.append(
             f"left out {is_seen.sum():,} {view.name} images, whose photos it had memorised"

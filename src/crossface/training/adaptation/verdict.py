@@ -25,6 +25,9 @@ _WIDTH = 4096
 _MOST_SUBJECTS, _MOST_IMAGES = 500, 8
 # A gain in separation of 0.1 is about half a point of accuracy.
 _WORTHWHILE = 0.05
+# A copy of a photo that was trained on gains about 0.17 more in cosine than a stranger's probe
+# does. Another picture of the same person gains about 0.05 more.
+_MEMORISED = 0.1
 
 
 @dataclass(frozen=True)
@@ -114,7 +117,7 @@ def is_memorised(
     rises = nearest(after) - nearest(before)
     seen, new = rises[~is_new], rises[is_new]
     error = np.sqrt(seen.var() / len(seen) + new.var() / len(new))
-    return bool(seen.mean() - new.mean() > max(2 * error, 0.03))
+    return bool(seen.mean() - new.mean() > max(2 * error, _MEMORISED))
 
 
 def _matrix(store: FeatureStore, features: Mapping[str, Feature]) -> Floats:

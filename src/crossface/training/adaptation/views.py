@@ -30,7 +30,7 @@ def adapt(
     *probe_views, gallery_view = plan.cohort.views
     channels = plan.candidates
     lines: list[str] = []
-    memorised: set[Record] = set()
+    memorised, flattered = set[Record](), set[Record]()
     for name in probe_views:
         rows = np.isin(plan.store.dataset.views, (name, gallery_view))
         cohort = plan.cohort.take(rows)
@@ -41,9 +41,10 @@ def adapt(
         learn_from_pairs(view)
         channels = view.channels_with(view.change)
         memorised |= view.memorised
+        flattered |= view.flattered
         outcome = "adapted" if view.change else "kept frozen"
         lines += [f"Network for {name}: {outcome}", *(f"  {line}" for line in view.lines)]
     if channels != plan.candidates and plan.replan:
         kept = np.array([record not in memorised for record in plan.store.records])
         plan = plan.replan(plan.store.take(kept), channels)
-    return replace(plan, choices=(*lines, *plan.choices))
+    return replace(plan, choices=(*lines, *plan.choices), flattered=frozenset(flattered))
