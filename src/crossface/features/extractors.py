@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from crossface.features.network_function import NetworkFunction
 from crossface.features.preparations import PLAIN, Preparation
 from crossface.learners.projection import Projection
 from crossface.learners.steps import LowRank, squared_lengths, unit_rows
+from crossface.runtime.weight_change import WeightChange
 from crossface.vision.descriptors import CROPS, DESCRIPTORS, N_PATCHES
 from crossface.vision.enhancement import clean
 from crossface.vision.faces import Face
@@ -94,8 +95,8 @@ class Feature(ABC):
         """The feature on prepared images. A preparation that the user named stands."""
         return self
 
-    def revised(self, **fields: Any) -> "Feature":
-        """The feature with some fields changed in the preparations of its networks."""
+    def adapted(self, change: WeightChange | None) -> "Feature":
+        """The feature with a change in its network's weights."""
         return self
 
     def on_crop(self, crop: str) -> "Feature":
@@ -178,8 +179,8 @@ class Layer(Extractor):
     def reads_inner_layers(self) -> AnyNetwork | None:
         return self.network if self.depth else None
 
-    def revised(self, **fields: Any) -> Feature:
-        return replace(self, preparation=replace(self.preparation, **fields))
+    def adapted(self, change: WeightChange | None) -> Feature:
+        return replace(self, preparation=replace(self.preparation, change=change))
 
     def describe(self, batch: FaceBatch) -> Floats:
         values = batch.run(self.network, self.preparation)[1].get(self.depth)
@@ -257,8 +258,8 @@ class Concatenation(Feature):
     def prepared(self, preparation: Preparation) -> Feature:
         return join([part.prepared(preparation) for part in self.joined])
 
-    def revised(self, **fields: Any) -> Feature:
-        return join([part.revised(**fields) for part in self.joined])
+    def adapted(self, change: WeightChange | None) -> Feature:
+        return join([part.adapted(change) for part in self.joined])
 
     def on_crop(self, crop: str) -> Feature:
         return join([part.on_crop(crop) for part in self.joined])

@@ -152,14 +152,14 @@ class _Writer:
         # Keys are added only where they say something, since a fingerprint covers this entry.
         for layer in parts:
             if isinstance(layer, Layer) and (change := layer.preparation.change):
-                entry["change"] = list(self._add_change(change)).index(change)
+                entry["change"] = self._change(change)
         return entry
 
-    def _add_change(self, change: WeightChange) -> dict[WeightChange, Json]:
+    def _change(self, change: WeightChange) -> int:
         if change not in self.changes:
             layers = {name: list(map(self._array, each)) for name, each in change.layers.items()}
             self.changes[change] = {"network": change.network, "layers": layers}
-        return self.changes
+        return list(self.changes).index(change)
 
     def _profile(self, profile: Profile) -> Json:
         inputs = {view: list(map(self._embedding, each)) for view, each in profile.inputs.items()}
@@ -241,9 +241,7 @@ class _Reader:
         restorer = None if entry["restorer"] is None else self._restorer(entry["restorer"])
         encoders = [self._projections[number] for number in entry["encoders"]]
         feature = read_feature(str(entry["name"]), digests, restorer, encoders, self._folder)
-        return (
-            feature.revised(change=self._changes[entry["change"]]) if "change" in entry else feature
-        )
+        return feature.adapted(self._changes[entry["change"]]) if "change" in entry else feature
 
     def _change(self, entry: Json) -> WeightChange:
         layers = {

@@ -102,16 +102,24 @@ def load_graph(path: Path) -> onnx.ModelProto:
     return model
 
 
-def constants_of(model: onnx.ModelProto, start: Callable[[bytes], Any]) -> dict[str, Any]:
-    """The values that the image's path reads, with quantised weights worked out as floats."""
-    graph = model.graph
-    from_image, read, fixed = {graph.input[0].name}, set[str](), []
+def split_nodes(graph: onnx.GraphProto) -> tuple[list[onnx.NodeProto], list[onnx.NodeProto]]:
+    """The nodes that depend on the image, and those that don't."""
+    from_image, varying, fixed = {graph.input[0].name}, [], []
     for node in graph.node:
         if from_image.isdisjoint(node.input):
             fixed.append(node)
         else:
+            varying.append(node)
             from_image.update(node.output)
-            read.update(filter(None, node.input))
+    return varying, fixed
+
+
+def constants_of(model: onnx.ModelProto, start: Callable[[bytes], Any]) -> dict[str, Any]:
+    """The values that the image's path reads, with quantised weights worked out as floats."""
+    graph = model.graph
+    varying, fixed = split_nodes(graph)
+    from_image = {graph.input[0].name, *(name for node in varying for name in node.output)}
+    read = {name for node in varying for name in node.input if name}
     constants = {t.name: numpy_helper.to_array(t) for t in graph.initializer if t.name in read}
     if computed := sorted(read - from_image - constants.keys()):
         outputs = list(map(helper.make_empty_tensor_value_info, computed))

@@ -6,7 +6,7 @@ from typing import Any
 
 from onnx import helper
 
-from crossface.runtime.graphs import activation_maps, constants_of, load_graph
+from crossface.runtime.graphs import activation_maps, constants_of, load_graph, split_nodes
 from crossface.runtime.sessions import starter
 
 
@@ -40,12 +40,11 @@ def read_layers(path: Path) -> Layers:
     """The layers of the ONNX file at `path`. Quantised weights come out as floats."""
     model = load_graph(path)
     graph, constants = model.graph, constants_of(model, starter(path))
-    image, steps = graph.input[0].name, []
-    from_image = {image}
-    for node in graph.node:
-        if not from_image.isdisjoint(node.input):
-            from_image.update(node.output)
-            attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
-            steps.append(Step(node.op_type, tuple(node.input), tuple(node.output), attributes))
+    steps = []
+    for node in split_nodes(graph)[0]:
+        attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+        steps.append(Step(node.op_type, tuple(node.input), tuple(node.output), attributes))
     maps = [name for name, _ in activation_maps(model)]
-    return Layers(image, steps, constants, maps, [output.name for output in graph.output])
+    return Layers(
+        graph.input[0].name, steps, constants, maps, [output.name for output in graph.output]
+    )

@@ -73,9 +73,7 @@ class AdaptedView:
 
     def channels_with(self, change: WeightChange | None) -> Channels:
         return [
-            {**each, self.name: each[self.name].revised(change=change)}
-            if i in self.layers
-            else each
+            {**each, self.name: each[self.name].adapted(change)} if i in self.layers else each
             for i, each in enumerate(self.channels)
         ]
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-import cv2
 import numpy as np
 
+from crossface.features.preparations import PREPARATIONS
 from crossface.features.store import FeatureStore
 from crossface.parallel import run_batches
 from crossface.vision.alignment import MEAN_FACE, Crop, move_points, warp
@@ -27,7 +27,7 @@ def is_grey(face: Face) -> bool:
 
 
 def in_grey(face: Face) -> Face:
-    return Face(np.dstack([cv2.cvtColor(face.decoded, cv2.COLOR_RGB2GRAY)] * 3), face.place)
+    return Face(PREPARATIONS["gray"](face.decoded), face.place)
 
 
 def read_faces(store: FeatureStore, keep: Callable[[Face], Face]) -> list[Face]:
