@@ -7,6 +7,7 @@ import os
 import sys
 import warnings
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -67,9 +68,20 @@ def labelled_only(store, rows):
     return replace(store, records=tuple(records))
 
 
+@cache
+def opened(name):
+    """A set's store. The tables share it, so that each image's features are extracted once."""
+    return FeatureStore.open(load(name))
+
+
 def split(name):
-    store = FeatureStore.open(load(name))
+    store = opened(name)
     return store.training(), store.take(store.dataset.splits == "test")
+
+
+@cache
+def default_matcher(name):
+    return Matcher().fit_rows(split(name)[0])
 
 
 def tested(matcher, test):
@@ -106,14 +118,13 @@ def accuracy():
     print("| Set | OpenCV | OpenCV, with care | Best learnt peer ", end="")
     print("| Untrained | No labels | 10 | 20 | All |\n" + "|---" * 9 + "|")
     for name in (*REAL_SETS, *SPOILERS):
-        store = FeatureStore.open(load(name))
-        train, test = store.training(), store.take(store.dataset.splits == "test")
+        train, test = split(name)
 
         def ours(matcher, test=test):
             return tested(matcher, test)
 
-        matcher = Matcher().fit_rows(train)
-        row = [*peer_figures(store.dataset, name in REAL_SETS), ours(Matcher())]
+        matcher = default_matcher(name)
+        row = [*peer_figures(opened(name).dataset, name in REAL_SETS), ours(Matcher())]
         row.append(ours(Matcher(unpaired=True).fit_rows(apart(train))))
         for n_subjects in (10, 20):
             draws = (train.take(draw(train, n_subjects, seed)) for seed in range(N_DRAWS))
@@ -128,7 +139,7 @@ def accuracy():
 def thresholds():
     print("\n| Set | Training subjects | FMR ÷ target, at 1% | at 0.1% |\n|---|---|---|---|")
     for name in REAL_SETS:
-        store = FeatureStore.open(load(name))
+        store = opened(name)
         for n_subjects in (len(set(store.training().dataset.subjects)), 20):
             ratios = []
             for seed in range(N_SPLITS):

@@ -1,4 +1,4 @@
-"""False matches on any kind of image: `python -m benchmarks.promise CUFS_MODEL LOWRES_MODEL`.
+"""False matches on any kind of image: `python -m benchmarks.promise MODEL...`.
 
 Each condition's images of test people are compared with each other, with no view stated, and
 judged at the model's threshold for an FMR of 0.1%.
@@ -7,6 +7,7 @@ judged at the model's threshold for an FMR of 0.1%.
 import os
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -44,9 +45,10 @@ def cell(matched, declined):
     return f"{100 * matched:.2f}" + (f" ({declined:.0%})" if declined >= 0.05 else "")
 
 
-def main(cufs_model, lowres_model):
-    matchers = Matcher(), Matcher.load(cufs_model), Matcher.load(lowres_model)
-    print("| Condition | Untrained | cufs model | lfw-lowres model |\n|---|---|---|---|")
+def main(*models):
+    matchers = Matcher(), *map(Matcher.load, models)
+    print(f"| Condition | Untrained | {' | '.join(Path(each).stem for each in models)} |")
+    print("|---" * (1 + len(matchers)) + "|")
     table = []
     for name, condition in CONDITIONS.items():
         try:
@@ -62,7 +64,7 @@ def main(cufs_model, lowres_model):
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 3:
+    if len(sys.argv) < 2:
         sys.exit(__doc__)
     os.environ.setdefault("CROSSFACE_MODELS", str(real_data().parent / "models"))
     main(*sys.argv[1:])

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from benchmarks.accuracy import REAL_SETS, draw, split, tested
+from benchmarks.accuracy import REAL_SETS, default_matcher, draw, split, tested
 from benchmarks.conditions import in_gray
 from benchmarks.hard_views import SPOILERS
 from benchmarks.harness import real_data
@@ -58,8 +58,7 @@ def accepts():
     print("| Set | FMR ÷ target | Unchecked | Checked | Swapped, views unstated | Turned |")
     print("|---" * 6 + "|")
     for name in (*REAL_SETS, *SPOILERS):
-        train, test = split(name)
-        matcher = Matcher().fit_rows(train)
+        matcher, test = default_matcher(name), split(name)[1]
         ratios = ", ".join(f"{x:.2f}" for x in tested(matcher, test)[2:4])
         row = " | ".join(f"{x:.1f}" for x in true_accepts(matcher, test))
         print(f"| {name} | {ratios} | {row} |", flush=True)
@@ -112,8 +111,8 @@ def errors_after_rejection(matcher, test, shares=(0, 0.1, 0.2, 0.4)):
 def quality():
     print("\n| Set | None rejected | 10% | 20% | 40% |\n|---|---|---|---|---|")
     for name in ("caricature", "lfw-lowres"):
-        train, test = split(name)
-        print(f"| {name} | {errors_after_rejection(Matcher().fit_rows(train), test)} |", flush=True)
+        cells = errors_after_rejection(default_matcher(name), split(name)[1])
+        print(f"| {name} | {cells} |", flush=True)
 
 
 def added_time(matcher, samples, rounds=5):
@@ -139,9 +138,9 @@ def added_time(matcher, samples, rounds=5):
 
 def cost():
     for name in ("cufs", "lfw-lowres"):
-        train, test = split(name)
+        test = split(name)[1]
         photos = test.take(test.dataset.views == "photo").dataset.samples[:30]
-        print(f"{name}: the checks add {added_time(Matcher().fit_rows(train), photos):.1%}")
+        print(f"{name}: the checks add {added_time(default_matcher(name), photos):.1%}")
 
 
 if __name__ == "__main__":

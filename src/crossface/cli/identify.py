@@ -120,7 +120,7 @@ def _as_json(answer: "Identification") -> dict[str, Any]:
 
 
 def _print_tables(answers: "list[Identification]") -> None:
-    from crossface.metrics.odds import one_in, ratio_text
+    from crossface.odds import one_in, ratio_text
 
     if not answers[0].n_templates:
         print("The gallery is empty.")

@@ -10,7 +10,7 @@ from crossface.datasets.pairs import SIDES, read_pairs
 from crossface.files.atomic import check_output
 from crossface.files.tables import write_table
 from crossface.matcher import Decision, Declined, Matcher
-from crossface.metrics.odds import one_in, ratio_text
+from crossface.odds import one_in, ratio_text
 
 if TYPE_CHECKING:
     from crossface.experiments.results import Evaluation

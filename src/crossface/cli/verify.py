@@ -66,7 +66,8 @@ def verify(
     _check_networks_ahead()
     from crossface import FaceSet
     from crossface.matcher import Matcher
-    from crossface.metrics.odds import one_in, ratio_text
+    from crossface.model.model_file import mapped
+    from crossface.odds import one_in, ratio_text
 
     if pairs and not (probe or subject):
         from crossface.cli.pairs import verify_pairs
@@ -77,7 +78,9 @@ def verify(
         raise click.UsageError("Give PROBE_IMAGE and GALLERY_IMAGE, or else --pairs and any -o.")
     first, second = (FaceSet(p, str(p)) if os.path.isdir(p) else p for p in (probe, gallery_image))  # noqa: PTH112
     if subject is None:
-        matcher = Matcher() if model is None else Matcher.load(model)
+        matcher = (
+            Matcher.from_bytes(mapped(model), str(model), model.parent) if model else Matcher()
+        )
         decision = matcher.verify(first, second, fmr, probe_view, gallery_view)
     elif model or gallery_view:
         raise InputError(

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from crossface.files.atomic import StrPath, atomic_write
-from crossface.metrics.odds import one_in, ratio_text
+from crossface.odds import one_in, ratio_text
 from crossface.vision.images import (
     ImageSource,
     encode_jpeg,

@@ -38,7 +38,6 @@ from crossface.model.scores import score_matrix
 from crossface.model.template import Template
 from crossface.model.template_file import read_templates, write_templates
 from crossface.model.untrained import untrained
-from crossface.training.adaptation.effort import Effort
 from crossface.training.methods import find_method, method_text
 from crossface.vision.faces import Face, Locator
 from crossface.vision.images import ImageSource, is_one_image
@@ -119,6 +118,7 @@ class Matcher:
 
         Faces are found the store's way, unless this matcher names another detector or `fast`.
         """
+        from crossface.training.adaptation.effort import Effort
         from crossface.training.audit import refuse_chance
         from crossface.training.data import with_degraded_view
         from crossface.training.trainer import train
@@ -353,7 +353,9 @@ class Matcher:
         return model_file.encode(self.model)
 
     @classmethod
-    def from_bytes(cls, data: bytes, name: str = "the model", folder: StrPath = ".") -> Self:
+    def from_bytes(
+        cls, data: bytes | memoryview, name: str = "the model", folder: StrPath = "."
+    ) -> Self:
         """The matcher in the bytes of a model file.
 
         Args:

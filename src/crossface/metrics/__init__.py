@@ -12,7 +12,6 @@ from crossface.metrics.identification import (
 )
 from crossface.metrics.intervals import Estimate
 from crossface.metrics.likelihood import cllr
-from crossface.metrics.odds import one_in
 from crossface.metrics.verification import (
     Curve,
     Verification,
@@ -21,6 +20,7 @@ from crossface.metrics.verification import (
     tar_at_fmr,
     threshold_at_fmr,
 )
+from crossface.odds import one_in
 
 __all__ = [
     "Comparisons",

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from crossface.arrays import Floats, Indices
 from crossface.errors import InputError
-from crossface.metrics.odds import one_in
 from crossface.model.tail import fit_tail
+from crossface.odds import one_in
 
 Basis = Literal["measured", "extrapolated", "uncalibrated"]
 

@@ -1,6 +1,7 @@
 """The model file: safetensors, with a JSON header stored as one of its arrays."""
 
 import json
+import mmap
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -65,6 +66,14 @@ def load(path: Path) -> Model:
         raise _not_a_model(str(path))
     require_memory(path.stat().st_size, f"loading {path}", "free some memory")
     return decode(np.fromfile(path, np.uint8).data, str(path), path.absolute().parent)
+
+
+def mapped(path: Path) -> memoryview:
+    """A model file's bytes, with no copy. They follow the file, so they suit only a short run."""
+    if not is_model_file(path):
+        raise _not_a_model(str(path))
+    with path.open("rb") as stream:
+        return memoryview(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))
 
 
 def is_model_file(path: Path) -> bool:

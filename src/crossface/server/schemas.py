@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, computed_field
 
 from crossface.gallery.html_pages import data_uri
-from crossface.metrics.odds import one_in
+from crossface.odds import one_in
 from crossface.server.access import MAX_BODY_BYTES
 from crossface.server.advice import Advice
 
