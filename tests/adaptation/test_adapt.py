@@ -15,6 +15,7 @@ from PIL import Image
 from crossface import Gallery, Matcher
 from crossface.datasets import load_dataset, make_faces, write_faces
 from crossface.errors import InputError, MissingDependencyError
+from crossface.experiments import evaluate
 from crossface.files.folders import adaptation_folder
 from crossface.matcher import FeatureStore
 from crossface.vision.faces import Locator
@@ -131,6 +132,26 @@ def test_evaluate_measures_it_and_gives_the_command(network, faces, tmp_path, cl
     page = (tmp_path / "report" / "report.html").read_text()
     assert "with the network adapted" in page
     assert "--adapt --effort 0.1" in page
+
+
+def test_an_interrupted_evaluation_does_not_train_its_finished_folds_again(network, faces):
+    def run():
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*seems not to show")
+            return evaluate(pairs, [network], detector="none", adapt=True, effort=0.1)
+
+    halves = (replace(s, split=("train", "test")[i >= 150]) for i, s in enumerate(faces.samples))
+    pairs = replace(faces, samples=tuple(s for s in halves if s.view != "night"))
+    before = set(adaptation_folder().glob("*"))
+    interrupt = mock.patch(
+        "crossface.experiments.studies.measure_fold", side_effect=KeyboardInterrupt
+    )
+    with interrupt, pytest.raises(KeyboardInterrupt):
+        run()
+    assert set(adaptation_folder().glob("*.checkpoint")) - before
+    with mock.patch("torch.optim.Adam.step", side_effect=AssertionError):
+        run()
+    assert set(adaptation_folder().glob("*")) == before
 
 
 def test_without_pytorch_the_error_gives_both_commands(faces, monkeypatch):

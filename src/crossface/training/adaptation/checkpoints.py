@@ -4,6 +4,7 @@ import hashlib
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -17,6 +18,8 @@ from crossface.features.cache import clear_cache
 from crossface.features.store import FeatureStore
 from crossface.files.atomic import atomic_write
 from crossface.files.folders import adaptation_folder
+
+_outermost: ContextVar[list[Path] | None] = ContextVar("checkpoints", default=None)
 
 
 class Checkpoint:
@@ -43,10 +46,14 @@ class Checkpoint:
 
 
 class Checkpoints:
-    """All that one model's training keeps for resuming. It is deleted unless the run is cut off."""
+    """All that a run keeps for resuming. It is deleted unless the run is cut off.
+
+    Inside another's block, that one does the deleting, so an evaluation keeps its finished folds.
+    """
 
     def __init__(self) -> None:
-        self._paths: list[Path] = []
+        outer = _outermost.get()
+        self._paths, self._is_inner = [] if outer is None else outer, outer is not None
 
     def open(self, settings: object, arrays: Iterable[Any]) -> Checkpoint:
         """The checkpoint of the training that has these settings and these data."""
@@ -64,10 +71,12 @@ class Checkpoints:
         return replace(store, cache=self._paths[-1])
 
     def __enter__(self) -> Self:
+        self._token = _outermost.set(self._paths)
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        is_over = kind is None or issubclass(kind, InputError)
+        _outermost.reset(self._token)
+        is_over = not self._is_inner and (kind is None or issubclass(kind, InputError))
         for path in self._paths if is_over else ():
             with suppress(OSError):
                 clear_cache(path)
