@@ -11,7 +11,10 @@ from crossface.datasets import Dataset, load_dataset
 from crossface.errors import CrossfaceWarning, ImageError
 from crossface.matcher import FeatureStore
 from crossface.model import model_file
+from crossface.model.embed import embed_store
 from crossface.model.migration import estimate_recogniser
+from crossface.model.scores import score_matrix
+from crossface.runtime.weight_change import WeightChange
 
 N_PEOPLE = 30
 SPOILERS = {
@@ -68,6 +71,29 @@ def test_ordinary_photos_are_judged_as_the_untrained_matcher_judges_them(sketch_
     strangers, true_pairs = rates(sketch_model, first, second)
     assert strangers <= 0.005
     assert true_pairs == rates(Matcher(), first, second)[1] > 0.85
+
+
+def test_an_unfamiliar_probe_of_an_adapted_view_is_not_scored_in_the_learnt_space(
+    sketch_model, cufs
+):
+    model, test = sketch_model.model, cufs.take(cufs.dataset.splits == "test")
+    sketch, photo = (
+        embed_store(model, test.take(test.dataset.views == view).take([0]))[0]
+        for view in model.views
+    )
+    change = WeightChange.of("any", {"layer": (np.ones((1, 1, 1, 1)), np.ones(1))})
+    encoder = model.encoder("sketch")
+    channels = tuple(replace(c, feature=c.feature.adapted(change)) for c in encoder.channels)
+    encoders = {**model.encoders, "sketch": replace(encoder, channels=channels)}
+    adapted = replace(model, encoders=encoders)
+
+    def score(model, *familiar):
+        pair = ([replace(t, familiar=f)] for t, f in zip((sketch, photo), familiar, strict=True))
+        return score_matrix(model, *pair, model.views).item()
+
+    learnt, plain = score(model, True, True), score(model, False, False)
+    assert score(model, False, True) == score(adapted, True, False) == learnt != plain
+    assert score(adapted, False, True) == plain
 
 
 @pytest.mark.parametrize("how", ["blurred", "tiny"])

@@ -71,7 +71,7 @@ class Encoder:
         feature = self.embedding and self.embedding.feature
         return isinstance(feature, Layer) and replace(feature, preparation=PLAIN) == SFACE_OUTPUT
 
-    @property
+    @cached_property
     def is_adapted(self) -> bool:
         """Whether this view has its own copy of a network."""
         parts = (part for feature in self.features for part in feature.walk())

@@ -97,9 +97,12 @@ class Model:
         return [*encoder.features, encoder.traits, *checks]
 
     def usual_damage(self, view: str) -> float:
-        """The damage that few of a view's training images exceeded."""
+        """The damage that few of a view's training images exceeded.
+
+        An adapted network has learnt to overlook that much, so any that it sees is unusual.
+        """
         usual = self.recogniser and self.recogniser.usual_traits.get(view)
-        return usual[DAMAGE] if usual else 0
+        return usual[DAMAGE] if usual and not self.encoder(view).is_adapted else 0
 
     def calibration(self, first: str, second: str) -> Calibration:
         """The calibration of a pair of views, in either order."""

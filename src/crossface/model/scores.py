@@ -54,7 +54,10 @@ class Comparator:
         # One unfamiliar image is harmless in the learnt space. Two share their offset from the
         # training means, and whitening magnifies it.
         is_learnt = first.view != second.view and not own
-        if model.gallery.embeds_with_sface and n_familiar < (1 if is_learnt else 2):
+        # Through an adapted network even one is unsafe: it makes unfamiliar people look alike.
+        adapted = [each for each in (first, second) if model.encoder(each.view).is_adapted]
+        tolerates_one = is_learnt and all(each.familiar for each in adapted)
+        if model.gallery.embeds_with_sface and n_familiar < (1 if tolerates_one else 2):
             return cls(model, True, SFACE_CALIBRATION, (0, 0))
         if n_familiar == 0:
             return cls(model, model.gallery.embedding is not None, None)
