@@ -17,8 +17,8 @@ CASES = (
     "lfw-lowres+strangers",
     "lfw-lowres+strangers+unlabelled",
     "lfw-lowres+20",
-    "compressed+strangers+brief",
-    "blurred+strangers+brief",
+    "compressed+strangers",
+    "blurred+strangers",
     "caricature",
     "cufs",
 )

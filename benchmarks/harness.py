@@ -30,7 +30,7 @@ def faster(job, ours, peer_name, peer, at_least):
         job,
         duration(ours),
         f"{peer_name}: {duration(peer)}",
-        f"{ratio:.2f}× faster",
+        f"{ratio:.2f}× faster" if ratio >= 1 else f"{1 / ratio:.2f}× its time",
         f"≥ {at_least:g}×",
         ratio >= at_least,
     )

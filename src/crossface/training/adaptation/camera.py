@@ -39,7 +39,8 @@ _GRIDS: dict[str, tuple[float, ...]] = {
     "shading": (0, 0.3, 0.6, 1, 1.5, 2.2),
 }
 # A setting leaves its harmless value only for this gain, in squared deviations of the probes.
-_WORTHWHILE = 0.1
+# Photos from another source than the probes' people can account for half of it.
+_WORTHWHILE = 0.2
 
 
 @dataclass(frozen=True, eq=False)
