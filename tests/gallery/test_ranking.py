@@ -52,7 +52,7 @@ def test_search_equals_a_literal_one(seed, resident):
     if resident:
         # Threads can reach blocks in any order.
         for i in rng.permutation(len(parts)):
-            ResidentBlock(*parts[i]).scan(ranking, codes.encode_probes(probes))
+            ResidentBlock(*parts[i], probes.shape[1]).scan(ranking, codes.encode_probes(probes))
     else:
         for some, *whose in parts:
             ranking.scan(np.array_split(some, 3), whose[0], whose[1] + np.arange(len(some)))

@@ -358,8 +358,9 @@ class Gallery:
 
     def preload(self) -> None:
         """Load the model and a large gallery's templates now, so that no search waits for them."""
-        with self._model().transaction() as db:
-            self._searcher.preload(Blocks(db, read_settings(db)))
+        stored = self._model()
+        with stored.transaction() as db:
+            self._searcher.preload(Blocks(db, read_settings(db)), stored.scored_size)
 
     def _search(self, top: int, fpir: float, thumbnails: bool, where: Where | None) -> Search:
         selection = Selection(where) if where else None

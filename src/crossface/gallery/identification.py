@@ -7,6 +7,8 @@ import math
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -58,6 +60,41 @@ class _Hit(NamedTuple):
     ratio: LikelihoodRatio | None
     undiscounted_rarity: float
 
+    @property
+    def place(self) -> tuple[int, int]:
+        return self.block, self.slot
+
+
+class _Image(NamedTuple):
+    """What the catalogue holds of a template."""
+
+    subject: str
+    metadata: str
+    thumbnail: bytes | None
+
+
+class _List(NamedTuple):
+    """One probe's best hits. `surplus` is how far its thresholds were raised, in rarity."""
+
+    hits: Sequence[_Hit]
+    thresholds: dict[str, float]
+    surplus: float
+    notes: Sequence[str]
+
+    def candidates(self, images: Mapping[tuple[int, int], _Image]) -> list[Candidate]:
+        found: list[Candidate] = []
+        for ratio, alike in groupby(self.hits, key=lambda hit: hit.ratio):
+            hits = list(alike)
+            rarities = [-hit.negated_rarity - self.surplus for hit in hits]
+            ratios = ratio(rarities).tolist() if ratio else [None] * len(hits)
+            for hit, own_ratio in zip(hits, ratios, strict=True):
+                subject, metadata, thumbnail = images[hit.place]
+                fmr = math.exp(min(hit.negated_rarity, 0))
+                result = hit.score, fmr, hit.score >= self.thresholds[hit.view], hit.view
+                about = decode_metadata(metadata), thumbnail, own_ratio
+                found.append(Candidate(len(found) + 1, subject, *result, *about))
+        return found
+
 
 @dataclass(frozen=True)
 class Search:
@@ -100,9 +137,8 @@ class Search:
         """Search for probes that are all of one kind."""
         kind, traits = probes[0].kind, traits_of(probes)
         depth = max(self.top, _COHORT_RANK) + _SPARE_SUBJECTS * bool(traits[:, :-1].any())
-        found = self.searcher.search(
-            Blocks(db, read_settings(db)), lambda other: self._queries(probes, other), depth, among
-        )
+        blocks, queries = Blocks(db, read_settings(db)), partial(self._queries, probes)
+        found = self.searcher.search(blocks, queries, self.stored.scored_size, depth, among)
         n_templates = sum(hits.n_templates for hits in found)
         fmr = comparison_fmr(self.fpir, max(n_templates, 1))
         scales = {
@@ -119,27 +155,12 @@ class Search:
             for position, hit in zip(hits.probes.tolist(), scored, strict=True):
                 by_probe[position].append(hit)
 
-        for probe, all_hits in zip(probes, by_probe, strict=True):
-            ranked = _best_of_each_subject(all_hits)
-            needed = _rarity_needed(ranked, n_templates, fmr, scales)
-            raised = {
-                view: float(scale.score_at(needed)) for view, scale in scales.items() if needed
-            }
-            thresholds = usual | raised
-            is_match = bool(ranked) and ranked[0].score >= thresholds[ranked[0].view]
-            if standout := None if is_match else _standout(all_hits, ranked):
-                ranked = [standout, *(hit for hit in ranked if hit.owner != standout.owner)]
-            surplus = needed and needed + math.log(fmr)
-            candidates = [
-                self._candidate(db, rank, hit, thresholds[hit.view], surplus)
-                for rank, hit in enumerate(ranked[: self.top], 1)
-            ]
-            remarks = (
-                *probe.notes,
-                *(hit.declined for hit in ranked[:1]),
-                _LIKE_EVERYBODY * bool(needed),
-                _STANDS_OUT * bool(standout),
-            )
+        lists = [_rank(each, self.top, n_templates, fmr, scales, usual) for each in by_probe]
+        # In the order of their places, so that each page is read once.
+        places = {hit.place: hit for each in lists for hit in each.hits}
+        images = {place: self._image(db, places[place]) for place in sorted(places)}
+        for probe, listed in zip(probes, lists, strict=True):
+            candidates = listed.candidates(images)
             yield Identification(
                 probe=probe.name,
                 view=probe.view,
@@ -148,8 +169,8 @@ class Search:
                 candidates=candidates,
                 fpir=self.fpir,
                 n_templates=n_templates,
-                thresholds=thresholds,
-                notes=list(dict.fromkeys(filter(None, (*remarks, *notes)))),
+                thresholds=listed.thresholds,
+                notes=list(dict.fromkeys(filter(None, (*probe.notes, *listed.notes, *notes)))),
                 landmarks=probe.place.landmarks if probe.place else None,
                 thumbnail=probe.thumbnail,
                 origin=probe.origin,
@@ -195,10 +216,7 @@ class Search:
             )
         return comparator.reason_for_declining
 
-    def _candidate(
-        self, db: sqlite3.Connection, rank: int, hit: _Hit, threshold: float, surplus: float
-    ) -> Candidate:
-        """`surplus` is how far the threshold was raised, in rarity. It is taken off the LR too."""
+    def _image(self, db: sqlite3.Connection, hit: _Hit) -> _Image:
         jpeg = "(SELECT jpeg FROM thumbnails WHERE id = thumbnail)" if self.thumbnails else "NULL"
         row = db.execute(
             f"SELECT name, metadata, checksum, {jpeg} FROM images "
@@ -208,24 +226,33 @@ class Search:
         subject, metadata, checksum, thumbnail = expect(row, str, str, bytes, bytes | None)
         if checksum_of(hit.template) != checksum:
             raise sqlite3.DatabaseError(f"a template of {subject!r} doesn't match its checksum")
-        fmr, match = math.exp(min(hit.negated_rarity, 0)), hit.score >= threshold
-        ratio = float(hit.ratio(-hit.negated_rarity - surplus)) if hit.ratio else None
-        return Candidate(
-            rank,
-            subject,
-            hit.score,
-            fmr,
-            match,
-            hit.view,
-            decode_metadata(metadata),
-            thumbnail,
-            ratio,
-        )
+        return _Image(subject, metadata, thumbnail)
 
 
 def comparison_fmr(fpir: float, n_templates: int) -> float:
     """The FMR at which `n_templates` independent comparisons give a false match at rate `fpir`."""
     return -math.expm1(math.log1p(-fpir) / n_templates)
+
+
+def _rank(
+    hits: Sequence[_Hit],
+    top: int,
+    n_templates: int,
+    fmr: float,
+    scales: Mapping[str, Calibration],
+    usual: dict[str, float],
+) -> _List:
+    """One probe's list, from its hits and each view's usual threshold."""
+    ranked = _best_of_each_subject(hits)
+    needed = _rarity_needed(ranked, n_templates, fmr, scales)
+    raised = {view: float(scale.score_at(needed)) for view, scale in scales.items() if needed}
+    thresholds = usual | raised
+    is_match = bool(ranked) and ranked[0].score >= thresholds[ranked[0].view]
+    if standout := None if is_match else _standout(hits, ranked):
+        ranked = [standout, *(hit for hit in ranked if hit.owner != standout.owner)]
+    notes = [hit.declined for hit in ranked[:1]]
+    notes += _LIKE_EVERYBODY * bool(needed), _STANDS_OUT * bool(standout)
+    return _List(ranked[:top], thresholds, needed and needed + math.log(fmr), notes)
 
 
 def _best_of_each_subject(hits: Sequence[_Hit]) -> list[_Hit]:

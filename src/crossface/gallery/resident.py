@@ -31,13 +31,19 @@ def every_core() -> Iterator[None]:
 
 
 class ResidentBlock:
-    """A block's templates and owners, and its codes where the processor can use them."""
+    """A block's templates and owners, and its codes where the processor can use them.
 
-    def __init__(self, templates: Floats, owners: Indices, first_place: int) -> None:
+    Args:
+        width: How many leading values are coded. Every probe must be zero past them.
+    """
+
+    def __init__(self, templates: Floats, owners: Indices, first_place: int, width: int) -> None:
         self.templates = templates
         self.owners = owners
         self.places = first_place + np.arange(len(owners))
-        self.coded = codes.encode_templates(to_float32(templates))
+        floats = to_float32(templates)
+        is_sound = np.isfinite(floats[:, width:]).all()  # If not, the full scan reports it.
+        self.coded = codes.encode_templates(floats[:, :width].copy()) if is_sound else None
 
     def only(self, slots: Indices) -> Self:
         """This block, as if its other slots were free."""

@@ -62,6 +62,7 @@ class Searcher:
         self,
         blocks: Blocks,
         queries: Callable[[Kind], Floats],
+        width: int,
         top: int,
         among: Mapping[int, Indices] | None = None,
     ) -> list[Hits]:
@@ -69,9 +70,10 @@ class Searcher:
 
         Args:
             queries: Gives the probes' rows for a kind.
+            width: How many of a row's leading values may be other than zero.
             among: The slots to search in each block, if not all.
         """
-        resident = self._update_resident(blocks) if self._searched else {}
+        resident = self._update_resident(blocks, width) if self._searched else {}
         self._searched = True
         filled = [block for block in blocks if block.n_templates]
         if among is not None:
@@ -93,18 +95,18 @@ class Searcher:
                 if among and (is_sparse or not resident):
                     _scan_slots(blocks, {b.id: among[b.id] for b in chosen}, held, ranking)
                 elif resident:
-                    _scan_memory(whole, ranking)
+                    _scan_memory(whole, ranking, width)
                 else:
                     _scan_file(blocks, chosen, ranking)
             found.append(_gather(kind, n_templates, rankings, blocks, held))
         return found
 
-    def preload(self, blocks: Blocks) -> None:
+    def preload(self, blocks: Blocks, width: int) -> None:
         """Make the copy in memory now, if there is to be one."""
         self._searched = True
-        self._update_resident(blocks)
+        self._update_resident(blocks, width)
 
-    def _update_resident(self, blocks: Blocks) -> "dict[int, ResidentBlock]":
+    def _update_resident(self, blocks: Blocks, width: int) -> "dict[int, ResidentBlock]":
         """The blocks in memory, by stamp and up to date, or nothing if the file is to be read."""
         filled = [block for block in blocks if block.n_templates]
         n_bytes = sum(block.n_templates for block in filled) * blocks.template_bytes
@@ -122,7 +124,7 @@ class Searcher:
                 if block.stamp not in held:
                     owners = _owners(blocks, block)
                     (templates,) = blocks.read(block.id, len(owners), len(owners))
-                    held[block.stamp] = ResidentBlock(templates, owners, block.id << 32)
+                    held[block.stamp] = ResidentBlock(templates, owners, block.id << 32, width)
             self._resident = held
             return held
 
@@ -171,11 +173,11 @@ def _scan_file(blocks: Blocks, chosen: Sequence[Block], ranking: Ranking) -> Non
     _scan_on_threads(scan, chosen, 2 if n_probes < 16 and sqlite3.threadsafety == 3 else 1)
 
 
-def _scan_memory(resident: "Sequence[ResidentBlock]", ranking: Ranking) -> None:
+def _scan_memory(resident: "Sequence[ResidentBlock]", ranking: Ranking, width: int) -> None:
     from crossface.gallery.codes import encode_probes
     from crossface.gallery.resident import every_core
 
-    probes = encode_probes(ranking.probes)
+    probes = encode_probes(ranking.probes[:, :width].copy())
     with every_core():
         _scan_on_threads(lambda block: block.scan(ranking, probes), resident, count_cores())
 

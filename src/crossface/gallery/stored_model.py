@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from crossface.errors import InputError
+from crossface.features.quality import N_TRAITS
 from crossface.gallery.catalog import Catalog
 from crossface.gallery.database import read_settings, store_model, transaction
 from crossface.matcher import Matcher
@@ -28,6 +29,11 @@ class StoredModel:
     def has_whole_templates(self) -> bool:
         """A version 1 gallery holds only vectors, without their embeddings and traits."""
         return self.size == self.matcher.model.gallery.stored_size
+
+    @property
+    def scored_size(self) -> int:
+        """How many of a template's values can reach a dot product. Its traits come after them."""
+        return self.size - N_TRAITS * self.has_whole_templates
 
     @cached_property
     def model(self) -> Model:
