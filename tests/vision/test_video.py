@@ -1,4 +1,5 @@
 import os
+import sys
 
 import numpy as np
 import pytest
@@ -39,6 +40,14 @@ def test_every_usual_format_gives_its_frames_and_times(suffix, tmp_path):
     assert is_video(path)
     assert is_video(path.read_bytes()) or suffix == "h264"
     assert len(list(Video(path.read_bytes()).frames())) == 50
+
+
+def test_without_its_extra_a_video_names_it_and_an_animation_is_read(tmp_path, monkeypatch):
+    clip, animation = (write(tmp_path / name) for name in ("clip.mp4", "clip.gif"))
+    monkeypatch.setitem(sys.modules, "av", None)
+    with pytest.raises(ImageError, match="'video' extra"):
+        list(Video(clip).frames())
+    assert len(list(Video(animation).frames())) == 50
 
 
 def test_an_interval_skips_frames_but_not_the_last(tmp_path):

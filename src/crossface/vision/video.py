@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image, ImageSequence
 
 from crossface.arrays import Pixels
-from crossface.errors import ImageError
+from crossface.errors import ImageError, missing_extra
 from crossface.files import VIDEO_SUFFIXES
 from crossface.vision.image_file import MAX_PIXELS
 from crossface.vision.images import open_file, read_image
@@ -135,7 +135,11 @@ class Video:
             self._is_whole = False
 
     def _decode(self, stream: IO[bytes]) -> Iterator[tuple[float, Callable[[], Pixels]]]:
-        import av
+        # OpenCV's own reader would need no extra, but some damaged files crash it.
+        try:
+            import av
+        except ImportError as error:
+            raise ImageError(str(missing_extra("a video", "video"))) from error
 
         stream.seek(0)
         try:
