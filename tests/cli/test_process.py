@@ -34,7 +34,7 @@ def test_a_crash_is_not_reported_as_no_match(cli, monkeypatch, drawn_model, erro
     def crash(*_, **__):
         raise error
 
-    monkeypatch.setattr(Matcher, "load", crash)
+    monkeypatch.setattr(Matcher, "verify", crash)
     done = cli("verify", "a.png", "b.png", "--model", drawn_model)
     assert done.status == status
     assert done.err.splitlines()[-1].startswith("error: ")
