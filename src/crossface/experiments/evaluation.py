@@ -23,7 +23,7 @@ from crossface.features.network_function import Function
 from crossface.features.store import FeatureStore
 from crossface.files.atomic import StrPath
 from crossface.files.tables import column_name
-from crossface.training.adaptation.checkpoints import Checkpoints
+from crossface.training.adaptation.checkpoints import resumable
 from crossface.training.adaptation.effort import Effort
 from crossface.training.methods import AUTO, UNLEARNT, Method, distinct, find_method, swept
 
@@ -121,7 +121,7 @@ def evaluate(
 
     pca = paper.pca if paper else None
     options = Options(seed, columns, pca, rules.balanced_pairs, keep_scores)
-    with Checkpoints():
+    with resumable():
         results = _compare(setups, named, asked + baselines, options)
     failures = list(dict.fromkeys(f for each in setups for f in each.store.failures.values()))
     for failure in failures:

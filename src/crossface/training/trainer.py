@@ -18,7 +18,7 @@ from crossface.model.account import Account, CrossValidated
 from crossface.model.calibration import N_FOLDS, Calibration
 from crossface.model.encoder import Channel, Embedding, Encoder, condition
 from crossface.model.model import Model, ViewPair
-from crossface.training.adaptation.checkpoints import Checkpoints
+from crossface.training.adaptation.checkpoints import Checkpoints, resumable
 from crossface.training.adaptation.effort import Effort, network_to_adapt, require_torch
 from crossface.training.audit import audit
 from crossface.training.auto import plan_auto
@@ -49,7 +49,7 @@ def train(
     """Train on every sample of a store. With no features, the method takes its default ones."""
     views = choose_views(store.dataset, gallery_view)
     store = replace(store, unpaired=store.unpaired or method.unpaired)
-    with Checkpoints() as checkpoints:
+    with resumable() as checkpoints:
         adapter = method.adapt and _adapter(store, features, method, method.adapt)
         store = checkpoints.keep_features(store) if adapter else store
         plan = _plan(store, views, features, method)

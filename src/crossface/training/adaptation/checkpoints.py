@@ -2,12 +2,12 @@
 
 import hashlib
 import time
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import safetensors.numpy
 from safetensors import SafetensorError
@@ -18,8 +18,6 @@ from crossface.features.cache import clear_cache
 from crossface.features.store import FeatureStore
 from crossface.files.atomic import atomic_write
 from crossface.files.folders import adaptation_folder
-
-_outermost: ContextVar[list[Path] | None] = ContextVar("checkpoints", default=None)
 
 
 class Checkpoint:
@@ -46,14 +44,10 @@ class Checkpoint:
 
 
 class Checkpoints:
-    """All that a run keeps for resuming. It is deleted unless the run is cut off.
-
-    Inside another's block, that one does the deleting, so an evaluation keeps its finished folds.
-    """
+    """All that a run keeps for resuming."""
 
     def __init__(self) -> None:
-        outer = _outermost.get()
-        self._paths, self._is_inner = [] if outer is None else outer, outer is not None
+        self._paths: list[Path] = []
 
     def open(self, settings: object, arrays: Iterable[Any]) -> Checkpoint:
         """The checkpoint of the training that has these settings and these data."""
@@ -70,13 +64,31 @@ class Checkpoints:
         self._paths.append(adaptation_folder() / f"{digest[:32]}.features")
         return replace(store, cache=self._paths[-1])
 
-    def __enter__(self) -> Self:
-        self._token = _outermost.set(self._paths)
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        _outermost.reset(self._token)
-        is_over = not self._is_inner and (kind is None or issubclass(kind, InputError))
-        for path in self._paths if is_over else ():
+    def delete(self) -> None:
+        for path in self._paths:
             with suppress(OSError):
                 clear_cache(path)
+
+
+_current: ContextVar[Checkpoints | None] = ContextVar("checkpoints", default=None)
+
+
+@contextmanager
+def resumable() -> Iterator[Checkpoints]:
+    """A run's checkpoints, which are deleted after the block unless it is cut off.
+
+    A block inside another shares that one's, so an evaluation keeps its finished folds.
+    """
+    if outer := _current.get():
+        yield outer
+        return
+    token = _current.set(checkpoints := Checkpoints())
+    try:
+        yield checkpoints
+    except InputError:
+        checkpoints.delete()
+        raise
+    else:
+        checkpoints.delete()
+    finally:
+        _current.reset(token)
