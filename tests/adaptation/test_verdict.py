@@ -3,7 +3,7 @@ import pytest
 
 from crossface.matcher import FeatureStore
 from crossface.training.adaptation.verdict import Verdict, is_memorised
-from crossface.training.folds import Cohort
+from crossface.training.folds import Roster
 
 N, VIEWS = 150, ("night", "photo")
 HELD_OUT = np.arange(50)
@@ -21,7 +21,7 @@ def saved(folder, **noises):
     np.savez(folder / "f.npz", subject=subjects, view=np.repeat(VIEWS, N), **features)
     store = FeatureStore.open(folder / "f.npz")
     before, after = (dict.fromkeys(VIEWS, store.feature(name)) for name in noises)
-    return store, Cohort.of(store.dataset, VIEWS), before, after
+    return store, Roster.of(store.dataset, VIEWS), before, after
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,7 @@ def saved(folder, **noises):
     ],
 )
 def test_only_a_gain_on_the_held_out_subjects_wins(tmp_path, noise, wins, memorised):
-    store, cohort, before, after = saved(tmp_path, before=2, after=noise)
-    verdict = Verdict.of(store, cohort, [before], [after], HELD_OUT)
+    store, roster, before, after = saved(tmp_path, before=2, after=noise)
+    verdict = Verdict.of(store, roster, [before], [after], HELD_OUT)
     assert (verdict.wins, verdict.n_subjects) == (wins, 50)
-    assert is_memorised(store, cohort, before, after, HELD_OUT) == memorised
+    assert is_memorised(store, roster, before, after, HELD_OUT) == memorised

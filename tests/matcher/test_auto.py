@@ -11,7 +11,7 @@ from crossface.matcher import FeatureStore
 from crossface.model.calibration import count_repeats
 from crossface.model.normaliser import Normaliser
 from crossface.training import preparation
-from crossface.training.folds import Cohort
+from crossface.training.folds import Roster
 from crossface.training.separation import separate
 from tests.matcher.vectors import rank1, saved, scores, two_views
 
@@ -21,13 +21,13 @@ from tests.matcher.vectors import rank1, saved, scores, two_views
 def test_held_out_subjects_are_never_trained_on(seed, n_views):
     random = np.random.default_rng(seed)
     subjects, codes = random.integers([30, n_views], size=(45 * n_views, 2)).T
-    cohort = Cohort(subjects, codes, tuple("abcd")[:n_views], np.zeros(len(codes), bool))
+    roster = Roster(subjects, codes, tuple("abcd")[:n_views], np.zeros(len(codes), bool))
     tested = []
-    for fold in cohort.repeated_folds():
+    for fold in roster.repeated_folds():
         assert not set(subjects[fold.train]) & set(subjects[fold.test])
-        assert cohort.take(fold.train).fewest_paired >= 2
+        assert roster.take(fold.train).fewest_paired >= 2
         tested += set(subjects[fold.test])
-    assert sorted(tested) == np.unique(subjects).repeat(count_repeats(cohort.size)).tolist()
+    assert sorted(tested) == np.unique(subjects).repeat(count_repeats(roster.size)).tolist()
 
 
 def test_the_fusion_is_the_optimum_of_its_literal_criterion():

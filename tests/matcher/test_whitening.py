@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from crossface import HDA
 from crossface.learners.cells import Cells
 from crossface.learners.steps import unit_rows
-from crossface.training.folds import Cohort, Fold
+from crossface.training.folds import Fold, Roster
 from crossface.training.whitening import RIDGES, fit_whitening, held_out_scores
 
 
@@ -20,11 +20,11 @@ def draw(width, n_views, n_single):
     subjects, codes = np.divmod(np.repeat(np.arange(counts.size), counts.ravel()), n_views)
     X = sum(random.normal(size=(each.max() + 1, width))[each] for each in (subjects, codes))
     X += random.normal(size=X.shape) * np.geomspace(3, 0.3, width)
-    return X, Cohort(subjects, codes, tuple("abcd")[:n_views], np.zeros(len(X), bool))
+    return X, Roster(subjects, codes, tuple("abcd")[:n_views], np.zeros(len(X), bool))
 
 
-def cosines(projection, X, cohort):
-    mapped = unit_rows(projection.transform(X, np.take(cohort.views, cohort.codes)))
+def cosines(projection, X, roster):
+    mapped = unit_rows(projection.transform(X, np.take(roster.views, roster.codes)))
     return mapped @ mapped.T
 
 
@@ -32,36 +32,36 @@ def cosines(projection, X, cohort):
 @pytest.mark.parametrize(("width", "n_views"), [(8, 2), (300, 2), (8, 3), (300, 4)])
 @pytest.mark.parametrize("first_trained", [7, 25])
 def test_the_gram_matrix_gives_the_fitted_scores(width, n_views, total, first_trained):
-    X, cohort = draw(width, n_views, 20)
-    fold = Fold.where(cohort.subjects >= first_trained, cohort.subjects < 7)
-    path = held_out_scores(X @ X.T, cohort, fold, total, RIDGES)
+    X, roster = draw(width, n_views, 20)
+    fold = Fold.where(roster.subjects >= first_trained, roster.subjects < 7)
+    path = held_out_scores(X @ X.T, roster, fold, total, RIDGES)
     for ridge, found in zip(RIDGES, path, strict=True):
-        fitted = fit_whitening(X[fold.train], cohort.take(fold.train), total, ridge)
-        assert_allclose(found, cosines(fitted, X[fold.test], cohort.take(fold.test)), atol=1e-7)
+        fitted = fit_whitening(X[fold.train], roster.take(fold.train), total, ridge)
+        assert_allclose(found, cosines(fitted, X[fold.test], roster.take(fold.test)), atol=1e-7)
 
 
 @pytest.mark.parametrize(("width", "n_views"), [(8, 2), (300, 2), (8, 3), (300, 4)])
 def test_on_pairs_alone_it_is_hda(width, n_views):
-    X, cohort = draw(width, n_views, 0)
-    cells = Cells(cohort.subjects, cohort.codes, n_views)
-    terms = cells.residuals(X - (cells.mean_weights() @ X)[cohort.codes])
+    X, roster = draw(width, n_views, 0)
+    cells = Cells(roster.subjects, roster.codes, n_views)
+    terms = cells.residuals(X - (cells.mean_weights() @ X)[roster.codes])
     values = np.linalg.eigvalsh(terms.T @ terms)
     odds = 0.3 * (values @ values / values.sum()) / values.mean()
     hda = HDA(shrinkage=odds / (1 + odds))
-    hda.fit(X, cohort.subjects, view=np.take(cohort.views, cohort.codes))
-    ours = fit_whitening(X, cohort, total=False, ridge=0.3)
-    assert_allclose(cosines(ours, X, cohort), cosines(hda.projection_, X, cohort), atol=1e-7)
+    hda.fit(X, roster.subjects, view=np.take(roster.views, roster.codes))
+    ours = fit_whitening(X, roster, total=False, ridge=0.3)
+    assert_allclose(cosines(ours, X, roster), cosines(hda.projection_, X, roster), atol=1e-7)
 
 
 @pytest.mark.parametrize("width", [8, 300])
 def test_without_pairs_each_person_weighs_the_same_in_the_means_and_the_scatter(width):
-    X, cohort = draw(width, 2, 30)
-    X, cohort = X[~cohort.is_paired], cohort.take(~cohort.is_paired)
-    weights, centred = 1 / np.bincount(cohort.subjects)[cohort.subjects], X.copy()
-    for own in map(cohort.in_view, cohort.views):
+    X, roster = draw(width, 2, 30)
+    X, roster = X[~roster.is_paired], roster.take(~roster.is_paired)
+    weights, centred = 1 / np.bincount(roster.subjects)[roster.subjects], X.copy()
+    for own in map(roster.in_view, roster.views):
         centred[own] -= np.average(X[own], axis=0, weights=weights[own])
     scatter = (centred.T * weights) @ centred
     scatter += 0.3 * np.square(scatter).sum() / scatter.trace() * np.eye(width)
     dots = centred @ np.linalg.solve(scatter, centred.T)
     literal = dots / np.sqrt(np.outer(dots.diagonal(), dots.diagonal()))
-    assert_allclose(cosines(fit_whitening(X, cohort, True, 0.3), X, cohort), literal, atol=1e-7)
+    assert_allclose(cosines(fit_whitening(X, roster, True, 0.3), X, roster), literal, atol=1e-7)

@@ -21,7 +21,7 @@ from crossface.model.embed import embed_store
 from crossface.model.pooling import pool_set
 from crossface.model.scores import score_matrix
 from crossface.model.template import Template
-from crossface.training.folds import Cohort, Fold
+from crossface.training.folds import Fold, Roster
 from crossface.training.methods import AUTO, UNLEARNT, Method, Settings, call_with_view
 from crossface.training.trainer import train
 
@@ -88,12 +88,12 @@ class FoldData:
     def inner(self) -> "list[FoldData]":
         """Folds of the training subjects alone; none if those are too few."""
         rows = self.train
-        cohort = Cohort.of(self.store.dataset.take(rows), self.views)
-        if cohort.fewest_paired < 2 * MIN_SUBJECTS:
+        roster = Roster.of(self.store.dataset.take(rows), self.views)
+        if roster.fewest_paired < 2 * MIN_SUBJECTS:
             return []
         fixed = len(self.features) == 1 and not self.features[0].is_trainable
         shared = replace(self, _vectors=self._plain if fixed else None)
-        folds = cohort.folds(_INNER_FOLDS, seed=0)
+        folds = roster.folds(_INNER_FOLDS, seed=0)
         return [replace(shared, fold=Fold(rows[fold.train], rows[fold.test])) for fold in folds]
 
     def score(self, method: Method, settings: Settings) -> list[Scored]:

@@ -18,7 +18,7 @@ from crossface.learners.steps import unit_rows
 from crossface.model.encoder import condition
 from crossface.model.model import Model
 from crossface.training.cross_validation import by_view
-from crossface.training.folds import Cohort
+from crossface.training.folds import Roster
 from crossface.training.methods import AUTO
 
 _FEWEST_SUBJECTS, _MOST_SUBJECTS, _MOST_IMAGES = 10, 2000, 8
@@ -50,35 +50,35 @@ class _View:
 
 
 def audit(
-    store: FeatureStore, cohort: Cohort, features: Sequence[Mapping[str, Feature]]
+    store: FeatureStore, roster: Roster, features: Sequence[Mapping[str, Feature]]
 ) -> tuple[FeatureStore, tuple[str, ...]]:
     """The store with its probable mistakes mended, and a line that names each.
 
     Args:
         features: Each candidate channel's feature in every view. The first is the plain embedding.
     """
-    rows = np.flatnonzero(~cohort.guessed)
-    if len(cohort.labelled.paired) < _FEWEST_SUBJECTS:
+    rows = np.flatnonzero(~roster.guessed)
+    if len(roster.labelled.paired) < _FEWEST_SUBJECTS:
         return store, ()
-    rows = rows[cohort.labelled.sample(_MOST_SUBJECTS, _MOST_IMAGES)]
-    part, cohort = store.take(rows), cohort.take(rows)
+    rows = rows[roster.labelled.sample(_MOST_SUBJECTS, _MOST_IMAGES)]
+    part, roster = store.take(rows), roster.take(rows)
     matrices = [
         by_view(part, lambda view, own: condition(own.vectors(each[view])[0], _WIDTH))  # noqa: B023
         for each in features
     ]
-    vectors = np.hstack([_centred(matrix, cohort.codes) for matrix in matrices])
-    in_gallery = np.flatnonzero(cohort.in_view(cohort.views[-1]))
+    vectors = np.hstack([_centred(matrix, roster.codes) for matrix in matrices])
+    in_gallery = np.flatnonzero(roster.in_view(roster.views[-1]))
     subjects, firsts, groups = np.unique(
-        cohort.subjects[in_gallery], return_index=True, return_inverse=True
+        roster.subjects[in_gallery], return_index=True, return_inverse=True
     )
     people = unit_rows(averaging(groups, len(subjects)) @ vectors[in_gallery])
     names = part.dataset.subjects[in_gallery[firsts]].tolist()
 
     views = []
-    for view in cohort.views[:-1]:
-        own = np.flatnonzero(cohort.in_view(view) & np.isin(cohort.subjects, subjects))
+    for view in roster.views[:-1]:
+        own = np.flatnonzero(roster.in_view(view) & np.isin(roster.subjects, subjects))
         if len(own) >= _FEWEST_SUBJECTS:
-            columns = np.searchsorted(subjects, cohort.subjects[own])
+            columns = np.searchsorted(subjects, roster.subjects[own])
             views.append(_View(own, columns, _standardised(vectors[own] @ people.T)))
 
     renamed: dict[str, str] = {}
@@ -92,8 +92,8 @@ def audit(
         for row, rival in _mislabelled(each):
             likeness = "" if rival is None else f" (it looks like {names[rival]})"
             dropped[row] = f"seems not to show {part.dataset.subjects[row]}{likeness}"
-        for row in _copies(matrices[0], cohort, each.rows, in_gallery):
-            dropped[row] = f"seems to be a copy of its subject's {cohort.views[-1]} image"
+        for row in _copies(matrices[0], roster, each.rows, in_gallery):
+            dropped[row] = f"seems to be a copy of its subject's {roster.views[-1]} image"
     lines += [
         f"{part.dataset.samples[row].name} {why}, and was left out" for row, why in dropped.items()
     ]
@@ -163,12 +163,12 @@ def _mislabelled(view: _View) -> Iterator[tuple[int, int | None]]:
         yield int(view.rows[i]), int(rivals[i]) if has_rival[i] else None
 
 
-def _copies(embeddings: Floats, cohort: Cohort, probes: Indices, gallery: Indices) -> list[int]:
-    same = np.equal.outer(cohort.subjects[probes], cohort.subjects[gallery])
+def _copies(embeddings: Floats, roster: Roster, probes: Indices, gallery: Indices) -> list[int]:
+    same = np.equal.outer(roster.subjects[probes], roster.subjects[gallery])
     distances = np.where(same, 1 - embeddings[probes] @ embeddings[gallery].T, np.inf).min(axis=1)
     # Some features put all faces close together, so a copy must also be closer than strangers get.
     among = 1 - embeddings[gallery] @ embeddings[gallery].T
-    strangers = np.not_equal.outer(cohort.subjects[gallery], cohort.subjects[gallery])
+    strangers = np.not_equal.outer(roster.subjects[gallery], roster.subjects[gallery])
     usual = min(np.median(distances), np.median(among.min(axis=1, where=strangers, initial=2)))
     found: list[int] = probes[_SAME_PICTURE * distances < usual].tolist()
     return found

@@ -19,10 +19,10 @@ from crossface.model.model import Model
 from crossface.model.normaliser import Normaliser
 from crossface.training.cross_validation import by_view, learnt_vectors
 from crossface.training.degradation import copies_in
-from crossface.training.folds import Cohort
+from crossface.training.folds import Roster
 from crossface.training.fusion import Whitening, choose_fusion, prior_fusion
 from crossface.training.linkage import guess_subjects
-from crossface.training.plan import MAX_EMBEDDING_SIZE, Plan, check_enough_people, cohort_of
+from crossface.training.plan import MAX_EMBEDDING_SIZE, Plan, check_enough_people, roster_of
 from crossface.training.preparation import choose_preparations
 from crossface.training.priors import Prior
 from crossface.training.unpaired import describe_unpaired, limit_unlabelled, unlike_the_pairs
@@ -72,7 +72,7 @@ def _plan_channels(
     store, notes = limit_unlabelled(store)
     store.extract({view: [each[view] for each in prepared] for view in views})
     store = store.take(store.usable)
-    cohort = cohort_of(store, views)
+    roster = roster_of(store, views)
 
     matrices = [by_view(store, partial(_vectors, each)) for each in prepared]
     widths = [matrix.shape[1] for matrix in matrices]
@@ -92,28 +92,28 @@ def _plan_channels(
             for c in dict.fromkeys(channel for weights in fusion.values() for channel in weights)
         ]
 
-    def learn(cohort: Cohort) -> Floats:
-        channels = channels_of(prior_fusion(matrices, priors, cohort))
-        return learnt_vectors(_whitened(channels, width, cohort, np.arange(len(cohort))), store)
+    def learn(roster: Roster) -> Floats:
+        channels = channels_of(prior_fusion(matrices, priors, roster))
+        return learnt_vectors(_whitened(channels, width, roster, np.arange(len(roster))), store)
 
-    if cohort.guessed.any():
-        cohort = guess_subjects(cohort, matrices[0], learn, copies_in(store.dataset))
-    unlike = unlike_the_pairs(cohort, matrices[0])
-    notes += describe_unpaired(cohort, unlike)
+    if roster.guessed.any():
+        roster = guess_subjects(roster, matrices[0], learn, copies_in(store.dataset))
+    unlike = unlike_the_pairs(roster, matrices[0])
+    notes += describe_unpaired(roster, unlike)
     if unlike.any():
-        store, cohort = store.take(~unlike), cohort.take(~unlike)
+        store, roster = store.take(~unlike), roster.take(~unlike)
         matrices = [matrix[~unlike] for matrix in matrices]
-    check_enough_people(cohort, store.source)
+    check_enough_people(roster, store.source)
 
-    rows = _choosing_rows(cohort)
-    fusion = choose_fusion([matrix[rows] for matrix in matrices], priors, cohort.take(rows))
+    rows = _choosing_rows(roster)
+    fusion = choose_fusion([matrix[rows] for matrix in matrices], priors, roster.take(rows))
     # A network's output is worth keeping even if the fusion has no use for it.
     used = (channel.source for weights in fusion.values() for channel in weights)
     embedded = 0 if features[0].networks else min(used)
-    fit = partial(_fit, channels_of(fusion), width, store, cohort)
+    fit = partial(_fit, channels_of(fusion), width, store, roster)
     choices = *notes, *_describe(preparations, features, fusion)
     replan = partial(_plan_channels, views, features, preparations)
-    return Plan(store, cohort, fit, features[0], prepared[embedded], choices, prepared, replan)
+    return Plan(store, roster, fit, features[0], prepared[embedded], choices, prepared, replan)
 
 
 def _vectors(features: Mapping[str, Feature], view: str, part: FeatureStore) -> Floats:
@@ -128,45 +128,45 @@ def _weights(fusion: _Fusion, channel: Whitening, views: Sequence[str]) -> dict[
 
 
 def _fit(
-    plans: Sequence[_ChannelPlan], width: int, store: FeatureStore, cohort: Cohort, rows: Indices
+    plans: Sequence[_ChannelPlan], width: int, store: FeatureStore, roster: Roster, rows: Indices
 ) -> Model:
-    model = _whitened(plans, width, cohort, rows)
+    model = _whitened(plans, width, roster, rows)
     if all(plan.ridge is None for plan in plans):
         return model
-    shown = rows[cohort.take(rows).sample(_CHOOSING_SUBJECTS, 1)]
-    return _normalised(model, learnt_vectors(model, store.take(shown)), cohort.take(shown))
+    shown = rows[roster.take(rows).sample(_CHOOSING_SUBJECTS, 1)]
+    return _normalised(model, learnt_vectors(model, store.take(shown)), roster.take(shown))
 
 
-def _whitened(plans: Sequence[_ChannelPlan], width: int, cohort: Cohort, rows: Indices) -> Model:
-    cohort = cohort.take(rows)
-    channels: dict[str, list[Channel]] = {view: [] for view in cohort.views}
+def _whitened(plans: Sequence[_ChannelPlan], width: int, roster: Roster, rows: Indices) -> Model:
+    roster = roster.take(rows)
+    channels: dict[str, list[Channel]] = {view: [] for view in roster.views}
     for plan in plans:
         if plan.ridge is None:
-            projection = Projection((Center(np.zeros_like(plan.matrix[0])),), cohort.views)
+            projection = Projection((Center(np.zeros_like(plan.matrix[0])),), roster.views)
         else:
-            projection = fit_whitening(plan.matrix[rows], cohort, plan.total, plan.ridge)
+            projection = fit_whitening(plan.matrix[rows], roster, plan.total, plan.ridge)
         for view, own in channels.items():
             own.append(Channel(plan.features[view], projection, plan.weights[view], width))
     return Model({view: Encoder(view, tuple(own)) for view, own in channels.items()})
 
 
-def _normalised(model: Model, vectors: Floats, cohort: Cohort) -> Model:
+def _normalised(model: Model, vectors: Floats, roster: Roster) -> Model:
     """Normalise each probe view against the gallery's, and the gallery's against them all."""
-    gallery, encoders = cohort.in_view(cohort.views[-1]), {}
+    gallery, encoders = roster.in_view(roster.views[-1]), {}
     for view, encoder in model.encoders.items():
-        others = ~gallery if view == cohort.views[-1] else gallery
-        own = cohort.in_view(view)
-        normaliser = Normaliser.fit(vectors[own], vectors[others], cohort.size)
+        others = ~gallery if view == roster.views[-1] else gallery
+        own = roster.in_view(view)
+        normaliser = Normaliser.fit(vectors[own], vectors[others], roster.size)
         encoders[view] = replace(encoder, normaliser=normaliser)
     return Model(encoders)
 
 
-def _choosing_rows(cohort: Cohort) -> Indices:
-    n_subjects = max(len(cohort.labelled.paired), min(cohort.size, _CHOOSING_UNPAIRED))
+def _choosing_rows(roster: Roster) -> Indices:
+    n_subjects = max(len(roster.labelled.paired), min(roster.size, _CHOOSING_UNPAIRED))
     n_subjects = min(n_subjects, _CHOOSING_SUBJECTS)
-    if len(rows := cohort.sample(n_subjects, len(cohort))) <= _CHOOSING_IMAGES:
+    if len(rows := roster.sample(n_subjects, len(roster))) <= _CHOOSING_IMAGES:
         return rows
-    return cohort.sample(n_subjects, _CHOOSING_IMAGES // (len(cohort.views) * n_subjects) or 1)
+    return roster.sample(n_subjects, _CHOOSING_IMAGES // (len(roster.views) * n_subjects) or 1)
 
 
 def _first_pass(features: Sequence[Feature]) -> list[Feature]:

@@ -16,12 +16,12 @@ from crossface.model.account import CrossValidated
 from crossface.model.encoder import Encoder
 from crossface.model.model import Model
 from crossface.parallel import run_jobs
-from crossface.training.folds import Cohort, Fold
+from crossface.training.folds import Fold, Roster
 
 
 @dataclass(frozen=True, eq=False)
 class ScoredFold:
-    """Held-out rows of a cohort, and the score of each against each."""
+    """Held-out rows of a roster, and the score of each against each."""
 
     rows: Indices
     scores: Floats
@@ -36,14 +36,14 @@ class Pairs:
     second: Indices
 
     @classmethod
-    def between(cls, cohort: Cohort, folds: Sequence[ScoredFold], first: str, second: str) -> Self:
+    def between(cls, roster: Roster, folds: Sequence[ScoredFold], first: str, second: str) -> Self:
         """Every fold's comparisons of one view with another.
 
         Two images that are only guessed to show one person are neither genuine nor impostors.
         """
         parts = []
         for fold in folds:
-            held = cohort.take(fold.rows)
+            held = roster.take(fold.rows)
             same = np.equal.outer(held.subjects, held.subjects)
             unsure = same & np.logical_or.outer(held.guessed, held.guessed)
             i, j = np.nonzero(np.outer(held.in_view(first), held.in_view(second)) & ~unsure)
@@ -59,13 +59,13 @@ class Pairs:
 
 
 def cross_validate(
-    fit: Callable[[Indices], Model], store: FeatureStore, cohort: Cohort
+    fit: Callable[[Indices], Model], store: FeatureStore, roster: Roster
 ) -> tuple[Model, list[ScoredFold]]:
     """The model that `fit` makes of every row, and each fold's scores from one made without it."""
     rows = np.arange(len(store))
     model = fit(rows)
     work = partial(_hold_out, fit, store, _unit(model, store))
-    return model, list(run_jobs(work, list(cohort.repeated_folds()), "Calibrating"))
+    return model, list(run_jobs(work, list(roster.repeated_folds()), "Calibrating"))
 
 
 def _hold_out(
@@ -112,17 +112,17 @@ def plain_folds(vectors: Floats, folds: Sequence[ScoredFold]) -> list[ScoredFold
     return [ScoredFold(fold.rows, rows @ rows.T) for fold, rows in zip(folds, held, strict=True)]
 
 
-def measure(cohort: Cohort, folds: Sequence[ScoredFold], view: str) -> CrossValidated:
+def measure(roster: Roster, folds: Sequence[ScoredFold], view: str) -> CrossValidated:
     """The figures of a probe view against the gallery's."""
     hits, sizes = [], []
     for fold in folds:
-        held = cohort.take(fold.rows)
-        probes, gallery = held.in_view(view), held.in_view(cohort.views[-1])
+        held = roster.take(fold.rows)
+        probes, gallery = held.in_view(view), held.in_view(roster.views[-1])
         if len(held.paired_in(view)):
             scores = fold.scores[np.ix_(probes, gallery)]
             hits.append(rank_rate(scores, held.subjects[probes], held.subjects[gallery]))
             sizes.append(len(held.paired))
-    pairs = Pairs.between(cohort, folds, view, cohort.views[-1])
+    pairs = Pairs.between(roster, folds, view, roster.views[-1])
     rates = Verification(pairs.scores[pairs.genuine], pairs.scores[~pairs.genuine])
     counts = round(np.mean(sizes)), len(np.unique(pairs.first[pairs.genuine]))
     return CrossValidated(float(np.mean(hits)), rates.tar(0.01), rates.eer(), *counts)

@@ -30,7 +30,7 @@ class Fold:
 
 
 @dataclass(frozen=True, eq=False)
-class Cohort:
+class Roster:
     """Samples' subjects and views, as numbers.
 
     Attributes:

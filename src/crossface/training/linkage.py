@@ -17,7 +17,7 @@ from scipy.spatial.distance import squareform
 from crossface.arrays import Floats, Indices
 from crossface.learners.cells import averaging
 from crossface.learners.steps import unit_rows
-from crossface.training.folds import Cohort
+from crossface.training.folds import Roster
 
 # How many standard deviations above a view's usual cosine its images of one person must be.
 _SAME_PERSON = 4.5
@@ -29,28 +29,28 @@ _MOST_LABELLED = 2000
 
 
 def guess_subjects(
-    cohort: Cohort, embeddings: Floats, learn: Callable[[Cohort], Floats], copies: Indices
-) -> Cohort:
-    """The cohort with its unlabelled samples grouped, first within views and then across them.
+    roster: Roster, embeddings: Floats, learn: Callable[[Roster], Floats], copies: Indices
+) -> Roster:
+    """The roster with its unlabelled samples grouped, first within views and then across them.
 
     Args:
         embeddings: The samples' plain vectors.
-        learn: Gives their vectors in the space that is learnt from a cohort.
+        learn: Gives their vectors in the space that is learnt from a roster.
         copies: Pairs of rows that are known to show one person, as two rows of indices.
     """
-    rows = np.union1d(np.flatnonzero(cohort.guessed), cohort.sample(_MOST_LABELLED, 1))
-    in_views = [rows[cohort.codes[rows] == code] for code in range(len(cohort.views))]
-    cohort = _merged(cohort, [copies, *(own[_clusters(embeddings[own])] for own in in_views)])
+    rows = np.union1d(np.flatnonzero(roster.guessed), roster.sample(_MOST_LABELLED, 1))
+    in_views = [rows[roster.codes[rows] == code] for code in range(len(roster.views))]
+    roster = _merged(roster, [copies, *(own[_clusters(embeddings[own])] for own in in_views)])
 
-    vectors, people = learn(cohort), []
+    vectors, people = learn(roster), []
     for own in in_views:
-        _, firsts, groups = np.unique(cohort.subjects[own], return_index=True, return_inverse=True)
+        _, firsts, groups = np.unique(roster.subjects[own], return_index=True, return_inverse=True)
         people.append((own[firsts], unit_rows(averaging(groups, len(firsts)) @ vectors[own])))
     links = []
     for (probes, first), (gallery, second) in combinations(people, 2):
         i, j = _standouts(first @ second.T)
         links.append(np.array([probes[i], gallery[j]]))
-    return _merged(cohort, links)
+    return _merged(roster, links)
 
 
 def _clusters(embeddings: Floats) -> Indices:
@@ -87,15 +87,15 @@ def _standouts(scores: Floats) -> tuple[Indices, Indices]:
     return rows, scores[rows].argmax(axis=1)
 
 
-def _merged(cohort: Cohort, links: list[Indices]) -> Cohort:
-    """The cohort with the subjects of linked rows made one. A label is never changed."""
-    first, second = cohort.subjects[np.hstack(links)]
-    named = cohort.labelled.subjects
+def _merged(roster: Roster, links: list[Indices]) -> Roster:
+    """The roster with the subjects of linked rows made one. A label is never changed."""
+    first, second = roster.subjects[np.hstack(links)]
+    named = roster.labelled.subjects
     kept = ~(np.isin(first, named) & np.isin(second, named))
-    size = int(cohort.subjects.max()) + 1
+    size = int(roster.subjects.max()) + 1
     graph = sparse.coo_array((np.ones(kept.sum()), (first[kept], second[kept])), (size, size))
     components = connected_components(graph, directed=False)[1]
     # Labelled subjects have the lowest numbers, so a group takes its label if it has one.
     lowest = np.unique(components, return_index=True)[1][components]
     lowest[named] = named
-    return replace(cohort, subjects=lowest[cohort.subjects])
+    return replace(roster, subjects=lowest[roster.subjects])

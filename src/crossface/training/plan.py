@@ -9,7 +9,7 @@ from crossface.features.extractors import Feature
 from crossface.features.records import Record
 from crossface.features.store import FeatureStore
 from crossface.model.model import Model
-from crossface.training.folds import MIN_SUBJECTS, Cohort
+from crossface.training.folds import MIN_SUBJECTS, Roster
 
 MAX_EMBEDDING_SIZE = 1024
 
@@ -33,7 +33,7 @@ class Plan:
     """
 
     store: FeatureStore
-    cohort: Cohort
+    roster: Roster
     fit: Callable[[Indices], Model]
     baseline: Feature
     embeddings: Mapping[str, Feature]
@@ -43,25 +43,25 @@ class Plan:
     flattered: frozenset[Record] = frozenset()
 
 
-def cohort_of(store: FeatureStore, views: Sequence[str]) -> Cohort:
+def roster_of(store: FeatureStore, views: Sequence[str]) -> Roster:
     """A store's samples, if each probe view has enough labelled pairs, or unlabelled images."""
-    cohort = Cohort.of(store.dataset, views)
+    roster = Roster.of(store.dataset, views)
     for view in views[:-1]:
-        if view not in cohort.measurable and not cohort.guessed.any():
+        if view not in roster.measurable and not roster.guessed.any():
             raise InputError(
-                f"{store.source} has {len(cohort.paired_in(view))} training subjects with a usable "
+                f"{store.source} has {len(roster.paired_in(view))} training subjects with a usable "
                 f"image in both {view} and {views[-1]}; a threshold takes at least {MIN_SUBJECTS}, "
                 "and ten or more are needed to learn much. Without pairs, use --unpaired"
             )
-    check_enough_people(cohort, store.source)
-    return cohort
+    check_enough_people(roster, store.source)
+    return roster
 
 
-def check_enough_people(cohort: Cohort, source: str) -> None:
+def check_enough_people(roster: Roster, source: str) -> None:
     """Refuse a view that has no labelled pairs to rely on, and too few people to do without."""
-    for probes in cohort.views[:-1]:
-        for view in () if probes in cohort.measurable else (probes, cohort.views[-1]):
-            if (n_people := len(cohort.subjects_in(view))) < _MIN_UNPAIRED:
+    for probes in roster.views[:-1]:
+        for view in () if probes in roster.measurable else (probes, roster.views[-1]):
+            if (n_people := len(roster.subjects_in(view))) < _MIN_UNPAIRED:
                 raise InputError(
                     f"the usable {view} images of {source} show about {n_people} people; training "
                     f"without pairs takes at least {_MIN_UNPAIRED} in each view, and 50 do better"

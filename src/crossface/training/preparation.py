@@ -14,7 +14,7 @@ from crossface.features.preparations import PLAIN, PREPARATIONS, RESTORE, Prepar
 from crossface.features.restoration import Restorer
 from crossface.features.store import FeatureStore
 from crossface.learners.steps import unit_rows
-from crossface.training.folds import MIN_SUBJECTS, Cohort
+from crossface.training.folds import MIN_SUBJECTS, Roster
 from crossface.training.separation import Separation, gain, separate
 from crossface.vision.alignment import eye_distance
 from crossface.vision.faces import Face
@@ -43,24 +43,24 @@ def choose_preparations(
     for view in views[:-1]:
         pair = view, views[-1]
         both = store.take(np.isin(store.dataset.views, pair))
-        cohort, fix_gallery = Cohort.of(both.dataset, pair), len(views) > 2
-        choice = _starting_choice(both, cohort, fix_gallery)
-        n_pairs = cohort.measurable.get(view, 0)
+        roster, fix_gallery = Roster.of(both.dataset, pair), len(views) > 2
+        choice = _starting_choice(both, roster, fix_gallery)
+        n_pairs = roster.measurable.get(view, 0)
         by_overlap = None
         # With less than one round's subjects, a race is noisier than the overlap.
         if n_pairs < _ROUNDS[0][0] and features[0].networks:
             # The last activation shows the overlap most clearly, and comes after the output.
-            by_overlap = _most_overlap(both, cohort, features[:2][-1], choice)
+            by_overlap = _most_overlap(both, roster, features[:2][-1], choice)
         if by_overlap:
             choice = by_overlap
         elif n_pairs:
-            choice = _race(both.take(cohort.is_paired), pair, features, choice, fix_gallery)
+            choice = _race(both.take(roster.is_paired), pair, features, choice, fix_gallery)
         chosen[view], gallery = choice
     return chosen | {views[-1]: gallery}
 
 
 def _most_overlap(
-    store: FeatureStore, cohort: Cohort, feature: Feature, start: _Choice
+    store: FeatureStore, roster: Roster, feature: Feature, start: _Choice
 ) -> _Choice | None:
     """Change the probes' preparation if that clearly raises the spread of cross-view scores.
 
@@ -70,7 +70,7 @@ def _most_overlap(
     """
     if start != (PLAIN, PLAIN):
         return start
-    sample, views = store.take(cohort.sample(_N_OVERLAP_IMAGES, 1)), cohort.views
+    sample, views = store.take(roster.sample(_N_OVERLAP_IMAGES, 1)), roster.views
     named = list(dict.fromkeys([PLAIN, *map(Preparation, PREPARATIONS)]))
     sample.extract({views[0]: [feature.prepared(each) for each in named], views[1]: [feature]})
     probes, gallery = (sample.take(sample.usable & (sample.dataset.views == v)) for v in views)
@@ -101,16 +101,16 @@ def _race(
     Those that are clearly no better than the start drop out early, so that most cost a few images.
     The best for each view are then tried together.
     """
-    cohort = Cohort.of(store.dataset, views)
+    roster = Roster.of(store.dataset, views)
     named = list(map(Preparation, PREPARATIONS))
     rivals = [(each, start[1]) for each in named if each != start[0]]
     rivals += [(start[0], each) for each in named if each != start[1] and not fix_gallery]
     for n_subjects, n_kept in _ROUNDS:
-        sample = store.take(cohort.sample(n_subjects, 1))
+        sample = store.take(roster.sample(n_subjects, 1))
         gains = _gains(sample, views, features, start, rivals)
         hopeful = [choice for choice, (mean, error) in gains.items() if mean + error > _WORTHWHILE]
         rivals = sorted(hopeful, key=lambda choice: -gains[choice][0])[:n_kept]
-        if n_subjects >= len(cohort.paired) or not rivals:
+        if n_subjects >= len(roster.paired) or not rivals:
             break
     winners = [choice for choice in rivals if gains[choice][0] - gains[choice][1] > _WORTHWHILE]
     probe, gallery = (
@@ -124,14 +124,14 @@ def _race(
     return best
 
 
-def _starting_choice(store: FeatureStore, cohort: Cohort, fix_gallery: bool) -> _Choice:
+def _starting_choice(store: FeatureStore, roster: Roster, fix_gallery: bool) -> _Choice:
     """The choice to beat: plain images, but restored ones for a view whose faces are tiny."""
-    counts = [len(cohort.subjects_in(view)) for view in cohort.views]
+    counts = [len(roster.subjects_in(view)) for view in roster.views]
     if max(counts) < _FEWEST_TO_RESTORE:
         return PLAIN, PLAIN
-    rows = cohort.sample(_ROUNDS[0][0], 1)
+    rows = roster.sample(_ROUNDS[0][0], 1)
     sizes = [
-        [eye_distance(face.landmarks) for face in _faces(store, rows[cohort.codes[rows] == side])]
+        [eye_distance(face.landmarks) for face in _faces(store, rows[roster.codes[rows] == side])]
         for side in (0, 1)
     ]
     if not all(sizes):
@@ -145,8 +145,8 @@ def _starting_choice(store: FeatureStore, cohort: Cohort, fix_gallery: bool) -> 
         or counts[1 - tiny] < _FEWEST_TO_RESTORE
     ):
         return PLAIN, PLAIN
-    rows = cohort.sample(_MOST_TO_RESTORE, 1)
-    rows = rows[cohort.codes[rows] != tiny]
+    rows = roster.sample(_MOST_TO_RESTORE, 1)
+    rows = rows[roster.codes[rows] != tiny]
     restored = Preparation(RESTORE, Restorer.fit(_faces(store, rows), len(rows), eyes[tiny]))
     return (PLAIN, restored) if tiny else (restored, PLAIN)
 

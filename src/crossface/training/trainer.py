@@ -30,9 +30,9 @@ from crossface.training.cross_validation import (
     measure,
     plain_folds,
 )
-from crossface.training.folds import Cohort
+from crossface.training.folds import Roster
 from crossface.training.methods import AUTO, Method
-from crossface.training.plan import MAX_EMBEDDING_SIZE, Plan, cohort_of
+from crossface.training.plan import MAX_EMBEDDING_SIZE, Plan, roster_of
 from crossface.training.profiles import fit_recogniser
 from crossface.training.separation import gain, separate
 
@@ -53,7 +53,7 @@ def train(
         adapter = method.adapt and _adapter(store, features, method, method.adapt)
         store = checkpoints.keep_features(store) if adapter else store
         plan = _plan(store, views, features, method)
-        mended, mistakes = audit(plan.store, plan.cohort, plan.candidates)
+        mended, mistakes = audit(plan.store, plan.roster, plan.candidates)
         if mistakes:
             plan = _plan(mended, views, features, method)
         plan = adapter(store, plan, checkpoints) if adapter else plan
@@ -78,8 +78,8 @@ def _adapter(
 def _finish(
     plan: Plan, method: Method, failures: tuple[Failure, ...], mistakes: tuple[str, ...]
 ) -> Model:
-    views = plan.cohort.views
-    model, folds = cross_validate(plan.fit, plan.store, plan.cohort)
+    views = plan.roster.views
+    model, folds = cross_validate(plan.fit, plan.store, plan.roster)
 
     embeddings = by_view(
         plan.store,
@@ -90,16 +90,16 @@ def _finish(
         for view, each in model.encoders.items()
     }
     is_flattered = np.array([record in plan.flattered for record in plan.store.records])
-    judged = replace(plan.cohort, guessed=plan.cohort.guessed | is_flattered)
+    judged = replace(plan.roster, guessed=plan.roster.guessed | is_flattered)
     account = Account(
         method.label.lower(),
-        len(set(plan.cohort.labelled.subjects)),
+        len(set(plan.roster.labelled.subjects)),
         len(plan.store),
         str(plan.baseline),
         plan.choices,
         _figures(plan, judged, folds),
         failures,
-        int(plan.cohort.guessed.sum()),
+        int(plan.roster.guessed.sum()),
         tuple(view for view in views[:-1] if view not in judged.measurable),
         mistakes,
     )
@@ -132,7 +132,7 @@ def _plan_learner(
     fit = partial(_fit_learner, method, store, views, feature)
     embeddings = dict.fromkeys(views, fixed)
     choices = (f"Features: {feature}",)
-    return Plan(store, cohort_of(store, views), fit, fixed, embeddings, choices, [embeddings])
+    return Plan(store, roster_of(store, views), fit, fixed, embeddings, choices, [embeddings])
 
 
 def _fit_learner(
@@ -151,7 +151,7 @@ def _fit_learner(
 
 
 def _calibrate(
-    cohort: Cohort, folds: Sequence[ScoredFold], embeddings: Floats, encoder: Encoder
+    roster: Roster, folds: Sequence[ScoredFold], embeddings: Floats, encoder: Encoder
 ) -> tuple[dict[ViewPair, Calibration], dict[ViewPair, Calibration]]:
     """Each pair of views' calibration, and the plain ones of the pairs that learning doesn't serve.
 
@@ -161,10 +161,10 @@ def _calibrate(
     """
     plain = plain_folds(embeddings, folds)
     calibrations, plain_calibrations = {}, {}
-    for first, second in combinations_with_replacement(cohort.views, 2):
-        learnt, unlearnt = (Pairs.between(cohort, each, first, second) for each in (folds, plain))
+    for first, second in combinations_with_replacement(roster.views, 2):
+        learnt, unlearnt = (Pairs.between(roster, each, first, second) for each in (folds, plain))
         pair = frozenset((first, second))
-        is_aimed_at = first != second == cohort.views[-1]
+        is_aimed_at = first != second == roster.views[-1]
         subjects, margin = (learnt.first, learnt.second), 1 if is_aimed_at else _SAME_VIEW_MARGIN
         calibrations[pair] = Calibration.fit(
             learnt.scores, *subjects, int(not encoder.is_euclidean), margin
@@ -186,24 +186,24 @@ def _is_better(learnt: Pairs, plain: Pairs) -> bool:
 
 
 def _figures(
-    plan: Plan, cohort: Cohort, folds: Sequence[ScoredFold]
+    plan: Plan, roster: Roster, folds: Sequence[ScoredFold]
 ) -> dict[str, tuple[CrossValidated, CrossValidated]]:
     """Figures before and after, on few images, since the baseline's may need extracting."""
-    if not cohort.measurable:
+    if not roster.measurable:
         return {}
-    if (fewest := min(cohort.measurable.values())) > _SUBJECTS_IN_ACCOUNT:
+    if (fewest := min(roster.measurable.values())) > _SUBJECTS_IN_ACCOUNT:
         folds = folds[: _SUBJECTS_IN_ACCOUNT * N_FOLDS // fewest or 1]
     rows = np.unique(np.concatenate([fold.rows for fold in folds]))
-    rows = rows[~cohort.guessed[rows] & np.isin(cohort.subjects[rows], cohort.labelled.paired)]
-    rows = rows[cohort.take(rows).sample(len(rows), 1)]
+    rows = rows[~roster.guessed[rows] & np.isin(roster.subjects[rows], roster.labelled.paired)]
+    rows = rows[roster.take(rows).sample(len(rows), 1)]
     narrowed = []
     for fold in folds:
         kept = np.isin(fold.rows, rows)
         scores = fold.scores[np.ix_(kept, kept)]
         narrowed.append(ScoredFold(np.searchsorted(rows, fold.rows[kept]), scores))
     plain = plain_folds(plan.store.take(rows).vectors(plan.baseline)[0], narrowed)
-    shown = cohort.take(rows)
+    shown = roster.take(rows)
     return {
         view: (measure(shown, plain, view), measure(shown, narrowed, view))
-        for view in cohort.measurable
+        for view in roster.measurable
     }

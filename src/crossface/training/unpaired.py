@@ -4,7 +4,7 @@ import numpy as np
 
 from crossface.arrays import Floats, Mask
 from crossface.features.store import FeatureStore
-from crossface.training.folds import Cohort
+from crossface.training.folds import Roster
 
 _MOST_UNLABELLED = 2000
 # A squared gap between two groups' means, against what chance gives and against their variance.
@@ -22,16 +22,16 @@ def limit_unlabelled(store: FeatureStore) -> tuple[FeatureStore, list[str]]:
     return store.take(kept), notes
 
 
-def unlike_the_pairs(cohort: Cohort, embeddings: Floats) -> Mask:
+def unlike_the_pairs(roster: Roster, embeddings: Floats) -> Mask:
     """The samples outside the labelled pairs, in each view where they are clearly another kind.
 
     Such images are easy impostors, so a threshold that was measured on them would be too low.
     """
-    unlike, pairs = np.zeros(len(cohort), bool), np.isin(cohort.subjects, cohort.labelled.paired)
-    views = list(cohort.measurable)
+    unlike, pairs = np.zeros(len(roster), bool), np.isin(roster.subjects, roster.labelled.paired)
+    views = list(roster.measurable)
     # A view without pairs needs every gallery image that there is.
-    for view in [*views, cohort.views[-1]] if len(views) == len(cohort.views) - 1 else views:
-        firsts = cohort.in_view(view) & (cohort.places == 0)
+    for view in [*views, roster.views[-1]] if len(views) == len(roster.views) - 1 else views:
+        firsts = roster.in_view(view) & (roster.places == 0)
         ours, others = embeddings[firsts & pairs], embeddings[firsts & ~pairs]
         if len(others):
             squares = sum(len(rows) * rows.var(axis=0).sum() for rows in (ours, others))
@@ -39,23 +39,23 @@ def unlike_the_pairs(cohort: Cohort, embeddings: Floats) -> Mask:
             chance = 1 / len(ours) + 1 / len(others)
             gap = np.square(ours.mean(axis=0) - others.mean(axis=0)).sum()
             if gap > variance * max(_BEYOND_CHANCE * chance, chance + _LARGE_GAP):
-                unlike |= cohort.in_view(view) & ~pairs
+                unlike |= roster.in_view(view) & ~pairs
     return unlike
 
 
-def describe_unpaired(cohort: Cohort, unlike: Mask) -> list[str]:
+def describe_unpaired(roster: Roster, unlike: Mask) -> list[str]:
     """A line for each view that has images outside the labelled pairs."""
     lines = []
-    for view in cohort.views:
-        own = cohort.in_view(view)
+    for view in roster.views:
+        own = roster.in_view(view)
         if n_unlike := (own & unlike).sum():
             lines.append(
                 f"Left out {n_unlike:,} unpaired {view} images: they are unlike the paired ones, "
                 "and would make the thresholds too low"
             )
-        elif (guessed := own & cohort.guessed).any():
-            people = np.unique(cohort.subjects[guessed])
-            n_shared = np.isin(people, cohort.subjects[~own]).sum()
+        elif (guessed := own & roster.guessed).any():
+            people = np.unique(roster.subjects[guessed])
+            n_shared = np.isin(people, roster.subjects[~own]).sum()
             lines.append(
                 f"{guessed.sum():,} unlabelled {view} images: at most about {len(people):,} "
                 f"people, of whom {n_shared or 'none'} were found in another view"

@@ -19,9 +19,9 @@ from crossface.learners.cells import Cells, averaging
 from crossface.learners.eigen import mean_eigenvalue, principal_axes, shrunk_whitener
 from crossface.learners.projection import Projection, Stage
 from crossface.learners.steps import Center, Linear, LowRank
-from crossface.training.folds import Cohort, Fold
+from crossface.training.folds import Fold, Roster
 
-# Ridges in units of the scatter's typical large eigenvalue, which suits any width and cohort.
+# Ridges in units of the scatter's typical large eigenvalue, which suits any width and roster.
 RIDGES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)
 
 # Each term adds an axis to the model, and time to every image.
@@ -29,26 +29,26 @@ _MOST_TERMS_WITHOUT_PAIRS = 1000
 
 
 class Scatter:
-    """A cohort's view means and scatter, as linear maps of its rows or of their Gram matrix.
+    """A roster's view means and scatter, as linear maps of its rows or of their Gram matrix.
 
     Attributes:
         mean_weights: The (n_views, n_rows) matrix that takes rows to their views' means.
     """
 
-    def __init__(self, cohort: Cohort, total: bool) -> None:
-        self._paired = np.flatnonzero(cohort.is_paired)
-        pairs = cohort.take(self._paired)
-        self._cells = Cells(pairs.subjects, pairs.codes, len(cohort.views))
-        self._subjects = _subject_terms(cohort)[: total * _MOST_TERMS_WITHOUT_PAIRS]
+    def __init__(self, roster: Roster, total: bool) -> None:
+        self._paired = np.flatnonzero(roster.is_paired)
+        pairs = roster.take(self._paired)
+        self._cells = Cells(pairs.subjects, pairs.codes, len(roster.views))
+        self._subjects = _subject_terms(roster)[: total * _MOST_TERMS_WITHOUT_PAIRS]
 
-        single = np.flatnonzero(~cohort.is_paired)
-        shares = 1 / np.bincount(cohort.cells)[cohort.cells]
-        weights = np.zeros((len(cohort.views), len(cohort)))
-        weights[cohort.codes[single], single] = shares[single]
+        single = np.flatnonzero(~roster.is_paired)
+        shares = 1 / np.bincount(roster.cells)[roster.cells]
+        weights = np.zeros((len(roster.views), len(roster)))
+        weights[roster.codes[single], single] = shares[single]
         if len(pairs):
-            sizes = np.bincount(self._cells.views, minlength=len(cohort.views))
+            sizes = np.bincount(self._cells.views, minlength=len(roster.views))
             weights[:, self._paired] = sizes[:, None] * self._cells.mean_weights()
-        self.mean_weights: Floats = weights / np.bincount(cohort.codes, shares)[:, None]
+        self.mean_weights: Floats = weights / np.bincount(roster.codes, shares)[:, None]
 
     def terms(self, X: Floats) -> Floats:
         """The rows R of `S = RᵀR`, from rows that have lost their views' means."""
@@ -59,12 +59,12 @@ class Scatter:
         return np.concatenate([self._cells.residuals(paired), subjects])
 
 
-def fit_whitening(vectors: Floats, cohort: Cohort, total: bool, ridge: float) -> Projection:
+def fit_whitening(vectors: Floats, roster: Roster, total: bool, ridge: float) -> Projection:
     """Subtract each view's mean, and whiten by the scatter with a ridge."""
-    scatter = Scatter(cohort, total)
+    scatter = Scatter(roster, total)
     means = scatter.mean_weights.astype(vectors.dtype) @ vectors
-    stages: list[Stage] = [dict(zip(cohort.views, map(Center, means), strict=True))]
-    terms = scatter.terms(vectors - means[cohort.codes])
+    stages: list[Stage] = [dict(zip(roster.views, map(Center, means), strict=True))]
+    terms = scatter.terms(vectors - means[roster.codes])
     if len(terms) >= terms.shape[1]:
         square = terms.T @ terms
         added = ridge * _typical_eigenvalue(np.square(square).sum(), square.trace())
@@ -74,16 +74,16 @@ def fit_whitening(vectors: Floats, cohort: Cohort, total: bool, ridge: float) ->
         values, axes = principal_axes(terms)
         added = ridge * _typical_eigenvalue(values @ values, values.sum())
         stages.append(LowRank(axes, ((1 + values / added) ** -0.5 - 1).astype(terms.dtype)))
-    return Projection(tuple(stages), cohort.views)
+    return Projection(tuple(stages), roster.views)
 
 
 def held_out_scores(
-    gram: Floats, cohort: Cohort, fold: Fold, total: bool, ridges: Sequence[float]
+    gram: Floats, roster: Roster, fold: Fold, total: bool, ridges: Sequence[float]
 ) -> list[Floats]:
     """For each ridge, the cosines among a fold's test rows, whitened by its training rows."""
     rows, n_train = np.concatenate([fold.train, fold.test]), len(fold.train)
-    scatter = Scatter(cohort.take(fold.train), total)
-    centered = _center(gram[np.ix_(rows, rows)], cohort.codes[rows], scatter.mean_weights)
+    scatter = Scatter(roster.take(fold.train), total)
+    centered = _center(gram[np.ix_(rows, rows)], roster.codes[rows], scatter.mean_weights)
     products = scatter.terms(centered[:n_train])
     values, axes = np.linalg.eigh(scatter.terms(products[:, :n_train].T.copy()))
     values = np.maximum(values, 0)
@@ -97,16 +97,16 @@ def held_out_scores(
     return scores
 
 
-def _subject_terms(cohort: Cohort) -> sparse.csr_array:
+def _subject_terms(roster: Roster) -> sparse.csr_array:
     """A term for each paired subject's mean, and one for each image of any other subject.
 
     Every subject weighs the same, and every subject's first term comes before any second one.
     """
-    groups = np.where(cohort.is_paired, -1 - cohort.subjects, np.arange(len(cohort)))
+    groups = np.where(roster.is_paired, -1 - roster.subjects, np.arange(len(roster)))
     _, firsts, groups = np.unique(groups, return_index=True, return_inverse=True)
     shuffled = np.random.default_rng(0).permutation(len(firsts))
-    order = shuffled[np.argsort(cohort.places[firsts[shuffled]], kind="stable")]
-    owners = cohort.subjects[firsts[order[:_MOST_TERMS_WITHOUT_PAIRS]]]
+    order = shuffled[np.argsort(roster.places[firsts[shuffled]], kind="stable")]
+    owners = roster.subjects[firsts[order[:_MOST_TERMS_WITHOUT_PAIRS]]]
     weights = sparse.diags_array(np.bincount(owners)[owners] ** -0.5)
     return sparse.csr_array(weights @ averaging(groups, len(firsts))[order[: len(owners)]])
 

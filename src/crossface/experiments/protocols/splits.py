@@ -9,7 +9,7 @@ from crossface.datasets import Dataset, choose_views
 from crossface.datasets.manifest import FOLD_COLUMN
 from crossface.datasets.walk import natural_order
 from crossface.errors import InputError
-from crossface.training.folds import Cohort, Fold
+from crossface.training.folds import Fold, Roster
 
 MIN_SUBJECTS = 2
 """The fewest subjects seen in both views that can be learnt from, or measured on."""
@@ -33,7 +33,7 @@ def check_fold(dataset: Dataset, views: Sequence[str], fold: Fold, name: str) ->
             "keep each subject in one"
         )
     for part, rows in (("training", fold.train), ("test", fold.test)):
-        if Cohort.of(dataset.take(rows), views).fewest_paired < MIN_SUBJECTS:
+        if Roster.of(dataset.take(rows), views).fewest_paired < MIN_SUBJECTS:
             raise InputError(
                 f"{dataset.source}: {name} has fewer than {MIN_SUBJECTS} {part} subjects seen in "
                 "both views; add some, or split them anew with --protocol folds"
@@ -64,23 +64,23 @@ def casia(dataset: Dataset, gallery_view: str, seed: int) -> Plan:
 
 def disjoint_folds(dataset: Dataset, gallery_view: str, seed: int, *, n_folds: int) -> Plan:
     """Folds that test each subject once; fewer than `n_folds` if the subjects are few."""
-    cohort = _enough_subjects(dataset, gallery_view)
-    folds = cohort.folds(n_folds, seed)
-    return Plan(folds, f"{len(folds)} subject-disjoint folds of {len(cohort.paired):,} subjects")
+    roster = _enough_subjects(dataset, gallery_view)
+    folds = roster.folds(n_folds, seed)
+    return Plan(folds, f"{len(folds)} subject-disjoint folds of {len(roster.paired):,} subjects")
 
 
 def random_splits(
     dataset: Dataset, gallery_view: str, seed: int, *, n_splits: int, share: float
 ) -> Plan:
     """Splits that each train on a random `share` of the subjects."""
-    cohort = _enough_subjects(dataset, gallery_view)
-    paired, single = cohort.paired, np.setdiff1d(cohort.subjects, cohort.paired)
+    roster = _enough_subjects(dataset, gallery_view)
+    paired, single = roster.paired, np.setdiff1d(roster.subjects, roster.paired)
     n_train = min(max(round(share * len(paired)), MIN_SUBJECTS), len(paired) - MIN_SUBJECTS)
     rng, folds = np.random.default_rng(seed), []
     for _ in range(n_splits):
         chosen = rng.permutation(paired)[:n_train]
         extra = rng.permutation(single)[: round(share * len(single))]
-        trained = np.isin(cohort.subjects, [*chosen, *extra])
+        trained = np.isin(roster.subjects, [*chosen, *extra])
         folds.append(Fold.where(trained, ~trained))
     splits = "one random split" if n_splits == 1 else f"{n_splits} random splits"
     return Plan(folds, f"{splits}: {_sizes(dataset, folds[0])}")
@@ -96,14 +96,14 @@ def _given_folds(dataset: Dataset) -> Plan | None:
     return Plan(list(folds.values()), f"the data's {len(folds)} folds", dev) if folds else None
 
 
-def _enough_subjects(dataset: Dataset, gallery_view: str) -> Cohort:
-    cohort = Cohort.of(dataset, choose_views(dataset, gallery_view))
-    if cohort.fewest_paired < 2 * MIN_SUBJECTS:
+def _enough_subjects(dataset: Dataset, gallery_view: str) -> Roster:
+    roster = Roster.of(dataset, choose_views(dataset, gallery_view))
+    if roster.fewest_paired < 2 * MIN_SUBJECTS:
         raise InputError(
-            f"{dataset.source} has {cohort.fewest_paired} subjects in both views, too few to split "
+            f"{dataset.source} has {roster.fewest_paired} subjects in both views, too few to split "
             f"into training and test; give at least {2 * MIN_SUBJECTS}"
         )
-    return cohort
+    return roster
 
 
 def _sizes(dataset: Dataset, fold: Fold) -> str:

@@ -18,7 +18,7 @@ from crossface.training.adaptation.descent import Course, descend
 from crossface.training.adaptation.effort import Effort
 from crossface.training.adaptation.student import Student
 from crossface.training.adaptation.verdict import Channels, Verdict
-from crossface.training.folds import Cohort
+from crossface.training.folds import Roster
 from crossface.vision.faces import Face
 
 
@@ -27,7 +27,7 @@ class AdaptedView:
     """A probe view, and the change in weights that it has earned.
 
     Attributes:
-        cohort: Of `store`, in that view and the gallery's.
+        roster: Of `store`, in that view and the gallery's.
         channels: The channels with this view's network frozen.
         change: The last change that won.
         is_explained: Whether degraded photos are so like the view that its own images, which are
@@ -38,7 +38,7 @@ class AdaptedView:
     """
 
     store: FeatureStore
-    cohort: Cohort
+    roster: Roster
     channels: Channels
     student: Student
     effort: Effort
@@ -51,12 +51,12 @@ class AdaptedView:
 
     @property
     def name(self) -> str:
-        return self.cohort.views[0]
+        return self.roster.views[0]
 
     @property
     def n_labelled(self) -> int:
         """The number of subjects who are labelled in both views."""
-        return self.cohort.measurable.get(self.name, 0)
+        return self.roster.measurable.get(self.name, 0)
 
     @cached_property
     def layers(self) -> list[int]:
@@ -67,7 +67,7 @@ class AdaptedView:
     @cached_property
     def preparations(self) -> tuple[Preparation, Preparation]:
         """This view's preparation, and the gallery's."""
-        features = (self.channels[self.layers[0]][view] for view in self.cohort.views)
+        features = (self.channels[self.layers[0]][view] for view in self.roster.views)
         probe, gallery = (f.preparation if isinstance(f, Layer) else PLAIN for f in features)
         return probe, gallery
 
@@ -81,10 +81,10 @@ class AdaptedView:
         """Describe a store's probes by a changed network."""
         store.extract({self.name: [each[self.name] for each in self.channels_with(change)]})
 
-    def pairs(self) -> tuple[FeatureStore, Cohort]:
+    def pairs(self) -> tuple[FeatureStore, Roster]:
         """The labelled samples of the subjects who are in both views."""
-        rows = ~self.cohort.guessed & np.isin(self.cohort.subjects, self.cohort.labelled.paired)
-        return self.store.take(rows), self.cohort.take(rows)
+        rows = ~self.roster.guessed & np.isin(self.roster.subjects, self.roster.labelled.paired)
+        return self.store.take(rows), self.roster.take(rows)
 
     def steps(self, usual: float) -> int:
         """A number of steps, scaled by the effort."""
@@ -104,10 +104,10 @@ class AdaptedView:
 
     def judge(self, change: WeightChange, judged: Indices) -> Verdict:
         """Compare a change with the last that won, on the labelled probes of some subjects."""
-        store, cohort = self.pairs()
+        store, roster = self.pairs()
         self.extract(store, change)
         before, after = self.channels_with(self.change), self.channels_with(change)
-        return Verdict.of(store, cohort, before, after, judged)
+        return Verdict.of(store, roster, before, after, judged)
 
     def settle(self, change: WeightChange, verdict: Verdict, how: str) -> None:
         """Keep a change if it won, and say so either way."""

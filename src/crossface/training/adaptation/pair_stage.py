@@ -36,16 +36,16 @@ def learn_from_pairs(view: AdaptedView) -> None:
         view.lines.append(f"from pairs: not tried, as it takes {_FEWEST_SUBJECTS} subjects")
         return
     student, seed = view.student, view.effort.seed
-    store, cohort = view.pairs()
-    rows = cohort.sample(_MOST_STEPS * BATCH, _MOST_IMAGES)
-    learnt, taught = store.take(rows), cohort.take(rows)
+    store, roster = view.pairs()
+    rows = roster.sample(_MOST_STEPS * BATCH, _MOST_IMAGES)
+    learnt, taught = store.take(rows), roster.take(rows)
     numbers, is_probe = np.searchsorted(taught.paired, taught.subjects), taught.codes == 0
     probes = read_probes(learnt.take(is_probe), student.crop)
     targets = _mean_taps(view, learnt.take(~is_probe), numbers[~is_probe])
 
-    changes, folds = [], list(cohort.folds(_N_FOLDS, seed))
+    changes, folds = [], list(roster.folds(_N_FOLDS, seed))
     for number, fold in enumerate(folds, 1):
-        own = np.flatnonzero(np.isin(taught.subjects[is_probe], cohort.subjects[fold.train]))
+        own = np.flatnonzero(np.isin(taught.subjects[is_probe], roster.subjects[fold.train]))
         faces, subjects = [probes[i] for i in own.tolist()], numbers[is_probe][own]
         examples = LabelledProbes(student, faces, subjects, targets, view.preparations[0])
         n_steps = view.steps(min(_MOST_STEPS, _N_PASSES * len(own) / BATCH))
@@ -57,9 +57,9 @@ def learn_from_pairs(view: AdaptedView) -> None:
     mean = mean_change(changes)
     student.check_agreement(mean)
     for change, fold in zip(changes, folds, strict=True):
-        _describe_as(view, store.take(fold.test[cohort.codes[fold.test] == 0]), change, mean)
+        _describe_as(view, store.take(fold.test[roster.codes[fold.test] == 0]), change, mean)
     how = f"from the pairs of {len(taught.paired):,} subjects"
-    view.settle(mean, view.judge(mean, cohort.paired), how)
+    view.settle(mean, view.judge(mean, roster.paired), how)
 
 
 def _mean_taps(view: AdaptedView, photos: FeatureStore, subjects: Indices) -> Taps:

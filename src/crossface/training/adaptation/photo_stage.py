@@ -17,7 +17,7 @@ from crossface.training.adaptation.descent import BATCH, Course
 from crossface.training.adaptation.examples import DegradedPhotos
 from crossface.training.adaptation.portraits import in_grey, is_grey, read_faces, read_portraits
 from crossface.training.adaptation.verdict import Verdict, is_memorised
-from crossface.training.folds import Cohort
+from crossface.training.folds import Roster
 from crossface.vision.faces import Face
 
 _MOST_STEPS, _N_PASSES, _RATE = 1700, 30, 0.004
@@ -35,8 +35,8 @@ _LEAST_FIDELITY, _FULL_FIDELITY = 0.6, 0.9
 def learn_from_photos(view: AdaptedView, photos: FeatureStore) -> None:
     """Adapt a view, if degraded photos look like it, and keep the change if it wins."""
     crop, is_labelled = view.student.crop, view.n_labelled >= _FEWEST_HELD_OUT
-    held = _held_out_subjects(view.cohort, len(photos))
-    is_held, is_photo = np.isin(view.cohort.subjects, held), view.cohort.codes == 1
+    held = _held_out_subjects(view.roster, len(photos))
+    is_held, is_photo = np.isin(view.roster.subjects, held), view.roster.codes == 1
     photos = _without(photos, view.store.take(is_held))
     fewest = _FEWEST_PHOTOS if is_labelled else _FEWEST_PHOTOS_WITHOUT_LABELS
     if len(photos) < fewest:
@@ -55,7 +55,7 @@ def learn_from_photos(view: AdaptedView, photos: FeatureStore) -> None:
         view.lines.append("from photos: not tried, as the view doesn't look like degraded photos")
         return
 
-    firsts = is_held & is_photo & (view.cohort.places == 0)
+    firsts = is_held & is_photo & (view.roster.places == 0)
     hidden = view.store.take(firsts)
     most = _MOST_PORTRAIT_BYTES // sharp[0].decoded.nbytes
     portraits = read_portraits(_draw(view, photos, most), crop)
@@ -77,10 +77,10 @@ def learn_from_photos(view: AdaptedView, photos: FeatureStore) -> None:
         _set_aside_seen(view, held)
 
 
-def _held_out_subjects(cohort: Cohort, n_photos: int) -> Indices:
-    photos_each = (cohort.codes == 1).sum() / len(cohort.subjects_in(cohort.views[1]))
+def _held_out_subjects(roster: Roster, n_photos: int) -> Indices:
+    photos_each = (roster.codes == 1).sum() / len(roster.subjects_in(roster.views[1]))
     n_held = np.clip(_HELD_OUT_SHARE * n_photos / photos_each, _FEWEST_HELD_OUT, _MOST_HELD_OUT)
-    return np.unique(cohort.subjects[cohort.sample(int(n_held), 1)])
+    return np.unique(roster.subjects[roster.sample(int(n_held), 1)])
 
 
 def _without(photos: FeatureStore, held: FeatureStore) -> FeatureStore:
@@ -124,22 +124,22 @@ def _judge_on_copies(
     copies = [Record(Sample("a degraded copy", s.decoded, "", view.name), s.place) for s in shots]
     store = replace(photos, records=(*copies, *photos.records), cache=False)
     subjects, codes = np.tile(np.arange(len(shots)), 2), np.repeat([0, 1], len(shots))
-    cohort = Cohort(subjects, codes, view.cohort.views, np.zeros(len(store), bool))
+    roster = Roster(subjects, codes, view.roster.views, np.zeros(len(store), bool))
     view.extract(store, None)
     view.extract(store, change)
-    store, cohort = store.take(store.usable), cohort.take(store.usable)
-    return Verdict.of(store, cohort, view.channels, view.channels_with(change), subjects)
+    store, roster = store.take(store.usable), roster.take(store.usable)
+    return Verdict.of(store, roster, view.channels, view.channels_with(change), subjects)
 
 
 def _set_aside_seen(view: AdaptedView, held: Indices) -> None:
     """Mark the probes of subjects who were trained on, and drop them if they are copies."""
-    store, cohort, first = view.store, view.cohort, view.layers[0]
-    is_seen = (cohort.codes == 0) & ~np.isin(cohort.subjects, held) & cohort.is_paired
+    store, roster, first = view.store, view.roster, view.layers[0]
+    is_seen = (roster.codes == 0) & ~np.isin(roster.subjects, held) & roster.is_paired
     view.flattered = set(store.take(is_seen).records)
     before, after = view.channels[first], view.channels_with(view.change)[first]
-    if is_memorised(store, cohort, before, after, held):
+    if is_memorised(store, roster, before, after, held):
         view.memorised = view.flattered
-        view.store, view.cohort = store.take(~is_seen), cohort.take(~is_seen)
+        view.store, view.roster = store.take(~is_seen), roster.take(~is_seen)
         view.lines.append(
             f"left out {is_seen.sum():,} {view.name} images, whose photos it had memorised"
         )

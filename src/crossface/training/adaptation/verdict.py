@@ -13,7 +13,7 @@ from crossface.learners.steps import unit_rows
 from crossface.metrics import Verification
 from crossface.model.encoder import condition
 from crossface.training.cross_validation import Pairs, by_view
-from crossface.training.folds import Cohort
+from crossface.training.folds import Roster
 from crossface.training.fusion import folds_at_priors
 from crossface.training.priors import Prior
 from crossface.training.separation import gain, separate
@@ -42,29 +42,29 @@ class Verdict:
 
     @classmethod
     def of(
-        cls, store: FeatureStore, cohort: Cohort, before: Channels, after: Channels, judged: Indices
+        cls, store: FeatureStore, roster: Roster, before: Channels, after: Channels, judged: Indices
     ) -> Self:
         """Compare two sets of channels, each whitened and fused as the default method would.
 
         Args:
-            cohort: Pairs in two views, from all of which the whitening is cross-validated.
+            roster: Pairs in two views, from all of which the whitening is cross-validated.
             judged: The subjects whose probes count.
         """
         rows = np.union1d(
-            cohort.sample(_MOST_SUBJECTS, _MOST_IMAGES),
-            np.flatnonzero(np.isin(cohort.subjects, judged) & (cohort.places < _MOST_IMAGES)),
+            roster.sample(_MOST_SUBJECTS, _MOST_IMAGES),
+            np.flatnonzero(np.isin(roster.subjects, judged) & (roster.places < _MOST_IMAGES)),
         )
-        store, cohort = store.take(rows), cohort.take(rows)
+        store, roster = store.take(rows), roster.take(rows)
         separations, rates = [], []
         for channels in (before, after):
             matrices = [_matrix(store, each) for each in channels]
             priors = [
-                Prior.of(c[cohort.views[0]], m.shape[1])
+                Prior.of(c[roster.views[0]], m.shape[1])
                 for c, m in zip(channels, matrices, strict=True)
             ]
             pairs = [
-                Pairs.between(cohort, folds, *cohort.views)
-                for folds in folds_at_priors(matrices, priors, cohort)
+                Pairs.between(roster, folds, *roster.views)
+                for folds in folds_at_priors(matrices, priors, roster)
             ]
             kept = np.isin(pairs[0].first, judged)
             scores, genuine = (
@@ -92,7 +92,7 @@ class Verdict:
 
 def is_memorised(
     store: FeatureStore,
-    cohort: Cohort,
+    roster: Roster,
     before: Mapping[str, Feature],
     after: Mapping[str, Feature],
     held_out: Indices,
@@ -101,12 +101,12 @@ def is_memorised(
 
     That happens when a probe is a degraded copy of a photo, and not another picture of the person.
     """
-    probes, gallery = (np.flatnonzero(cohort.in_view(view)) for view in cohort.views)
-    probes = probes[np.isin(cohort.subjects[probes], cohort.subjects[gallery])]
-    is_new = np.isin(cohort.subjects[probes], held_out)
+    probes, gallery = (np.flatnonzero(roster.in_view(view)) for view in roster.views)
+    probes = probes[np.isin(roster.subjects[probes], roster.subjects[gallery])]
+    is_new = np.isin(roster.subjects[probes], held_out)
     if min(is_new.sum(), (~is_new).sum()) < 2:
         return False
-    same = np.equal.outer(cohort.subjects[probes], cohort.subjects[gallery])
+    same = np.equal.outer(roster.subjects[probes], roster.subjects[gallery])
 
     def nearest(features: Mapping[str, Feature]) -> Floats:
         rows = _matrix(store, features)

@@ -27,16 +27,16 @@ def adapt(
     Args:
         store: All the training samples. Photos that the plan left out are learnt from too.
     """
-    *probe_views, gallery_view = plan.cohort.views
+    *probe_views, gallery_view = plan.roster.views
     channels = plan.candidates
     lines: list[str] = []
     memorised, flattered = set[Record](), set[Record]()
     for name in probe_views:
         rows = np.isin(plan.store.dataset.views, (name, gallery_view))
-        cohort = plan.cohort.take(rows)
-        codes = cohort.in_view(gallery_view).astype(np.intp)
-        cohort = replace(cohort, codes=codes, views=(name, gallery_view))
-        view = AdaptedView(plan.store.take(rows), cohort, channels, student, effort, checkpoints)
+        roster = plan.roster.take(rows)
+        codes = roster.in_view(gallery_view).astype(np.intp)
+        roster = replace(roster, codes=codes, views=(name, gallery_view))
+        view = AdaptedView(plan.store.take(rows), roster, channels, student, effort, checkpoints)
         learn_from_photos(view, store.take(store.dataset.views == gallery_view))
         learn_from_pairs(view)
         channels = view.channels_with(view.change)
