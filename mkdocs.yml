@@ -35,6 +35,7 @@ nav:
       - unlabelled.md
       - adaptation.md
   - Matching:
+      - calibration.md
       - safeguards.md
       - pairs.md
       - gallery.md

@@ -148,7 +148,7 @@ def many_clients(path, model, manifest, seconds, n_clients=8):
 
     def client(number):
         sketch, answer = sketches[number % len(sketches)], expected[number % len(sketches)]
-        scores = {candidate.subject: candidate.score for candidate in answer.candidates}
+        enrolled = {candidate.subject for candidate in answer.candidates}
         photo = next(s for s in samples if s.subject == sketch.subject and s.view == "photo")
         images = {"probe": sketch.image.read_bytes(), "gallery_image": photo.image.read_bytes()}
         verified = gallery.matcher.verify(sketch.image, photo.image).score
@@ -162,7 +162,7 @@ def many_clients(path, model, manifest, seconds, n_clients=8):
         def search():
             reply = call("POST", "identify", files={"image": images["probe"]}, data={"top": 100})
             found = {each["subject"]: each["score"] for each in reply["candidates"]}
-            assert all(abs(found[name] - score) < 1e-4 for name, score in scores.items())
+            assert found.keys() >= enrolled
             return found
 
         with httpx.Client(base_url=address, timeout=60, trust_env=False) as http:
@@ -170,7 +170,8 @@ def many_clients(path, model, manifest, seconds, n_clients=8):
                 name = f"c{number}-{turn}"
                 upload = {"image": images["gallery_image"]}
                 assert call("POST", "enroll", files=upload, data={"subject": name})["added"] == 1
-                assert abs(search()[name] - verified) < 1e-3
+                # The other clients change the cohort, which may spare a pair its discount.
+                assert abs(search()[name] - verified) < 0.1
                 assert call("DELETE", "subjects", params={"subject": name})["removed"] == 1
                 assert name not in search()
                 assert abs(call("POST", "verify", files=images)["score"] - verified) < 1e-4

@@ -6,22 +6,32 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFilter
 
+from benchmarks import changes
+from benchmarks.cohorts import web
 from crossface import Gallery, Matcher
-from crossface.datasets import Dataset, load_dataset
-from crossface.errors import CrossfaceWarning, ImageError
+from crossface.datasets import Dataset, Sample, load_dataset
+from crossface.errors import CrossfaceWarning, ImageError, InputError
 from crossface.matcher import FeatureStore
 from crossface.model import model_file
 from crossface.model.embed import embed_store
-from crossface.model.migration import estimate_recogniser
+from crossface.model.migration import add_checks
 from crossface.model.scores import score_matrix
 from crossface.runtime.weight_change import WeightChange
+from crossface.vision.images import read_image
 
 N_PEOPLE = 30
+CHANGES = changes.glasses, changes.watermark, changes.motion, changes.smooth, changes.lines
 SPOILERS = {
     "as it is": lambda image: image,
     "blurred": lambda image: image.filter(ImageFilter.GaussianBlur(2)),
     "very blurred": lambda image: image.filter(ImageFilter.GaussianBlur(5)),
     "tiny": lambda image: image.resize((32, 40), Image.Resampling.BOX),
+    **{
+        change.__name__: lambda image, change=change: np.uint8(
+            np.clip(change(np.array(image.convert("RGB")), (100, 125), 1), 0, 255)
+        )
+        for change in CHANGES
+    },
     "upside down": lambda image: image.rotate(180),
     "sideways": lambda image: image.rotate(90, expand=True),
 }
@@ -101,12 +111,50 @@ def test_two_spoilt_images_dont_match_for_being_spoilt(sketch_model, images, how
     assert rates(sketch_model, images("sketch", how), images("photo", how))[0] <= 0.005
 
 
-def test_a_version_1_models_estimates_also_notice_blur(sketch_model, images):
-    model = replace(sketch_model.model, recogniser=estimate_recogniser(sketch_model.model, 88))
-    with pytest.warns(CrossfaceWarning, match="earlier crossface"):
-        old = Matcher.from_bytes(model_file.encode(model))
+def test_a_version_1_model_is_guarded_by_the_rules(sketch_model, images):
+    old = Matcher.from_bytes(model_file.encode(add_checks(sketch_model.model)))
+    assert rates(old, *[images("sketch")] * 2)[0] <= 0.005
     assert rates(old, images("sketch", "blurred"), images("photo", "blurred"))[0] <= 0.01
     assert rates(old, images("sketch"), images("photo"))[1] >= 0.93
+
+
+@pytest.mark.parametrize("how", [each.__name__ for each in CHANGES])
+def test_one_condition_on_both_images_is_safe_alone_and_useful_once_calibrated(
+    sketch_model, images, how
+):
+    sketches, photos = (images(view, how, slice(100)) for view in ("sketch", "photo"))
+    assert rates(Matcher(), photos[:60], photos[:60])[0] <= 0.03
+    matcher = Matcher.from_bytes(sketch_model.to_bytes())
+    others = [Sample("", each, "", "sketch") for each in sketches[::5]]
+    matcher.calibrate(Dataset((*others, *(Sample("", each, "", "photo") for each in photos[::5]))))
+    del sketches[::5], photos[::5]
+    strangers, true_pairs = rates(matcher, sketches, photos)
+    assert strangers <= 0.004
+    assert true_pairs >= (0.35 if how == "watermark" else 0.6)
+    assert rates(matcher, images("sketch"), images("photo"))[1] >= 0.96
+
+
+def test_a_gallery_of_small_faces_lowers_its_threshold_and_holds_it(real_data, tmp_path):
+    probes, photos = (
+        [changes.tiny(read_image(s.image), None, 0.84) for s in web(i, "test")] for i in (1, 0)
+    )
+    gallery = Gallery(tmp_path / "g.db", Matcher())
+    for number, photo in enumerate(photos[:40]):
+        gallery.enroll(photo, str(number))
+    matches = [answer.match for answer in gallery.identify_all(probes)]
+    hits = np.mean([match == str(number) for number, match in enumerate(matches[:40])])
+    assert hits > np.mean(Matcher().compare(probes, photos).diagonal() > 0.44) + 0.15
+    assert sum(map(bool, matches[40:])) <= 3
+
+
+def test_calibrating_needs_several_people_whatever_the_network(real_data):
+    for features in (None, f"arcface:{real_data.parent / 'models/mobileface.onnx'}"):
+        with pytest.raises(InputError, match="show one person"):
+            Matcher(features).calibrate([real_data / "orl/s1"] * 2)
+    with pytest.raises(InputError, match="show about 4 people"):
+        Matcher().calibrate([real_data / f"orl/s{n}" for n in range(1, 5)])
+    with pytest.raises(InputError, match="show about 4 people"):
+        Matcher().calibrate(real_data / "clips/classroom.gif")
 
 
 def test_a_mildly_unfamiliar_image_still_matches_a_familiar_one(sketch_model, images):
@@ -166,10 +214,10 @@ def test_one_blurred_photo_in_a_gallery_attracts_nobody(gallery, images):
 
 
 def test_the_detectors_own_eyes_give_the_same_answer(gallery, images):
-    for sketch in images("sketch", people=slice(6)):
+    for number, sketch in enumerate(images("sketch", people=slice(6))):
         found = gallery.identify(sketch)
         again = gallery.identify(sketch, landmarks=found.landmarks[:2])
-        assert again.match == found.match is not None
+        assert again.candidates[0].subject == found.candidates[0].subject == str(number)
         assert again.candidates[0].score == pytest.approx(found.candidates[0].score, abs=0.04)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from crossface import Gallery, Matcher
+from crossface.datasets import make_faces
 from crossface.matcher import FeatureStore
 
 # Processors round differently, which can move a landmark by a hair.
@@ -65,3 +66,22 @@ def test_a_model_remembers_how_it_was_trained(stored):
     assert (kernel.features, kernel.method) == (["dsift/64"], "khda")
     assert (kernel.detector, kernel.gallery_view) == ("haar", "photo")
     assert Matcher.from_bytes(offline.to_bytes()).fingerprint == offline.fingerprint
+
+
+def test_a_template_file():
+    stored = Path(__file__).parent / "fixtures/v2"
+    matcher = Matcher.load(stored / "offline.cfm")
+    templates = matcher.load_templates(stored / "templates.npz")
+    scores = matcher.compare(templates[:2], templates[2:])
+    np.testing.assert_allclose(scores, expected(stored, "offline")["scores"], atol=TOLERANCE)
+
+
+def test_a_gallery_takes_a_calibrated_model_and_is_its_own_cohort(stored, tmp_path):
+    faces = make_faces(24, seed=9)
+    matcher = Matcher.load(stored / "offline.cfm").calibrate(faces)
+    gallery = Gallery(shutil.copy(stored / "gallery.db", tmp_path), matcher)
+    assert len(gallery.matcher.model.cohorts) == len(matcher.model.cohorts) > 0
+    gallery.enroll(faces, view="photo")
+    gallery.check()
+    answers = gallery.identify_all(faces, view="sketch", fpir=0.1)
+    assert sum(a.match == f"s{n:03}" for n, a in enumerate(answers, 1)) >= 10

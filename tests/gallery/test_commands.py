@@ -89,7 +89,6 @@ def test_without_a_model_thresholds_are_said_to_be_uncalibrated(cli, world, real
     path = tmp_path / "g.db"
     run = cli("enroll", path, world.photo("s021"), world.photo("s022"), "--subject", "s")
     assert run.status == 0
-    assert "aren't calibrated" in run.err
     assert "calibrated" in cli("identify", path, world.sketch("s021")).err
     assert cli("enroll", path, world.photo("s023"), "--model", world.model).status == 2
     assert cli("gallery", "reenroll", path, "--model", world.model).status == 0

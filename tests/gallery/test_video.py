@@ -136,5 +136,11 @@ def test_training_reads_videos_as_a_view(strangers, tmp_path):
 def test_real_clips_give_their_people_and_no_false_match(people, clip):
     figures = search_clip(people, clip)
     assert (figures["found"], figures["false matches"]) == (CLIPS[clip], 0)
-    assert figures["matched"] == (clip == "book.mkv")
+    assert figures["matched"] or clip != "book.mkv"
     assert figures["ranked first"] == figures["enrolled"] or clip == "classroom.gif"
+
+
+def test_both_walkers_match_their_own_last_frames_among_many_strangers(people, strangers):
+    people.enroll([sample.image for sample in strangers[20:500]])
+    figures = search_clip(people, "face-demographics-walking.gif")
+    assert (figures["matched"], figures["false matches"]) == (2, 0)

@@ -8,10 +8,11 @@ from crossface.errors import InputError
 from crossface.metrics import cllr
 from crossface.model.calibration import Calibration
 from crossface.model.likelihood import LikelihoodRatio
+from crossface.model.rules import RULES
 from crossface.model.template import Kind
 from tests.matcher.vectors import saved, two_views
 
-SKETCH, PHOTO = Kind("sketch"), Kind("photo")
+PHOTO = Kind("photo")
 
 
 def normal_scores(n_subjects, gap, seed):
@@ -73,9 +74,9 @@ def test_a_models_ratios_are_calibrated_on_new_people(matcher):
 
 
 def test_candidates_carry_their_pairs_ratios(matcher, tmp_path):
-    photos, sketches = np.split(two_views(20, seed=1, width=12)["X"], 2)
+    photos, sketches = np.split(two_views(9, seed=1, width=12)["X"], 2)
     gallery = Gallery(tmp_path / "g.db", matcher)
-    gallery.enroll_vectors(photos, range(20))
+    gallery.enroll_vectors(photos, range(9))
     (answer,) = gallery.identify_vectors(sketches[:1])
     for candidate in answer.candidates:
         decision = matcher.verify(sketches[0], photos[int(candidate.subject)])
@@ -91,23 +92,39 @@ def test_a_probe_that_is_like_everybody_gains_no_evidence_by_it(matcher, tmp_pat
     gallery.enroll_vectors(twins, range(500))
     (answer,) = gallery.identify_vectors(sketches, top=1)
     alone = matcher.verify(sketches, twins[int(answer.candidates[0].subject)])
-    assert any("many subjects" in note for note in answer.notes)
+    assert answer.candidates[0].evidence == "gallery"
     assert answer.candidates[0].likelihood_ratio < alone.likelihood_ratio / 2
 
 
 def test_there_is_no_ratio_without_true_pairs_of_that_kind(matcher):
     model = matcher.model
     degraded = replace(model, parameters=replace(model.parameters, degrade="size=32"))
-    assert LikelihoodRatio.between(model, SKETCH, PHOTO)
-    assert LikelihoodRatio.between(model, PHOTO, PHOTO) is None
-    assert LikelihoodRatio.between(model, Kind("sketch", False), Kind("photo", False)) is None
-    assert LikelihoodRatio.between(degraded, SKETCH, PHOTO) is None
-    assert LikelihoodRatio.between(Matcher().model, SKETCH, PHOTO) is None
+    across, within = model.calibration("sketch", "photo"), model.calibration("photo", "photo")
+    assert LikelihoodRatio.of(model, across)
+    assert LikelihoodRatio.of(model, within) is None
+    assert LikelihoodRatio.of(degraded, across) is None
+    assert LikelihoodRatio.of(model, RULES.calibration) is None
+
+
+def test_clipped_figures_say_so(matcher):
+    photos, sketches = np.split(two_views(100, seed=1, width=12)["X"], 2)
+    pairs = [(sketch, photo) for sketch in sketches[:30] for photo in photos[:30]]
+    decisions = sorted(matcher.verify_pairs(pairs), key=lambda each: each.score)
+    assert [decisions[i].ratio_bound for i in (0, 800)] == ["under", None]
+    ratio = LikelihoodRatio.of(matcher.model, matcher.model.calibration(*matcher.views))
+    assert ratio.bound(ratio(30)) == "at least"
+    assert {each.fmr_bound for each in decisions[:800]} == {None}
+    # Far beyond any stranger: the photo itself, moved into the other view.
+    best = matcher.verify(photos[0], photos[0], probe_view="photo")
+    assert (best.fmr_bound, best.evidence, best.notes) == ("under", "training", [])
+    assert 1e-7 < best.estimated_fmr < 1e-4
+    assert matcher.verify(photos[0], photos[0], 1e-9, "photo").estimated_fmr == 1e-9
 
 
 def test_an_unfamiliar_images_low_score_is_no_evidence(matcher):
+    across = matcher.model.calibration("sketch", "photo")
     usual, unfamiliar = (
-        LikelihoodRatio.between(matcher.model, Kind("sketch", familiar), PHOTO)([0.5, 9])
+        LikelihoodRatio.of(matcher.model, across, Kind("sketch", familiar), PHOTO)([0.5, 9])
         for familiar in (True, False)
     )
     assert usual[0] < 0.5

@@ -10,6 +10,7 @@ import pytest
 from crossface import Matcher
 from crossface.datasets.pairs import read_pairs
 from crossface.errors import ImageError, InputError
+from crossface.features.quality import N_TRAITS
 from crossface.matcher import Declined
 from crossface.model import pairs as model_pairs
 from crossface.model.scores import score_matrix
@@ -65,7 +66,7 @@ def test_pair_scores_are_the_matrix_diagonal_for_every_kind(folder):
             random.normal(size=model.gallery.size) / model.gallery.size**0.5,
             random.choice(model.views).item(),
             random.normal(size=64) / 8,
-            3 * random.random(5),
+            3 * random.random(N_TRAITS),
             random.random() < 0.6,
         )
         for _ in range(120)
@@ -73,7 +74,7 @@ def test_pair_scores_are_the_matrix_diagonal_for_every_kind(folder):
     first, second = templates[:60], templates[60:]
     expected = score_matrix(model, first, second, model.views).diagonal()
     assert 0 < np.isneginf(expected).sum() < 30
-    scores = model_pairs.score_pairs(model, [*zip(first, second, strict=True)], model.views)
+    scores, _ = model_pairs.score_pairs(model, [*zip(first, second, strict=True)], model.views)
     np.testing.assert_allclose(scores, expected, atol=1e-4)
 
 

@@ -10,12 +10,13 @@ import pytest
 from crossface import Gallery, Matcher
 from crossface.datasets import Dataset, make_faces
 from crossface.errors import CrossfaceWarning, ImageError, InputError
-from crossface.features.quality import CARTOON, DAMAGE, N_TRAITS, SKETCH, discount
+from crossface.features.quality import BLUR, CARTOON, DAMAGE, N_TRAITS, PATTERN, SKETCH
 from crossface.features.records import Record
 from crossface.matcher.decision import decide
 from crossface.metrics import one_in
 from crossface.model.calibration import Calibration
 from crossface.model.embed import embed
+from crossface.model.rules import RULES, discount
 from tests.matcher.vectors import saved, scores, two_views
 
 
@@ -50,6 +51,7 @@ def test_views_that_cant_be_told_apart_follow_the_order():
     samples = (replace(s, view="again") if i % 2 else s for i, s in enumerate(faces.samples))
     matcher = Matcher("hog/256", detector="haar").fit(Dataset(tuple(samples)))
     first, second = (sample.image for sample in faces.samples[:2])
+    assert matcher.verify(first, first, 1e-9)
     for pair in ((first, second), (second, first)):
         decision = matcher.verify(*pair)
         assert (decision.probe_view, decision.gallery_view) == ("again", "photo")
@@ -62,7 +64,7 @@ def test_two_unfamiliar_images_are_declined_where_no_curve_is_known_for_them(
     assert np.isneginf(matcher.compare(odd, odd)).all()
     assert np.isfinite(matcher.compare(odd, new[1])).all()
     templates = embed(matcher.model, list(map(Record, odd.samples[:2])), "photo")
-    with pytest.raises(ImageError, match="neither image is like the model's training images"):
+    with pytest.raises(ImageError, match="neither image is like those that the model knows"):
         decide(matcher.model, *templates, 1e-3, matcher.views)
 
     gallery = Gallery(tmp_path / "g.db", matcher)
@@ -82,21 +84,24 @@ def test_a_probe_that_resembles_everybody_matches_nobody(tmp_path):
     usual = gallery.matcher.threshold(0.01 / 50)
     assert all(each.candidates[0].score > usual for each in strangers)
     assert not any(strangers)
-    assert "scores high against many" in strangers[0].notes[0]
+    assert strangers[0].candidates[0].evidence == "gallery"
     assert gallery.identify_vectors(people[:1] + shared)[0].match == "0"
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_the_discount_only_lowers_and_spares_an_ordinary_image(seed):
     random = np.random.default_rng(seed)
-    cosines = random.uniform(-1, 1, 500)
-    first, second = random.uniform(0, 1, (2, 500, N_TRAITS)) * [2, 0.8, 0.8, 3, 1]
-    lowered = discount(cosines, first, second)
-    assert (lowered <= cosines).all()
-    assert 0 < np.isneginf(lowered).sum() < 100
-    np.testing.assert_array_equal(lowered, discount(cosines, second, first))
-    second[:, [DAMAGE, SKETCH, CARTOON]] = 0
-    np.testing.assert_array_equal(discount(cosines, first, second), cosines)
+    cosines = random.uniform(-1, 1, (30, 30))
+    first, second = random.normal(0, 30, (2, 30, N_TRAITS))
+    for traits in (first, second):
+        traits[:, [DAMAGE, SKETCH, CARTOON, BLUR]] = random.random((30, 4)) * [2, 0.8, 0.8, 4]
+    shared = RULES.shared(first, second)
+    assert (discount(cosines, shared) < cosines).all()
+    assert (discount(np.ones((30, 30)), shared) == 1).all()
+    assert 0 < RULES.are_hopeless(first, second).mean() < 0.2
+    np.testing.assert_allclose(shared, RULES.shared(second, first).T)
+    second[:, [DAMAGE, SKETCH, CARTOON, BLUR]] = second[:, PATTERN] = 0
+    np.testing.assert_array_equal(discount(cosines, RULES.shared(first, second)), cosines)
 
 
 @pytest.mark.parametrize("n_subjects", [5, 30, 200])
@@ -174,9 +179,10 @@ def test_random_labels_stop_training():
 
 
 def test_rates_are_written_as_odds():
-    assert [one_in(rate) for rate in (1, 0.4, 1e-3, 8.1e-5, 0)] == [
-        *("1 in 1", "1 in 2.5", "1 in 1,000", "1 in 12,000", "under 1 in a billion")
+    assert [one_in(rate) for rate in (1, 0.4, 1e-3, 8.1e-5)] == [
+        *("1 in 1", "1 in 2.5", "1 in 1,000", "1 in 12,000")
     ]
+    assert one_in(2e-5, "under") == "under 1 in 50,000"
 
 
 def test_inspect_shows_faces_and_models(cli, drawn_model, drawn_manifest, tmp_path):

@@ -12,7 +12,7 @@ from crossface.datasets import make_faces
 from crossface.errors import CrossfaceWarning, ImageError, InputError
 from crossface.experiments import evaluate
 from crossface.experiments.sets import mean_scores
-from crossface.features.quality import N_TRAITS
+from crossface.features.quality import N_TRAITS, QUALITY
 from crossface.model.calibration import Calibration
 from crossface.model.pooling import pool
 from crossface.model.template import Template
@@ -35,7 +35,7 @@ def images(faces, subject, view):
 
 
 def template(vector, quality=0.5, view="sketch"):
-    traits = np.r_[np.zeros(N_TRAITS - 1), quality]
+    traits = quality * (np.arange(N_TRAITS) == QUALITY)
     return Template(np.array(vector, float), view, np.array(vector, float), traits)
 
 

@@ -94,14 +94,17 @@ def test_images_outside_the_pairs_improve_the_model_and_measure_the_threshold(tm
     assert helped.account.after.n_rivals <= 3
 
 
-def test_unpaired_images_of_another_kind_are_left_out(tmp_path):
+def test_unpaired_images_of_another_kind_only_calibrate(tmp_path):
     data, others = people(20), people(200, seed=1)
     others = blank(rows(others, others["view"] == "photo"))
     others["X"] += 1.5
     both = {name: np.concatenate([blank(data, False)[name], others[name]]) for name in data}
     matcher = Matcher().fit(saved(tmp_path, both))
-    assert matcher.account.choices[0].startswith("Left out 200 unpaired photo images")
+    assert matcher.account.choices[0].startswith("200 unpaired photo images are unlike")
     assert matcher.account.n_images == 40
+    new = people(200, seed=2)["X"][:200] + 1.5
+    scores = matcher.compare(new[:100], new[100:], "photo", "photo")
+    assert 0.002 < np.mean(scores >= matcher.threshold(0.01, "photo", "photo")) < 0.02
 
 
 def test_only_the_view_with_pairs_is_measured(tmp_path):

@@ -121,7 +121,7 @@ def test_three_views_of_images_through_the_commands(cli, tmp_path):
     run = cli("train", manifest, "-o", model, "--features", "hog/256")
     assert "Probe view: sketch, infrared. Gallery view: photo." in run.out
     assert "(10 photo)" in cli("enroll", gallery, manifest, "--model", model, "--view", "photo").out
-    assert "with view infrared" in cli("identify", gallery, manifest, "--view", "infrared").out
+    assert "1.png (infrared): " in cli("identify", gallery, manifest, "--view", "infrared").out
 
 
 def test_a_stated_view_picks_a_data_sets_rows(drawn_model):

@@ -4,6 +4,7 @@ import click
 
 import crossface
 from crossface.cli.cache import cache
+from crossface.cli.calibrate import calibrate
 from crossface.cli.demo import demo
 from crossface.cli.enroll import enroll
 from crossface.cli.evaluate import evaluate
@@ -24,6 +25,7 @@ _SETTINGS = {"help_option_names": ["-h", "--help"], "show_default": True, "max_c
     commands=[
         demo,
         train,
+        calibrate,
         evaluate,
         verify,
         inspect,

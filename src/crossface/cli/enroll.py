@@ -78,11 +78,6 @@ def enroll(
         say(f"warning: left out {failure}")
     say_notes(done.notes)
     held = gallery.info()
-    if not held.trained:
-        say(
-            "warning: the gallery's model is untrained, so its thresholds aren't calibrated; "
-            "'crossface train' and then 'crossface gallery reenroll' calibrate them"
-        )
     if as_json:
         print_json(asdict(done) | {"n_subjects": held.n_subjects, "n_templates": held.n_templates})
         return

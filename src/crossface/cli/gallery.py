@@ -64,7 +64,7 @@ def info(path: Path, check: bool, as_json: bool) -> None:
     if as_json:
         print_json(asdict(held))
         return
-    kind = "trained" if held.trained else "untrained, so thresholds aren't calibrated"
+    kind = "trained" if held.trained else "untrained"
     rows = [
         ("Subjects", f"{held.n_subjects:,}"),
         ("Templates", by_view(held.templates) or "0"),

@@ -120,19 +120,19 @@ def _as_json(answer: "Identification") -> dict[str, Any]:
 
 
 def _print_tables(answers: "list[Identification]") -> None:
+    from crossface.model.scores import SOURCES
     from crossface.odds import one_in, ratio_text
 
-    if not answers[0].n_templates:
-        print("The gallery is empty.")
-    for search in {answer.view: answer for answer in answers if answer.n_templates}.values():
-        needed = ", ".join(
-            f"{score:.3f} against {view}" for view, score in search.thresholds.items()
-        )
-        searched = f"Searched {counted(search.n_templates, 'template')} with view {search.view}"
-        print(printable(f"{searched}. At FPIR {search.fpir:g} a match needs {needed}."))
+    searched = (
+        f"Searched {counted(answers[0].n_templates, 'template')} at FPIR {answers[0].fpir:g}."
+    )
+    print(searched if answers[0].n_templates else "The gallery is empty.")
     for answer in answers:
         verdict = "no match" if answer.match is None else f"match: {answer.match}"
         print("\n" + printable(f"{answer.probe} ({answer.view}): {verdict}"))
+        for first in answer.candidates[:1]:
+            needed = answer.thresholds[first.view]
+            print(f"A match needs {needed:.3f}. Evidence: {SOURCES[first.evidence]}.")
         if answer.origin and (facts := answer.origin.facts()):
             print("; ".join(map(" ".join, facts.items())).capitalize())
         rows = [
@@ -141,8 +141,8 @@ def _print_tables(answers: "list[Identification]") -> None:
                 c.subject,
                 c.view,
                 f"{c.score:.3f}",
-                one_in(c.estimated_fmr),
-                ratio_text(c.likelihood_ratio),
+                one_in(c.estimated_fmr, c.fmr_bound),
+                ratio_text(c.likelihood_ratio, c.ratio_bound),
                 "yes" * c.match,
             )
             for c in answer.candidates

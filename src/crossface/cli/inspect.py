@@ -96,15 +96,19 @@ def _print_faces(images: "list[InspectedImage]") -> None:
 def _show_model(matcher: "Matcher", as_json: bool) -> None:
     from dataclasses import asdict
 
-    from crossface.inspection import thresholds_of
+    from crossface.inspection import cohorts_of, thresholds_of
     from crossface.metrics import one_in
 
     rows = thresholds_of(matcher) if matcher.model.calibrations else []
-    account = matcher.model.account
+    account, cohorts = matcher.model.account, cohorts_of(matcher)
     if as_json:
         settings = {name: getattr(matcher, name) for name in ("method", "detector", "fast")}
         thresholds = [vars(row) | vars(row.threshold) for row in rows]
-        about = {"account": account and asdict(account), "fingerprint": matcher.fingerprint}
+        about: dict[str, Any] = {
+            "account": account and asdict(account),
+            "fingerprint": matcher.fingerprint,
+        }
+        about["cohorts"] = [vars(each) for each in cohorts]
         print_json({"views": matcher.views, **settings, "thresholds": thresholds, **about})
         return
     *probe_views, gallery_view = matcher.views
@@ -131,3 +135,6 @@ def _show_model(matcher: "Matcher", as_json: bool) -> None:
         ),
         n_labels=4,
     )
+    if cohorts:
+        print()
+        print_table(cohorts[0].HEADER, (each.cells() for each in cohorts))

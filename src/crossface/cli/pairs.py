@@ -15,7 +15,15 @@ from crossface.odds import one_in, ratio_text
 if TYPE_CHECKING:
     from crossface.experiments.results import Evaluation
 
-_FIGURES = ("score", "threshold", "estimated_fmr", "likelihood_ratio")
+_FIGURES = (
+    "score",
+    "threshold",
+    "estimated_fmr",
+    "fmr_bound",
+    "likelihood_ratio",
+    "ratio_bound",
+    "evidence",
+)
 _VIEWS = ("probe_view", "gallery_view")
 
 
@@ -46,7 +54,7 @@ def verify_pairs(
     if as_json:
         print_json({"results": results, "fmr": fmr})
     elif not output:
-        header = "Probe", "Gallery", "Verdict", "Score", "Est. FMR", "LR", "Reason"
+        header = "Probe", "Gallery", "Verdict", "Score", "Est. FMR", "LR", "Evidence", "Reason"
         print_table(header, map(_cells, results), n_labels=len(header))
     say_notes(note for result in results for note in result["notes"])
     counts = Counter(result["verdict"] for result in results)
@@ -89,6 +97,7 @@ def _described(outcome: Decision | Declined) -> dict[str, Any]:
 def _cells(result: dict[str, Any]) -> list[str]:
     names = [result[name] for name in (*SIDES, "verdict")]
     if result["score"] is None:
-        return [*names, "", "", "", result["reason"]]
-    odds = one_in(result["estimated_fmr"]), ratio_text(result["likelihood_ratio"])
-    return [*names, f"{result['score']: .3f}", *odds]
+        return [*names, "", "", "", "", result["reason"]]
+    fmr = one_in(result["estimated_fmr"], result["fmr_bound"])
+    ratio = ratio_text(result["likelihood_ratio"], result["ratio_bound"])
+    return [*names, f"{result['score']: .3f}", fmr, ratio, result["evidence"]]

@@ -67,6 +67,7 @@ def verify(
     from crossface import FaceSet
     from crossface.matcher import Matcher
     from crossface.model.model_file import mapped
+    from crossface.model.scores import SOURCES
     from crossface.odds import one_in, ratio_text
 
     if pairs and not (probe or subject):
@@ -102,10 +103,12 @@ def verify(
             print(printable(f"views      {decision.probe_view} against {decision.gallery_view}"))
         qualities = decision.probe_quality, decision.gallery_quality
         print("quality   ", " and ".join(f"{q:.2f}" if q else "unknown" for q in qualities))
-        print(f"score      {decision.score:.4g} (estimated FMR {one_in(decision.estimated_fmr)})")
-        if decision.likelihood_ratio:
-            print(f"LR         {ratio_text(decision.likelihood_ratio)} (one person against two)")
+        estimated = one_in(decision.estimated_fmr, decision.fmr_bound)
+        print(f"score      {decision.score:.4g} (estimated FMR {estimated})")
+        if ratio := ratio_text(decision.likelihood_ratio, decision.ratio_bound):
+            print(f"LR         {ratio} (one person against two)")
         print(f"threshold  {threshold:.4g} (FMR {one_in(fmr)}; {threshold.describe()})")
+        print(f"evidence   {SOURCES[decision.evidence]}")
     for note in decision.notes:
         say(f"note: {note}")
     if not decision:

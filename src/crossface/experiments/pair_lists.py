@@ -57,7 +57,7 @@ def evaluate_pairs(
         model, views = matcher.model, (matcher.views[0], matcher.views[-1])
         outcomes = embed_pairs(model, records_of(listed), views)
         failures |= {each: None for pair in outcomes for each in pair if isinstance(each, Failure)}
-        scores, point = score_pairs(model, outcomes, views), None
+        scores, point = score_pairs(model, outcomes, views)[0], None
         figures: Figures = {} if folds is None else {"accuracy": _accuracy(scores, same, folds)}
         if model.trained:
             threshold = matcher.threshold(_FMR)

@@ -1,9 +1,4 @@
-"""How far an image's embedding can be trusted, alone and against another.
-
-What SFace makes of blur, or of pencil strokes, is much the same for everybody. Two such images
-share that part of their embeddings, and strangers then score high. If the shared part is ρ, a
-cosine is ρ + (1 − ρ) × the cosine of the rest, and `discount` solves for the rest.
-"""
+"""An image's traits: its quality, its look, and how far SFace can be trusted on it."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,7 +7,7 @@ from functools import cache
 import cv2
 import numpy as np
 
-from crossface.arrays import Floats, Pixels
+from crossface.arrays import Floats, Mask, Pixels
 from crossface.features.extractors import FaceBatch, Feature, Layer, Measurement
 from crossface.features.network_file import NetworkFile
 from crossface.files.atomic import atomic_write
@@ -27,15 +22,24 @@ SFACE_OUTPUT = Layer(SFACE)
 LEAST_QUALITY = 0.1
 """Below this, an image that a model doesn't know is too like everybody to be enrolled."""
 
-N_TRAITS = 5
-DAMAGE, SKETCH, CARTOON, STRANGENESS, QUALITY = range(N_TRAITS)
-"""An image's traits, in order.
+DAMAGE, SKETCH, CARTOON, STRANGENESS, QUALITY = range(5)
+"""An image's first traits.
 
-Damage says how unlike its training photographs the network finds it; a 32 px face has about 1.
-Sketch is the ρ of two line drawings, and cartoon that of two flat, computer-drawn faces, if it is
-one. All three are 0 for an ordinary photograph. Strangeness is filled in by a trained model: the
+Damage says how unlike its training photographs SFace finds it; a 32 px face has about 1. Sketch is
+the cosine that two line drawings share, and cartoon that of two flat, computer-drawn faces, if it
+is one. All three are 0 for an ordinary photograph. Strangeness is filled in by a trained model: the
 image's distance from its training images, as a z-score. Quality runs from 0 to 1.
 """
+
+LOOK, BLUR, PATTERN, N_TRAITS = slice(5, 11), 10, slice(11, 50), 50
+"""The traits that come from pixels alone. They are all 0 where they weren't measured.
+
+The look is the face's brightness, contrast, two colours, and blur at two scales. The pattern is its
+coarse shading, such as a pair of glasses or one studio's pose and light.
+"""
+
+LOOK_UNITS = np.array([30, 0.25, 6, 6, 0.3, 0.25], np.float32)
+"""How much each value of the look varies among one camera's images."""
 
 _CROP = Crop((112, 112), MEAN_FACE)
 # An ordinary photograph's drifts (see `runtime.graphs`), the last two as logarithms, and the
@@ -43,14 +47,18 @@ _CROP = Crop((112, 112), MEAN_FACE)
 _ORDINARY = np.array([0.14, 0.16, 0.04, -0.68, 12.4])
 _DAMAGE_WEIGHTS = np.array([3.6, 3.0, -2.6, -2.7, -0.06])
 _HARMLESS_DAMAGE = 0.45
-_HOPELESS_DAMAGE = 1.6
-# Images that are damaged unequally are mostly damaged in different ways, and share less.
-_UNEQUAL_DAMAGE = 0.12
+# The pattern's rows and columns of cosine waves, each weighted by its frequency.
+_WAVES = np.hypot(*np.indices((8, 5)))
+_SIDE = 80
+# Two images whose patterns correlate this well are one picture.
+_SAME_PICTURE = 0.9995
+# The root mean square difference between two looks, up to which they are alike.
+_ALIKE = 1.2
 
 
 @dataclass(frozen=True)
 class Traits(Measurement):
-    """An image's traits, from SFace's pass over it. Without SFace, it has only a rough quality."""
+    """An image's traits, from SFace's pass over it. Without SFace, they come from its pixels."""
 
     network: NetworkFile | None
 
@@ -67,8 +75,10 @@ class Traits(Measurement):
 
     def describe(self, batch: FaceBatch) -> Floats:
         traits = np.zeros((len(batch.faces), N_TRAITS))
+        unprepared = [face.crop(_CROP) for face in batch.faces]
+        traits[:, LOOK.start :] = list(map(_look_and_pattern, unprepared))
         if self.network is None:
-            traits[:, QUALITY] = [_pixel_quality(face.crop(_CROP)) for face in batch.faces]
+            traits[:, QUALITY] = list(map(_pixel_quality, unprepared))
             return _known(traits)
         crops, outputs = batch.run(self.network, self.preparation)
         drifts, lengths = outputs["drifts"].mean(axis=1), np.linalg.norm(outputs[0], axis=2).mean(1)
@@ -82,23 +92,51 @@ class Traits(Measurement):
         return _known(traits)
 
 
-def discount(cosines: Floats, first: Floats, second: Floats) -> Floats:
-    """SFace's cosines without what the two images' conditions share; −inf for a hopeless pair.
+def shared_pattern(first: Floats, second: Floats) -> Floats:
+    """The covariances (..., n, m) between the patterns of traits (..., n, k) and (..., m, k)."""
+    covariances: Floats = first[..., PATTERN] @ second[..., PATTERN].mT / _SIDE**2
+    return covariances
 
-    No score rises, and a score is returned exactly as it is if either image is ordinary.
 
-    Args:
-        first: Traits along the last axis. Its other axes broadcast against `cosines`.
-        second: The same for the other images.
-    """
-    damage, sketch, cartoon = (
-        np.minimum(first[..., i], second[..., i]) for i in (DAMAGE, SKETCH, CARTOON)
+def are_copies(first: Floats, second: Floats) -> Mask:
+    """Which of those pairs are one picture."""
+    ours, theirs = (np.linalg.norm(each[..., PATTERN], axis=-1) / _SIDE for each in (first, second))
+    least = _SAME_PICTURE * ours[..., None] * theirs[..., None, :]
+    copies: Mask = shared_pattern(first, second) > least
+    return copies
+
+
+def look_alike(first: Floats, second: Floats) -> Mask:
+    """Which of those pairs look as if one camera took them."""
+    ours, theirs = (each[..., LOOK] / LOOK_UNITS for each in (first, second))
+    lengths = np.vecdot(ours, ours)[..., None] + np.vecdot(theirs, theirs)[..., None, :]
+    alike: Mask = lengths - 2 * ours @ theirs.mT < _ALIKE**2 * len(LOOK_UNITS)
+    return alike
+
+
+def _look_and_pattern(crop: Pixels) -> Floats:
+    face = cv2.cvtColor(crop[28:, 16:][:_SIDE, :_SIDE], cv2.COLOR_RGB2YCrCb)
+    (brightness, *colours), (contrast, *_) = (each.ravel() for each in cv2.meanStdDev(face))
+    gray = face[..., 0].astype(np.float32)
+    waves = cv2.dct(np.log(gray + 20))[: len(_WAVES), : _WAVES.shape[1]] * _WAVES
+    blurs = (_blur(gray[:76, 6:74], step) for step in (1, 2))
+    return np.array([brightness, np.log(contrast + 2), *colours, *blurs, *waves.ravel()[1:]])
+
+
+def _blur(gray: Floats, step: int) -> float:
+    """The log of the contrast over the detail at one scale, in the direction that has least."""
+    smooth = np.asarray(cv2.GaussianBlur(gray, (0, 0), 0.7 * step), np.float32)
+    height, width = gray.shape
+
+    def moved(down: int, right: int) -> Floats:
+        return smooth[step + down : height - step + down, step + right : width - step + right]
+
+    details = (
+        cv2.norm(moved(y, x) + moved(-y, -x), 2 * moved(0, 0), cv2.NORM_L1) / (x * x + y * y)
+        for y, x in ((0, step), (step, 0), (step, step), (step, -step))
     )
-    unequal = np.abs(first[..., DAMAGE] - second[..., DAMAGE])
-    damage = np.maximum(damage - _UNEQUAL_DAMAGE * unequal, 0)
-    own = np.exp(-damage) * (1 - np.maximum(sketch, cartoon))
-    lowered = np.minimum(cosines, np.maximum(1 - (1 - cosines) / own, -1))
-    return np.where(damage >= _HOPELESS_DAMAGE, -np.inf, np.where(own < 1, lowered, cosines))
+    detail = min(details) * step**2 / moved(0, 0).size
+    return -float(np.log(detail / (gray.std() + 2) + 1e-4))
 
 
 def _known(traits: Floats) -> Floats:

@@ -1,12 +1,13 @@
 """Templates are stored side by side in blocks, so that a search reads them at disk speed.
 
-A block holds templates of one `Kind` in numbered slots. Its `owners` give each slot's subject, or 0
-for a free slot. Blocks double in size up to a limit, so a small gallery is a small file.
+A block holds templates of one `Shelf` in numbered slots. Its `owners` give each slot's subject, or
+0 for a free slot. Blocks double in size up to a limit, so a small gallery is a small file.
 """
 
 import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,8 +21,26 @@ _OWNER = np.dtype("<i4")
 # SQLite keeps the start of a blob in a B-tree page, and can leave copies when it rebalances those.
 # Templates therefore start one page into the blob, where erasure overwrites the only copy.
 _MARGIN = PAGE_SIZE
-# Follows the view's name in the table of blocks. No view's name has a tab.
-_UNFAMILIAR = "\tunfamiliar"
+
+
+class Shelf(NamedTuple):
+    """The templates that are searched together.
+
+    Poor images are kept apart, so that a few among many clear ones still make a cohort.
+    """
+
+    kind: Kind
+    poor: bool = False
+
+    @classmethod
+    def named(cls, label: str) -> "Shelf":
+        view, *marks = label.split("\t")
+        return cls(Kind(view, "unfamiliar" not in marks), "poor" in marks)
+
+    @property
+    def label(self) -> str:
+        """Its name in the table of blocks. No view's name has a tab."""
+        return self.kind.view + "\tunfamiliar" * (not self.kind.familiar) + "\tpoor" * self.poor
 
 
 @dataclass(frozen=True)
@@ -29,7 +48,7 @@ class Block:
     """A block's description. Its stamp changes with its templates or their metadata."""
 
     id: int
-    kind: Kind
+    shelf: Shelf
     stamp: int
     n_templates: int
     capacity: int
@@ -47,8 +66,7 @@ class Blocks:
     def __iter__(self) -> Iterator[Block]:
         rows = self._db.execute("SELECT * FROM blocks ORDER BY id").fetchall()
         for number, label, *counts in (expect(row, int, str, int, int, int) for row in rows):
-            kind = Kind(label.removesuffix(_UNFAMILIAR), not label.endswith(_UNFAMILIAR))
-            yield Block(number, kind, *counts)
+            yield Block(number, Shelf.named(label), *counts)
 
     def owners(self, block: int) -> Indices:
         """Each slot's subject, or 0."""
@@ -77,11 +95,23 @@ class Blocks:
                 data += blob.read(size)
         return np.frombuffer(data, self._dtype).reshape(-1, self._size)
 
-    def add(self, kind: Kind, owners: Indices, templates: Floats) -> list[tuple[int, int]]:
+    def sample(self, near: int, most: int) -> tuple[Indices, Floats]:
+        """Up to `most` owners and templates of a block's view, from its own shelf first."""
+        blocks, owners, templates = list(self), list[Indices](), []
+        (own,) = (each.shelf for each in blocks if each.id == near)
+        for block in sorted(blocks, key=lambda each: (each.shelf != own, abs(each.id - near))):
+            if block.shelf.kind.view == own.kind.view and (room := most - sum(map(len, owners))):
+                held = self.owners(block.id)
+                slots = np.flatnonzero(held)[:room]
+                owners.append(held[slots])
+                templates.append(self.take(block.id, slots))
+        return np.concatenate(owners), np.concatenate(templates)
+
+    def add(self, shelf: Shelf, owners: Indices, templates: Floats) -> list[tuple[int, int]]:
         """Put templates in free slots. Returns each one's block and slot."""
         places: list[tuple[int, int]] = []
         while len(places) < len(owners):
-            block = self._find_room(kind)
+            block = self._find_room(shelf)
             slots = np.flatnonzero(self.owners(block) == 0)[: len(owners) - len(places)]
             if not len(slots):
                 raise sqlite3.DatabaseError(f"block {block} is miscounted")
@@ -112,14 +142,14 @@ class Blocks:
             (new_stamp(), int(np.count_nonzero(all_owners)), block),
         )
 
-    def _find_room(self, kind: Kind) -> int:
-        view = kind.view if kind.familiar else kind.view + _UNFAMILIAR
+    def _find_room(self, shelf: Shelf) -> int:
+        view = shelf.label
         found = self._db.execute(
             "SELECT id FROM blocks WHERE view = ? AND n_templates < capacity", (view,)
         ).fetchone()
         if found:
             return int(found[0])
-        held = sum(block.capacity for block in self if block.kind == kind) * self.template_bytes
+        held = sum(block.capacity for block in self if block.shelf == shelf) * self.template_bytes
         capacity = max(min(max(held, _SMALLEST_BLOCK), _LARGEST_BLOCK) // self.template_bytes, 1)
         (block,) = self._db.execute(
             "INSERT INTO blocks VALUES (NULL, ?, 0, 0, ?) RETURNING id", (view, capacity)

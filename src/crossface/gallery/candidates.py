@@ -6,10 +6,12 @@ from typing import Any
 
 from crossface.arrays import Floats
 from crossface.model.origin import Origin
+from crossface.model.scores import Source
+from crossface.odds import Odds
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Candidate(Odds):
     """A subject, by the template of theirs that is most like the probe.
 
     Attributes:
@@ -20,6 +22,7 @@ class Candidate:
         thumbnail: Its face as a JPEG file, if one is stored and was asked for.
         likelihood_ratio: How many times likelier the score is for one person than for two, or None
             if training had no true pairs like this one.
+        evidence: Whose scores the FMR comes from, as in a `Decision`.
     """
 
     rank: int
@@ -31,6 +34,7 @@ class Candidate:
     metadata: dict[str, Any]
     thumbnail: bytes | None = field(repr=False)
     likelihood_ratio: float | None = None
+    evidence: Source = "rules"
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +47,7 @@ class Identification:
         match: The first candidate's name if it reaches its threshold, and None for "no match".
         fpir: How often a probe of someone who isn't enrolled is to be called a match.
         n_templates: How many templates were searched.
-        thresholds: The score that a match needs, for each view in the gallery.
+        thresholds: The score that a match needs, under the name of each view that was searched.
         notes: What to know of the probe and the thresholds before trusting the answer.
         landmarks: The five points of the face that was used, in the upright probe's pixels.
         thumbnail: That face as a JPEG file, if asked for.

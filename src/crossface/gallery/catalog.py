@@ -11,8 +11,7 @@ import numpy as np
 
 from crossface.arrays import Floats
 from crossface.errors import InputError
-from crossface.features.quality import N_TRAITS
-from crossface.gallery.blocks import Blocks
+from crossface.gallery.blocks import Blocks, Shelf
 from crossface.gallery.database import expect, new_stamp, read_settings
 from crossface.gallery.entries import (
     Entry,
@@ -21,6 +20,7 @@ from crossface.gallery.entries import (
     encode_metadata,
     plain_words,
 )
+from crossface.model.encoder import Encoder
 from crossface.model.template import Kind, Template
 
 
@@ -79,11 +79,11 @@ class Catalog:
             checksum = self._checksum(entry.template)
             if not self._refresh(entry, "checksum", checksum):
                 fresh.setdefault((self._subject_id(entry.subject), checksum), entry)
-        by_kind: dict[Kind, dict[tuple[int, bytes], Entry]] = defaultdict(dict)
+        by_shelf: dict[Shelf, dict[tuple[int, bytes], Entry]] = defaultdict(dict)
         for key, entry in fresh.items():
-            by_kind[Kind(entry.view, entry.familiar)][key] = entry
-        for kind, same in by_kind.items():
-            self._insert(kind, same)
+            by_shelf[Shelf(Kind(entry.view, entry.familiar), entry.poor)][key] = entry
+        for shelf, same in by_shelf.items():
+            self._insert(shelf, same)
         return len(fresh)
 
     def enrolled_images(self, subject: str) -> dict[bytes | None, tuple[str, str | None]]:
@@ -112,24 +112,21 @@ class Catalog:
             for checksum, view, metadata, jpeg in sound
         ]
 
-    def templates(self, subject: str, vector_size: int) -> list[Template]:
+    def templates(self, subject: str, encoder: Encoder) -> list[Template]:
         """A subject's templates, each checked against its checksum."""
         rows = self._db.execute(
             "SELECT block, slot, checksum FROM images JOIN subjects ON subjects.id = subject "
             "WHERE name = ? ORDER BY images.id",
             (subject,),
         ).fetchall()
-        kinds = {block.id: block.kind for block in self._blocks} if rows else {}
+        kinds = {block.id: block.shelf.kind for block in self._blocks} if rows else {}
         templates = []
         for block, slot, checksum in (expect(row, int, int, bytes) for row in rows):
             (row,) = self._blocks.take(block, np.array([slot]))
             if block not in kinds or checksum_of(row) != checksum:
                 raise sqlite3.DatabaseError(f"a template of {subject!r} doesn't match its checksum")
-            # A version 1 gallery holds only the vector.
-            vector, rest = np.split(row, [vector_size])
-            traits = rest[-N_TRAITS:] if len(rest) else np.zeros(N_TRAITS, row.dtype)
-            view, familiar = kinds[block]
-            templates.append(Template(vector, view, rest[:-N_TRAITS], traits, familiar, subject))
+            (vector, embedding, traits), (view, familiar) = encoder.split(row), kinds[block]
+            templates.append(Template(vector, view, embedding, traits, familiar, subject))
         return templates
 
     def subjects(self, containing: str, limit: int | None, after: str = "") -> list[Subject]:
@@ -259,10 +256,10 @@ class Catalog:
             )
         return True
 
-    def _insert(self, kind: Kind, entries: Mapping[tuple[int, bytes], Entry]) -> None:
+    def _insert(self, shelf: Shelf, entries: Mapping[tuple[int, bytes], Entry]) -> None:
         owners = np.array([subject for subject, _ in entries])
         templates = np.array([entry.template for entry in entries.values()])
-        places = self._blocks.add(kind, owners, templates)
+        places = self._blocks.add(shelf, owners, templates)
         for ((subject, checksum), entry), place in zip(entries.items(), places, strict=True):
             path, metadata = self._erase_earlier(subject, checksum, entry.digest)
             thumbnail = None
@@ -276,7 +273,7 @@ class Catalog:
             described = encode_metadata(metadata | dict(entry.metadata)), thumbnail
             self._db.execute(
                 "INSERT INTO images VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                (subject, kind.view, *place, checksum, *source, *described),
+                (subject, entry.view, *place, checksum, *source, *described),
             )
 
     def _erase_earlier(

@@ -18,7 +18,7 @@ from crossface.model.model_file import is_model_file
 if TYPE_CHECKING:
     from crossface.matcher import Matcher
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # SQLite's largest page. Templates are read a page at a time, so it makes for the fewest reads.
 PAGE_SIZE = 65536
 LOCK_WAIT_SECONDS = 120
@@ -113,10 +113,17 @@ def discard_if_empty(path: Path) -> None:
             path.resolve().unlink()
 
 
-def store_model(db: sqlite3.Connection, matcher: "Matcher", model: bytes, thumbnails: bool) -> None:
-    """Replace the gallery's model and settings. `model` is `matcher.to_bytes()`."""
+def store_model(
+    db: sqlite3.Connection, matcher: "Matcher", model: bytes, thumbnails: bool, size: int = 0
+) -> None:
+    """Replace the gallery's model and settings.
+
+    Args:
+        model: `matcher.to_bytes()`.
+        size: The width of the templates that the gallery keeps, if it keeps any.
+    """
     dtype = np.dtype(matcher.template_dtype).newbyteorder("<").str
-    templates = matcher.fingerprint, dtype, matcher.model.gallery.stored_size
+    templates = matcher.fingerprint, dtype, size or matcher.model.gallery.stored_size
     views = matcher.views[0], matcher.views[-1]
     db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
     db.execute("DELETE FROM settings")

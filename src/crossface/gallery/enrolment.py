@@ -25,6 +25,7 @@ from crossface.gallery.namesakes import Mismatch, MismatchError, find_mismatch
 from crossface.gallery.stored_model import StoredModel
 from crossface.model.embed import embed
 from crossface.model.model import Model
+from crossface.model.rules import RULES
 from crossface.model.template import Template
 from crossface.parallel import run_batches
 from crossface.vision.alignment import eye_distance
@@ -87,7 +88,7 @@ def enrol(
     to_check = set() if force else _subjects_to_check(entries, held, new, listed)
     with stored.transaction() as db:
         catalog = Catalog(db)
-        enrolled = {name: catalog.templates(name, model.gallery.size) for name in to_check}
+        enrolled = {name: catalog.templates(name, model.gallery) for name in to_check}
     views = [_assumed_view(model, record.sample) for record in new]
     outcomes = embed(model, new, views, thumbnails=thumbnails, description="Enrolling")
     due = time.monotonic() + _COMMIT_SECONDS
@@ -201,9 +202,9 @@ def describe(
 
 def with_template(entry: Entry, template: Template) -> Entry:
     """The entry with its template, thumbnail and recognised view."""
-    return replace(
-        entry, template=template.row, thumbnail=template.thumbnail, **template.kind._asdict()
-    )
+    (view, familiar), poor = template.kind, not RULES.is_ordinary(template.traits)
+    entry = replace(entry, view=view, familiar=familiar, poor=poor)
+    return replace(entry, template=template.row, thumbnail=template.thumbnail)
 
 
 def _path(sample: Sample) -> Path | None:

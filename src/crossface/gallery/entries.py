@@ -55,6 +55,7 @@ class Entry:
     landmarks: str | None = None
     thumbnail: bytes | None = None
     familiar: bool = True
+    poor: bool = False
     members: tuple[Member, ...] = ()
 
     @property

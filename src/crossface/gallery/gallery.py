@@ -32,7 +32,7 @@ from crossface.gallery.identification import Search
 from crossface.gallery.reenrolment import reenrol
 from crossface.gallery.search import Searcher
 from crossface.gallery.selection import Selection, Where
-from crossface.gallery.stored_model import StoredModel, load_model, require_model
+from crossface.gallery.stored_model import StoredModel, adopt_cohorts, load_model, require_model
 from crossface.gallery.verification import enrolled_templates, verify_subject
 from crossface.matcher import Decision, Matcher
 from crossface.memory import require_memory
@@ -66,7 +66,7 @@ class Gallery:
     Args:
         path: The gallery's file.
         matcher: A `Matcher` or a model file. With one, a missing gallery is made, and one
-            with templates of another model is refused.
+            with templates of another model is refused. A gallery takes any cohorts that it lacks.
         thumbnails: False stores no pictures of faces. A gallery made so never does.
 
     Example:
@@ -323,10 +323,13 @@ class Gallery:
     def reenroll(self, matcher: Matcher | StrPath) -> int:
         """Embed every image again under a new model, and return the number of templates.
 
-        Nothing changes if an image is missing, altered or unusable.
+        Nothing changes if an image is missing, altered or unusable. The gallery's own model,
+        calibrated further, is taken without reading any image.
         """
         given = _as_matcher(matcher)
         self._functions = self._functions + given.model.functions
+        if adopt_cohorts(self.path, given):
+            return self.info().n_templates
         return reenrol(self.path, given)
 
     def info(self) -> Summary:
@@ -336,7 +339,7 @@ class Gallery:
             (n_subjects,) = db.execute("SELECT count(*) FROM subjects").fetchone()
             counts: Counter[str] = Counter()
             for block in Blocks(db, settings):
-                counts += Counter({block.kind.view: block.n_templates})
+                counts += Counter({block.shelf.kind.view: block.n_templates})
         return Summary(
             n_subjects=n_subjects,
             n_templates=counts.total(),

@@ -41,7 +41,7 @@ def find_mismatch(
     if not enrolled:  # They were erased meanwhile.
         return None
     model, subject = stored.model, enrolled[0].name
-    judged = list(_scores(model, face, stored.against(face, enrolled)))
+    judged = list(_scores(model, face, enrolled))
     if by_file_name:
         if all(score < model.calibration(*views).threshold(_SURE_FMR) for views, score in judged):
             reason = f"only its file's name says that it shows the enrolled {subject!r}"

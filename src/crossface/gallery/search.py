@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from crossface.arrays import Floats, Indices
-from crossface.gallery.blocks import Block, Blocks
+from crossface.gallery.blocks import Block, Blocks, Shelf
 from crossface.gallery.ranking import Ranking
 from crossface.memory import free_memory
 from crossface.model.template import Kind
@@ -34,16 +34,18 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, eq=False)
 class Hits:
-    """The best subjects of one kind for each probe, their best templates, and those slots."""
+    """The best subjects of one shelf, and their best templates, as (probes, subjects) arrays."""
 
-    kind: Kind
+    shelf: Shelf
     n_templates: int
-    probes: Indices
     scores: Floats
     owners: Indices
-    blocks: Indices
-    slots: Indices
+    places: Indices
     templates: Floats
+
+    @property
+    def kind(self) -> Kind:
+        return self.shelf.kind
 
 
 class Searcher:
@@ -66,7 +68,7 @@ class Searcher:
         top: int,
         among: Mapping[int, Indices] | None = None,
     ) -> list[Hits]:
-        """The `top` subjects of each kind for each probe.
+        """The `top` subjects of each shelf for each probe.
 
         Args:
             queries: Gives the probes' rows for a kind.
@@ -79,9 +81,9 @@ class Searcher:
         if among is not None:
             filled = [replace(b, n_templates=len(among[b.id])) for b in filled if b.id in among]
         found = []
-        for kind in dict.fromkeys(block.kind for block in filled):
-            chosen = [block for block in filled if block.kind == kind]
-            n_templates, probes = sum(block.n_templates for block in chosen), queries(kind)
+        for shelf in dict.fromkeys(block.shelf for block in filled):
+            chosen = [block for block in filled if block.shelf == shelf]
+            n_templates, probes = sum(block.n_templates for block in chosen), queries(shelf.kind)
             rankings = [
                 Ranking(probes[start : start + _PROBES_AT_ONCE], min(top, n_templates))
                 for start in range(0, len(probes), _PROBES_AT_ONCE)
@@ -98,7 +100,7 @@ class Searcher:
                     _scan_memory(whole, ranking, width)
                 else:
                     _scan_file(blocks, chosen, ranking)
-            found.append(_gather(kind, n_templates, rankings, blocks, held))
+            found.append(_gather(shelf, n_templates, rankings, blocks, held))
         return found
 
     def preload(self, blocks: Blocks, width: int) -> None:
@@ -202,22 +204,21 @@ def _scan_on_threads(scan: Callable[[T], None], blocks: Sequence[T], n_threads: 
 
 
 def _gather(
-    kind: Kind,
+    shelf: Shelf,
     n_templates: int,
     rankings: Sequence[Ranking],
     stored: Blocks,
     in_memory: Mapping[int, Floats],
 ) -> Hits:
-    """The hits of all rankings, in the order of their places, so that each page is read once."""
-    probes, *others = zip(*(ranking.best() for ranking in rankings), strict=True)
-    rows = np.concatenate([some + i * _PROBES_AT_ONCE for i, some in enumerate(probes)])
-    scores, owners, places = map(np.concatenate, others)
-    order = np.argsort(places)
-    blocks, slots = np.divmod(places[order], 1 << 32)
+    """The hits of all rankings. Templates are read in the order of their places, each once."""
+    _, *columns = zip(*(ranking.best() for ranking in rankings), strict=True)
+    n_probes = sum(len(ranking.probes) for ranking in rankings)
+    scores, owners, places = (np.concatenate(each).reshape(n_probes, -1) for each in columns)
+    distinct, rows = np.unique(places, return_inverse=True)
+    blocks, slots = np.divmod(distinct, 1 << 32)
     numbers, starts = np.unique(blocks, return_index=True)
     templates = [
         in_memory[block][own] if in_memory else stored.take(block, own)
         for block, own in zip(numbers.tolist(), np.split(slots, starts[1:]), strict=True)
     ]
-    columns = rows[order], scores[order], owners[order], blocks, slots
-    return Hits(kind, n_templates, *columns, np.concatenate(templates))
+    return Hits(shelf, n_templates, scores, owners, places, np.concatenate(templates)[rows])

@@ -9,6 +9,7 @@ from crossface.gallery.candidates import Identification, shared_notes
 from crossface.gallery.gallery import Gallery
 from crossface.gallery.html_pages import render, write_page
 from crossface.gallery.identification import comparison_fmr
+from crossface.model.scores import SOURCES
 
 
 def write_sheet(
@@ -29,6 +30,7 @@ def write_sheet(
         shared_notes=shared_notes(searched),
         has_ratios=any(c.likelihood_ratio for answer in searched for c in answer.candidates),
         comparison_fmr=comparison_fmr,
+        sources=SOURCES,
         date=datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %Z"),
         **({"gallery": ""} if gallery is None else _describe(gallery)),
     )

@@ -1,19 +1,20 @@
 """The model stored in a gallery, and checks that it hasn't been replaced."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from crossface.errors import InputError
-from crossface.features.quality import N_TRAITS
+from crossface.features.quality import LOOK, N_TRAITS
 from crossface.gallery.catalog import Catalog
 from crossface.gallery.database import read_settings, store_model, transaction
 from crossface.matcher import Matcher
+from crossface.model import model_file
 from crossface.model.model import Model
-from crossface.model.template import Kind, Template
+from crossface.training.cohorts import with_cohorts
 
 
 @dataclass(frozen=True)
@@ -26,36 +27,19 @@ class StoredModel:
     size: int
 
     @property
-    def has_whole_templates(self) -> bool:
-        """A version 1 gallery holds only vectors, without their embeddings and traits."""
-        return self.size == self.matcher.model.gallery.stored_size
-
-    @property
     def scored_size(self) -> int:
         """How many of a template's values can reach a dot product. Its traits come after them."""
-        return self.size - N_TRAITS * self.has_whole_templates
+        return self.model.gallery.stored_size - N_TRAITS
 
     @cached_property
     def model(self) -> Model:
-        """The matcher's model. In a version 1 gallery it has no plain embeddings to compare."""
+        """The matcher's model. A version 1 gallery holds no plain embeddings for it to compare."""
         model = self.matcher.model
-        if self.has_whole_templates:
+        if self.size > model.gallery.size:
             return model
         encoders = {view: replace(each, embedding=None) for view, each in model.encoders.items()}
-        return replace(model, encoders=encoders, plain_calibrations={})
-
-    def kind(self, enrolled: Kind, probe: Kind) -> Kind:
-        """The kind to score an enrolled template as.
-
-        A version 1 gallery doesn't mark unfamiliar images, so against an unfamiliar probe all are
-        taken to be unfamiliar too.
-        """
-        familiar = enrolled.familiar and (self.has_whole_templates or probe.familiar)
-        return Kind(enrolled.view, familiar)
-
-    def against(self, probe: Template, enrolled: Iterable[Template]) -> list[Template]:
-        """Enrolled templates, each with the `kind` that it is scored as."""
-        return [replace(t, familiar=self.kind(t.kind, probe.kind).familiar) for t in enrolled]
+        cohorts = tuple(each for each in model.cohorts if not each.plain)
+        return replace(model, encoders=encoders, plain_calibrations={}, cohorts=cohorts)
 
     @contextmanager
     def transaction(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
@@ -64,7 +48,8 @@ class StoredModel:
             settings, matcher = read_settings(db), self.matcher
             if settings.model_stamp != self.stamp:
                 raise InputError(f"{self.path} was given a new model meanwhile; run this again")
-            sizes = matcher.template_size, matcher.model.gallery.stored_size
+            whole = matcher.model.gallery.stored_size
+            sizes = matcher.template_size, whole - N_TRAITS + LOOK.start, whole  # Versions 1 to 3.
             if settings.size not in sizes or matcher.template_dtype != settings.dtype:
                 raise sqlite3.DatabaseError("its templates don't fit its model")
             yield db
@@ -82,6 +67,22 @@ def load_model(path: Path, earlier: StoredModel | None) -> StoredModel:
     return StoredModel(path, settings.model_stamp, matcher, settings.size)
 
 
+def adopt_cohorts(path: Path, matcher: Matcher) -> bool:
+    """If a matcher is the gallery's model with further cohorts, store those. Says if it did."""
+    if not matcher.model.cohorts:
+        return False
+    stored = load_model(path, None)
+    own = stored.matcher.model
+    merged = with_cohorts(own, matcher.model.cohorts)
+    if len(merged.cohorts) == len(own.cohorts) or stored.matcher.fingerprint != matcher.fingerprint:
+        return False
+    with stored.transaction(write=True) as db:
+        store_model(
+            db, matcher, model_file.encode(merged), read_settings(db).thumbnails, stored.size
+        )
+    return True
+
+
 def require_model(path: Path, matcher: Matcher) -> None:
     """Refuse a gallery that holds templates of another model. An empty one takes `matcher`."""
     fingerprint = matcher.fingerprint
@@ -89,6 +90,7 @@ def require_model(path: Path, matcher: Matcher) -> None:
         stored = read_settings(db).fingerprint
     # Version 1 computed fingerprints differently, so the stored model's is computed again.
     if fingerprint == stored or fingerprint == load_model(path, None).matcher.fingerprint:
+        adopt_cohorts(path, matcher)
         return
     with transaction(path, write=True) as db:
         settings = read_settings(db)

@@ -1,11 +1,12 @@
-"""A model's thresholds for every pair of its views."""
+"""A model's thresholds for every pair of its views, and its cohorts."""
 
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
+from typing import ClassVar
 
 from crossface.matcher import Matcher
 from crossface.model.calibration import Threshold
-from crossface.model.scores import Comparator
+from crossface.model.scores import Comparator, Evidence
 from crossface.model.template import Kind
 
 _FMRS = (1e-2, 1e-3, 1e-4, 1e-5)
@@ -34,8 +35,37 @@ def thresholds_of(matcher: Matcher) -> list[PairThreshold]:
     for first, second in sorted(pairs, key=lambda pair: not pair[0] != pair[1] == model.views[-1]):
         comparator = Comparator.between(model, Kind(first), Kind(second))
         scale = model.calibration(first, second)
+        evidence = Evidence.of(comparator.calibration or scale)
         found += [
-            PairThreshold(first, second, fmr, comparator.threshold(fmr, scale), comparator.plain)
+            PairThreshold(first, second, fmr, evidence.threshold(fmr, scale), comparator.plain)
             for fmr in _FMRS
         ]
     return found
+
+
+@dataclass(frozen=True)
+class CohortSummary:
+    """The views that a cohort serves, and the number of people on each of its distinct sides."""
+
+    HEADER: ClassVar = ("Calibrated for", "People")
+
+    views: tuple[str, ...]
+    n_people: tuple[int, ...]
+
+    def cells(self) -> tuple[str, ...]:
+        """Its row under `HEADER`."""
+        return " against ".join(self.views), " and ".join(f"{each:,}" for each in self.n_people)
+
+
+def cohorts_of(matcher: Matcher) -> list[CohortSummary]:
+    """The cohorts that calibrating has added, oldest first."""
+    model, unnamed = matcher.model, () if matcher.trained else matcher.views
+    return [
+        CohortSummary(
+            tuple("images" if each.views[0] in unnamed else each.views[0] for each in cohort.sides),
+            tuple(each.n_people for each in dict.fromkeys(cohort.sides)),
+        )
+        for cohort in model.cohorts
+        # The others only back these up, for images that are taken for the wrong view.
+        if cohort.plain == model.judges_plainly(*(each.views[0] for each in cohort.sides))
+    ]

@@ -1,23 +1,33 @@
 """The outcome of comparing two images."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 
 from crossface.errors import Failure, ImageError
-from crossface.model.calibration import Threshold
+from crossface.model.calibration import Threshold, stated_fmr
+from crossface.model.cohort import Cohort
 from crossface.model.likelihood import LikelihoodRatio
 from crossface.model.model import Model
 from crossface.model.pairs import Outcomes, score_pairs
-from crossface.model.scores import Comparator
-from crossface.model.template import Kind, Template
+from crossface.model.scores import Comparator, Evidence, Source, score_matrix
+from crossface.model.template import Template
+from crossface.odds import Odds
+from crossface.training.cohorts import MOST_IMAGES, find_groups, fit_cohorts
+
+# A table's threshold is too loose if its strangers reach this FMR twice as often as they should.
+# Lower rates would need more pairs, and one true pair that wasn't found would sway them.
+_TESTED_FMR = 0.02
+_RAISED = (
+    "the table's other rows show that the threshold is too loose for such images, so it was raised"
+)
 
 
 @dataclass(frozen=True)
-class Decision:
+class Decision(Odds):
     """The outcome of comparing two images. It is true if they match.
 
     Attributes:
@@ -29,6 +39,8 @@ class Decision:
         notes: What to know of the images and the threshold before trusting the answer.
         likelihood_ratio: How many times likelier the score is for one person than for two, or None
             if training had no true pairs like this one.
+        evidence: Whose scores the FMR comes from: "training", "calibration", "gallery" or "table";
+            or "rules" if no cohort is like the pair, and the FMR is rough.
     """
 
     match: bool
@@ -41,6 +53,7 @@ class Decision:
     gallery_quality: float | None
     notes: list[str]
     likelihood_ratio: float | None = None
+    evidence: Source = "rules"
 
     def __bool__(self) -> bool:
         return self.match
@@ -73,36 +86,83 @@ def decide_all(
     model: Model, pairs: Sequence[Outcomes], fmr: float, views: tuple[str, str]
 ) -> list[Decision | Declined]:
     """`decide` for many pairs. One that is declined, or has an image that failed, says why."""
-    scale, scores = model.calibration(*views), score_pairs(model, pairs, views)
+    scale, (scores, evidence) = model.calibration(*views), score_pairs(model, pairs, views)
+    threshold = cache(lambda each: each.threshold(fmr, scale))
+    rarities = scale.rarity(np.nan_to_num(scores, neginf=0)).tolist()
 
-    @cache
-    def rules(first: Kind, second: Kind) -> tuple[Threshold, LikelihoodRatio | None, str]:
-        comparator = Comparator.between(model, first, second)
-        ratio = LikelihoodRatio.between(model, first, second)
-        return comparator.threshold(fmr, scale), ratio, comparator.reason_for_declining
-
-    def one(pair: Outcomes, score: float, rarity: float) -> Decision | Declined:
-        first, second = pair
+    def one(row: int) -> Decision | Declined:
+        first, second = pairs[row]
         if isinstance(first, Failure):
             return Declined(first.name, first.reason)
         if isinstance(second, Failure):
             return Declined(second.name, second.reason)
-        threshold, ratio, reason = rules(first.kind, second.kind)
-        if score == -math.inf:
+        if scores[row] == -math.inf:
+            reason = Comparator.between(model, first.kind, second.kind).reason_for_declining
             return Declined(f"{first.name} against {second.name}", reason)
-        notes = [f"{each.name}: {note}" for each in (first, second) for note in each.notes]
-        return Decision(
-            score >= threshold,
-            score,
-            threshold,
-            math.exp(-max(rarity, 0)),
-            first.view,
-            second.view,
-            first.quality,
-            second.quality,
-            notes + [threshold.note] * bool(threshold.note),
-            float(ratio(rarity)) if ratio else None,
-        )
+        score, own = float(scores[row]), evidence[row]
+        return decision_on(model, (first, second), score, threshold(own), rarities[row], fmr, own)
 
-    rarities = scale.rarity(np.nan_to_num(scores, neginf=0))
-    return list(map(one, pairs, scores.tolist(), rarities.tolist()))
+    return list(map(one, range(len(pairs))))
+
+
+def decision_on(
+    model: Model,
+    pair: tuple[Template, Template],
+    score: float,
+    threshold: Threshold,
+    rarity: float,
+    fmr: float,
+    evidence: Evidence,
+) -> Decision:
+    """The decision on a score that impostors reach at the rate exp(−`rarity`)."""
+    first, second = pair
+    estimated, fmr_bound = stated_fmr(rarity, evidence.calibration.lowest_measured, fmr)
+    ratios = LikelihoodRatio.of(model, evidence.calibration, first.kind, second.kind)
+    ratio = float(ratios(rarity)) if ratios else None
+    notes = [f"{each.name}: {note}" for each in pair for note in each.notes]
+    return Decision(
+        score >= threshold,
+        score,
+        threshold,
+        estimated,
+        first.view,
+        second.view,
+        first.quality,
+        second.quality,
+        notes + [threshold.note] * (evidence.source == "rules"),
+        ratio,
+        evidence.source,
+        fmr_bound=fmr_bound,
+        ratio_bound=ratios.bound(ratio) if ratios and ratio else None,
+    )
+
+
+def decide_table(
+    model: Model, pairs: Sequence[Outcomes], fmr: float, views: tuple[str, str]
+) -> list[Decision | Declined]:
+    """`decide_all`, with a higher threshold wherever the table's own strangers call for one."""
+    decisions, scale = decide_all(model, pairs, fmr, views), model.calibration(*views)
+    if not (cohorts := tuple(_too_loose(model, pairs, views))):
+        return decisions
+    scores, evidence = score_pairs(replace(model, cohorts=cohorts), pairs, views)
+    for row, (usual, pair) in enumerate(zip(decisions, pairs, strict=True)):
+        if isinstance(usual, Decision) and evidence[row].source == "calibration":
+            own, rise = Evidence("table", evidence[row].calibration), usual.score - scores[row]
+            if rise > 0:
+                base = own.threshold(fmr, scale)
+                raised, rarity = Threshold(base + rise, **vars(base)), scale.rarity(scores[row])
+                made = decision_on(model, pair, usual.score, raised, float(rarity), fmr, own)  # type: ignore[arg-type]
+                decisions[row] = replace(made, notes=[*made.notes, _RAISED])
+    return decisions
+
+
+def _too_loose(model: Model, pairs: Sequence[Outcomes], views: tuple[str, str]) -> Iterator[Cohort]:
+    """The cohorts among a table's images whose people the model scores too high."""
+    listed = dict.fromkeys(each for pair in pairs for each in pair if isinstance(each, Template))
+    templates = list(listed)[:: len(listed) // MOST_IMAGES + 1]
+    tested = model.calibration(*views).threshold(_TESTED_FMR)
+    for cohort, first, second, strangers in fit_cohorts(model, find_groups(model, templates)):
+        scores = score_matrix(model, first, second, views)[strangers]
+        allowed = 2 * _TESTED_FMR * len(scores)
+        if np.sum(scores >= tested) > allowed + 2 * math.sqrt(allowed):
+            yield cohort

@@ -23,7 +23,7 @@ from crossface.features.sources import Images, Probe, gather, names_one_image, r
 from crossface.features.store import FeatureStore, takes_landmarks_exactly
 from crossface.files.atomic import StrPath, atomic_write
 from crossface.files.tables import DataFrame
-from crossface.matcher.decision import Decision, Declined, decide, decide_all
+from crossface.matcher.decision import Decision, Declined, decide, decide_table
 from crossface.matcher.embedded import Embedded
 from crossface.memory import require_memory
 from crossface.model import model_file
@@ -34,10 +34,11 @@ from crossface.model.header import fingerprint
 from crossface.model.model import Model, Parameters
 from crossface.model.pairs import embed_pairs, records_of
 from crossface.model.people import warn_of_cut_videos
-from crossface.model.scores import score_matrix
+from crossface.model.scores import Evidence, score_matrix
 from crossface.model.template import Template
 from crossface.model.template_file import read_templates, write_templates
 from crossface.model.untrained import untrained
+from crossface.training.cohorts import calibrate
 from crossface.training.methods import find_method, method_text
 from crossface.vision.faces import Face, Locator
 from crossface.vision.images import ImageSource, is_one_image
@@ -48,9 +49,9 @@ _Data = StrPath | Dataset | DataFrame
 class Matcher:
     """Compares faces across views, after learning from people seen in several.
 
-    Unfitted, it compares plain embeddings, with a threshold that isn't calibrated. An image is a
-    path, a PIL image or an RGB array. A view that isn't stated is recognised. Where views can't be
-    told apart, the probe is in the first of `views` and the gallery in the last.
+    Unfitted, it compares plain embeddings, with a threshold that is rough until it is calibrated.
+    An image is a path, a PIL image or an RGB array. A view that isn't stated is recognised. Where
+    views can't be told apart, the probe is in the first of `views` and the gallery in the last.
     The arguments are kept as attributes, and saved.
 
     Args:
@@ -137,6 +138,24 @@ class Matcher:
         model = train(store, features, method, self._gallery_view_in(store.dataset))
         refuse_chance(model, store.source)
         self._adopt(replace(model, parameters=self._parameters(features)))
+        return self
+
+    def calibrate(self, images: Images, view: str | None = None) -> Self:
+        """Set thresholds for the people and conditions that some unlabelled images show.
+
+        It takes ten different people or more in each view; 20 do better. They may be repeated.
+        Templates don't change, and what the model knew before still holds.
+
+        Args:
+            images: Images, videos, folders or manifests. Rows marked `test` are left out.
+            view: Their view; by default it is stated by the data, or recognised.
+
+        Raises:
+            InputError: They show too few people, or are in a view that the model doesn't have.
+        """
+        self._model, failures = calibrate(self.model, self._gather(images, view, "image"))
+        for failure in failures:
+            warnings.warn(str(failure), CrossfaceWarning, stacklevel=2)
         return self
 
     @property
@@ -227,6 +246,8 @@ class Matcher:
     ) -> list[Decision | Declined]:
         """`verify` for many pairs, in their order, embedding each image once.
 
+        If the pairs' own images show that the threshold is too loose for them, it is raised.
+
         Args:
             pairs: A table with the columns `probe` and `gallery`, or (probe, gallery image) tuples.
 
@@ -246,19 +267,24 @@ class Matcher:
             probes = {id(each): self._one(each, probe_view, "probe") for each, _ in listed}
             others = {id(each): self._one(each, gallery_view, "gallery") for _, each in listed}
             records = [(probes[id(first)], others[id(second)]) for first, second in listed]
-        return decide_all(self.model, embed_pairs(self.model, records, views), fmr, views)
+        return decide_table(self.model, embed_pairs(self.model, records, views), fmr, views)
 
     def threshold(
         self, fmr: float = 1e-3, probe_view: str | None = None, gallery_view: str | None = None
     ) -> Threshold:
         """The score that different people reach at the rate `fmr`, in a pair of views."""
-        return self.model.calibration(*self._views(probe_view, gallery_view)).threshold(fmr)
+        model, views = self.model, self._views(probe_view, gallery_view)
+        scale = model.calibration(*views)
+        is_calibrated = model.cohorts and not model.trained
+        evidence = Evidence("calibration", scale) if is_calibrated else Evidence.of(scale)
+        return evidence.threshold(fmr, scale)
 
     def estimated_fmr(
         self, scores: ArrayLike, probe_view: str | None = None, gallery_view: str | None = None
     ) -> Floats:
-        """How often different people reach each score: the inverse of `threshold`."""
-        return self.model.calibration(*self._views(probe_view, gallery_view)).fmr(scores)
+        """How often different people reach each score: the inverse of `threshold`, down to 1e-9."""
+        rates = self.model.calibration(*self._views(probe_view, gallery_view)).fmr(scores)
+        return np.maximum(rates, 1e-9)
 
     def embed(self, images: Images, view: str | None = None) -> Embedded:
         """The templates of images in `view`: by default a sample's own, else the one recognised."""
@@ -373,12 +399,6 @@ class Matcher:
             matcher.adapt, (matcher.effort, matcher.seed) = True, model.parameters.adapt
         matcher.gallery_view = model.views[-1] if model.trained else None
         matcher._adopt(model)
-        if model.recogniser and model.recogniser.estimated:
-            message = (
-                "this model is from an earlier crossface, so it judges unfamiliar images roughly "
-                "and declines more of them; training it again does better"
-            )
-            warnings.warn(message, CrossfaceWarning, stacklevel=3)
         return matcher
 
     def _adopt(self, model: Model) -> None:

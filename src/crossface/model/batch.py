@@ -5,9 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+from crossface.arrays import Floats
 from crossface.features.extractors import Feature
 from crossface.features.quality import SFACE_OUTPUT, STRANGENESS, Traits
 from crossface.features.records import Record, extract, vectors_of
+from crossface.model.cohort import Population
 from crossface.model.encoder import Embedding
 from crossface.model.model import Model
 from crossface.model.recogniser import Reading, Recogniser
@@ -38,7 +40,7 @@ def make_templates(model: Model, assumed: Mapping[Record, str]) -> dict[Record, 
     if model.gallery.embeds_with_sface:
         templates |= _unprepared(model, {r: t for r, t in templates.items() if not t.familiar})
     return {
-        record: replace(made, notes=_notes(record, made, assumed[record]))
+        record: replace(made, notes=_notes(model, record, made, assumed[record]))
         for record, made in templates.items()
     }
 
@@ -74,6 +76,12 @@ def _recognise(
     if doubtful := [record for record in doubtful if not record.holds(everything)]:
         extract(model.locator, doubtful, everything)
         judged |= judge(doubtful)
+    # The training images say little of an unfamiliar one, and a cohort that is like it says more.
+    for record, reading in judged.items():
+        if reading.highest > recogniser.limit and not record.sample.view:
+            traits = record.vectors.get(model.encoder(reading.view).traits)
+            if population := _population_of(model, traits):
+                judged[record] = reading._replace(view=population.views[0])
     return judged
 
 
@@ -111,11 +119,11 @@ def _by_view(views: Mapping[Record, str]) -> dict[str, list[Record]]:
     return groups
 
 
-def _notes(record: Record, template: Template, assumed: str) -> tuple[str, ...]:
+def _notes(model: Model, record: Record, template: Template, assumed: str) -> tuple[str, ...]:
     notes, place = [], record.place
     if record.sample.view and template.view != assumed:
         notes.append(f"it looks like {template.view}, not {assumed} as stated, and was taken so")
-    if not template.familiar:
+    if not (template.familiar or _population_of(model, template.traits)):
         notes.append(f"it is unlike the {template.view} images that the model was trained on")
     if place and place.turn:
         notes.append(f"the face lay {_TURNS[place.turn]}, and was turned upright")
@@ -123,3 +131,11 @@ def _notes(record: Record, template: Template, assumed: str) -> tuple[str, ...]:
         others = "1 other face was" if place.n_others == 1 else f"{place.n_others} other faces were"
         notes.append(f"{others} passed over")
     return tuple(notes)
+
+
+def _population_of(model: Model, traits: Floats | None) -> Population | None:
+    """The calibrated population that an image looks most like, if it looks like any."""
+    if traits is None:
+        return None
+    sides = (side for cohort in model.cohorts for side in cohort.sides if side.admits(traits))
+    return min(sides, key=lambda side: float(side.distances(traits)), default=None)

@@ -1,7 +1,6 @@
 """From a score to its false match rate and back, for one pair of views."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, Literal, Self
@@ -11,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from crossface.arrays import Floats, Indices
 from crossface.errors import InputError
-from crossface.model.tail import fit_tail
-from crossface.odds import one_in
+from crossface.model.tail import fit_bulk, fit_tail
+from crossface.odds import Bound, one_in
 
 Basis = Literal["measured", "extrapolated", "uncalibrated"]
 
@@ -21,6 +20,8 @@ _ENOUGH = 10
 # The modelled tail is widened by the factor 1 + _CAUTION / n_subjects.
 _CAUTION = 2.5
 _N_GENUINE_KNOTS = 101
+# No FMR is stated that is this many times below the lowest one measured.
+_FURTHEST = 1000
 _ROUND_NUMBERS = [digits * 10**zeros for zeros in range(9) for digits in range(10, 100)]
 
 N_FOLDS = 5
@@ -124,13 +125,21 @@ class Calibration:
         decay = (ceiling - knots[-1]) / 750
         return cls(rates, knots, decay, n_subjects, lowest, genuine, n_genuine)
 
+    @classmethod
+    def fit_unlabelled(cls, cosines: Floats, n_subjects: int) -> Self:
+        """From a cohort's centred cosines, one for each pair of people who seem to differ."""
+        rates, scores = fit_bulk(cosines, 1 + _CAUTION / 2 / n_subjects)
+        # True pairs may hide among the highest scores, so no low rate counts as measured.
+        lowest = max(_ENOUGH / len(cosines), 0.01)
+        return cls(rates, scores, (1 - scores[-1]) / 750, n_subjects, lowest)
+
     def threshold(self, fmr: float) -> Threshold:
         """The score that impostors reach at the rate `fmr`."""
         if not 0 < fmr < 1:
             raise InputError(f"an FMR lies between 0 and 1, not {fmr}; for 0.1%, give 0.001")
         score = float(self.score_at(-math.log(fmr)))
         if not self.n_subjects:
-            note = "the threshold isn't calibrated for these views; train a model on your images"
+            note = "the threshold isn't calibrated for such images, so the FMR is rough"
             return Threshold(score, "uncalibrated", note)
         miss_rate = self._miss_rate(score)
         if fmr >= self.lowest_measured:
@@ -154,11 +163,11 @@ class Calibration:
 
         It goes on falling below the lowest knot, so that it keeps the order of any two scores.
         """
-        return _extend(scores, self.scores, self._rarities, 1 / self.decay)
+        return _extend(scores, *self._knots, 1 / self.decay)
 
     def score_at(self, rarities: ArrayLike) -> Floats:
         """The inverse of `rarity`."""
-        return _extend(rarities, self._rarities, self.scores, self.decay)
+        return _extend(rarities, *self._knots[::-1], self.decay)
 
     def _miss_rate(self, score: float) -> float | None:
         if not self.genuine:
@@ -167,8 +176,8 @@ class Calibration:
         return (seen * self.n_genuine + 0.5) / (self.n_genuine + 1)
 
     @cached_property
-    def _rarities(self) -> tuple[float, ...]:
-        return tuple(-math.log(rate) for rate in self.rates)
+    def _knots(self) -> tuple[Floats, Floats]:
+        return np.array(self.scores), -np.log(self.rates)
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
@@ -178,6 +187,12 @@ class Calibration:
         decay, lowest = float(fields["decay"]), float(fields["lowest_measured"])
         n_subjects, n_genuine = int(fields["n_subjects"]), int(fields["n_genuine"])
         return cls(rates, scores, decay, n_subjects, lowest, genuine, n_genuine)
+
+
+def stated_fmr(rarity: float, lowest_measured: float, asked: float) -> tuple[float, Bound]:
+    """A score's FMR, or "under" the lowest that its evidence supports and a match needs."""
+    fmr, lowest = math.exp(-max(rarity, 0)), min(lowest_measured / _FURTHEST, asked)
+    return (lowest, "under") if fmr < lowest else (fmr, None)
 
 
 def count_repeats(n_subjects: int) -> int:
@@ -198,7 +213,7 @@ def _pairs_met(n_subjects: int, n_repeats: int) -> float:
     return n_subjects * (n_subjects - 1) * (1 - (1 - together) ** n_repeats)
 
 
-def _extend(x: ArrayLike, xs: Sequence[float], ys: Sequence[float], slope: float) -> Floats:
+def _extend(x: ArrayLike, xs: Floats, ys: Floats, slope: float) -> Floats:
     """Interpolate between knots. Extrapolate at `slope` above, and at the first slope below."""
     x = np.asarray(x, np.float64)
     below = (ys[1] - ys[0]) / (xs[1] - xs[0]) * np.minimum(x - xs[0], 0)
@@ -206,8 +221,8 @@ def _extend(x: ArrayLike, xs: Sequence[float], ys: Sequence[float], slope: float
     return y
 
 
-SFACE_CALIBRATION = Calibration(
-    (1, 0.5, 0.1, 0.01, 0.001), (-0.2, 0.12, 0.25, 0.36, 0.44), 0.035, 0, 0.001
+_DEVIATES = np.linspace(-4, 8, 241)
+NORMAL = Calibration(
+    tuple(math.erfc(z / 2**0.5) / 2 for z in _DEVIATES), tuple(_DEVIATES.tolist()), 1 / 8, 0, 1
 )
-"""For SFace's plain cosine. It was measured on the hardest impostors available: photographs of
-people from one population."""
+"""The standard normal distribution, which turns z-scores into rarities and back."""

@@ -72,6 +72,11 @@ class Encoder:
         return isinstance(feature, Layer) and replace(feature, preparation=PLAIN) == SFACE_OUTPUT
 
     @cached_property
+    def is_plain_sface(self) -> bool:
+        """Whether the vector itself is SFace's embedding, as in an untrained default model."""
+        return self.embedding is None and self.features == [SFACE_OUTPUT]
+
+    @cached_property
     def is_adapted(self) -> bool:
         """Whether this view has its own copy of a network."""
         parts = (part for feature in self.features for part in feature.walk())
@@ -96,6 +101,15 @@ class Encoder:
     def stored_size(self) -> int:
         """The number of values in a template's `row`."""
         return self.size + (self.embedding.size if self.embedding else 0) + N_TRAITS
+
+    def split(self, rows: Floats) -> list[Floats]:
+        """The vectors, embeddings and traits in templates' rows, as float32.
+
+        An earlier release's rows are shorter, and what they lack is 0.
+        """
+        whole = np.zeros((*rows.shape[:-1], self.stored_size), np.float32)
+        whole[..., : rows.shape[-1]] = rows
+        return np.split(whole, [self.size, self.stored_size - N_TRAITS], axis=-1)
 
     def project(self, vectors: Vectors) -> Floats:
         """The learnt vectors of some images."""

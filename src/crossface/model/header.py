@@ -14,11 +14,12 @@ import numpy as np
 from crossface.features.appearance import Texture, Tone
 from crossface.features.extractors import Extractor, Feature, Layer, Lcsse
 from crossface.features.names import read_feature
-from crossface.features.quality import N_TRAITS
+from crossface.features.quality import LOOK_UNITS, STRANGENESS
 from crossface.features.restoration import Restorer
 from crossface.learners.projection import Projection
 from crossface.model.account import Account
 from crossface.model.calibration import Calibration
+from crossface.model.cohort import Cohort, Population
 from crossface.model.encoder import Channel, Embedding, Encoder
 from crossface.model.model import Model, Parameters, ViewPair
 from crossface.model.normaliser import Normaliser
@@ -48,6 +49,8 @@ def write_model(model: Model) -> tuple[Json, dict[str, Any]]:
         "unpaired": model.parameters.unpaired,
         "degrade": model.parameters.degrade,
         "recogniser": model.recogniser and writer.recogniser(model.recogniser),
+        "cohorts": list(map(writer.cohort, model.cohorts)),
+        "populations": list(writer.populations.values()),
         "projections": list(writer.projections.values()),
         "changes": list(writer.changes.values()),
         "adapt": model.parameters.adapt,
@@ -79,11 +82,12 @@ def read_model(header: Json, arrays: Mapping[str, Any], folder: Path) -> Model:
         Parameters(
             tuple(map(reader.feature, header["features"])),
             str(header["method"]),
-            bool(header.get("unpaired")),
-            str(header.get("degrade") or "") or None,
-            (float(adapt[0]), int(adapt[1])) if (adapt := header.get("adapt")) else None,
+            bool(header["unpaired"]),
+            str(header["degrade"] or "") or None,
+            (float(adapt[0]), int(adapt[1])) if (adapt := header["adapt"]) else None,
         ),
         None if header["recogniser"] is None else reader.recogniser(header["recogniser"]),
+        tuple(reader.cohort(each, encoders[-1]) for each in header["cohorts"]),
     )
     pairs = set(map(frozenset, combinations_with_replacement(model.views, 2)))
     shapes = {(each.size, each.dtype, each.embedding and each.embedding.size) for each in encoders}
@@ -106,6 +110,7 @@ class _Writer:
         self.arrays: dict[str, Any] = {}
         self.projections: dict[Projection, Json] = {}
         self.changes: dict[WeightChange, Json] = {}
+        self.populations: dict[Population, Json] = {}
         self._restorers: dict[Restorer, Json] = {}
         self._file_names = file_names
 
@@ -132,6 +137,21 @@ class _Writer:
             "confusable": sorted(map(sorted, recogniser.confusable)),
             "tone": recogniser.tone and self._profile(recogniser.tone),
         }
+
+    def cohort(self, cohort: Cohort) -> Json:
+        # As an array, since a model can gather more cohorts than a header has room for.
+        knots = self._array([cohort.calibration.rates, cohort.calibration.scores])
+        calibration = asdict(cohort.calibration) | {"rates": [], "scores": [], "knots": knots}
+        sides = list(map(self._population, cohort.sides))
+        return vars(cohort) | {"sides": sides, "calibration": calibration}
+
+    def _population(self, population: Population) -> int:
+        if population not in self.populations:
+            self.populations[population] = {
+                name: self._array(value) if isinstance(value, np.ndarray) else value
+                for name, value in vars(population).items()
+            }
+        return list(self.populations).index(population)
 
     def feature(self, feature: Feature) -> Json:
         parts, name = list(feature.walk()), str(feature)
@@ -207,7 +227,8 @@ class _Reader:
             number: Projection.from_arrays(entry, self._arrays_under(f"{number}/"))
             for number, entry in enumerate(header["projections"])
         }
-        self._changes = list(map(self._change, header.get("changes", ())))
+        self._changes = list(map(self._change, header["changes"]))
+        self._populations = list(map(self._population, header["populations"]))
 
     def encoder(self, entry: Json) -> Encoder:
         encoder = Encoder(str(entry["view"]), tuple(map(self._channel, entry["channels"])))
@@ -225,7 +246,7 @@ class _Reader:
         return encoder
 
     def recogniser(self, entry: Json) -> Recogniser:
-        traits = {view: _finite(each, N_TRAITS) for view, each in entry["usual_traits"].items()}
+        traits = {view: _finite(each, STRANGENESS) for view, each in entry["usual_traits"].items()}
         first, *others = map(self._profile, entry["profiles"])
         return Recogniser(
             (first, *others),
@@ -233,7 +254,27 @@ class _Reader:
             frozenset(map(frozenset, entry["confusable"])),
             traits,
             None if entry["tone"] is None else self._profile(entry["tone"]),
-            bool(entry["estimated"]),
+        )
+
+    def cohort(self, entry: Json, encoder: Encoder) -> Cohort:
+        first, second = (self._populations[number] for number in entry["sides"])
+        rates, scores = self._arrays[entry["calibration"]["knots"]]
+        calibration = Calibration.from_json(
+            entry["calibration"] | {"rates": rates, "scores": scores}
+        )
+        plain, (usual,) = bool(entry["plain"]), _finite([entry["usual"]], 1)
+        width = encoder.embedding.size if plain and encoder.embedding else encoder.size
+        if not len(first.mean) == len(second.mean) == width - 2 * (encoder.is_euclidean > plain):
+            raise ValueError("a cohort doesn't fit its model")
+        return Cohort((first, second), plain, calibration, usual)
+
+    def _population(self, entry: Json) -> Population:
+        look, spread, mean = (self._arrays[entry[name]] for name in ("look", "spread", "mean"))
+        *_, affinity = _finite(
+            [*look, *spread, mean.sum(), entry["affinity"]], 2 * len(LOOK_UNITS) + 2
+        )
+        return Population(
+            tuple(map(str, entry["views"])), int(entry["n_people"]), look, spread, mean, affinity
         )
 
     def feature(self, entry: Json) -> Feature:

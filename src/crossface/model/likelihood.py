@@ -5,7 +5,6 @@ between that density and the held-out genuine scores', gives a ratio that rises 
 is then bounded, since a few hundred subjects can't support very large or very small ratios.
 """
 
-import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Self
@@ -14,13 +13,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from crossface.arrays import Floats
-from crossface.model.calibration import Calibration
+from crossface.model.calibration import NORMAL, Calibration
 from crossface.model.model import Model
-from crossface.model.scores import Comparator
 from crossface.model.template import Kind
+from crossface.odds import Bound
 
-_DEVIATES = np.linspace(-4, 8, 241)
-_RARITIES = -np.log([math.erfc(deviate / 2**0.5) / 2 for deviate in _DEVIATES])
+_DEVIATES = np.array(NORMAL.scores)
 _N_STEPS = 40
 
 
@@ -42,13 +40,12 @@ class LikelihoodRatio:
     one_sided: bool = False
 
     @classmethod
-    def between(cls, model: Model, first: Kind, second: Kind) -> "LikelihoodRatio | None":
-        """The ratio for two kinds of template, or None if their calibration had no true pairs."""
-        calibration = Comparator.between(model, first, second).calibration
+    def of(cls, model: Model, calibration: Calibration, *kinds: Kind) -> "LikelihoodRatio | None":
+        """The ratio for some kinds of template, or None if their calibration had no true pairs."""
         # An image and its own degraded copy are far more alike than two pictures of one person.
-        if model.parameters.degrade or not (calibration and calibration.genuine):
+        if model.parameters.degrade or not calibration.genuine:
             return None
-        return replace(_fitted(calibration), one_sided=not (first.familiar and second.familiar))
+        return replace(_fitted(calibration), one_sided=not all(each.familiar for each in kinds))
 
     @classmethod
     def fit(cls, calibration: Calibration) -> Self:
@@ -70,12 +67,18 @@ class LikelihoodRatio:
         bounded: Floats = (low + (1 - low) * ratios) / (1 - high + high * ratios)
         return np.clip(bounded, 1 if self.one_sided else self.lowest, self.highest)
 
+    def bound(self, ratio: float) -> Bound:
+        """Whether a ratio owes more to one of the bounds than to the score."""
+        if 2 * ratio >= self.highest and ratio > 1:
+            return "at least"
+        return "under" if ratio <= 2 * self.lowest and ratio < 1 else None
+
 
 _fitted = lru_cache(64)(LikelihoodRatio.fit)
 
 
 def _deviates(rarities: ArrayLike) -> Floats:
-    return np.interp(np.asarray(rarities, np.float64), _RARITIES, _DEVIATES)
+    return np.clip(NORMAL.score_at(rarities), _DEVIATES[0], _DEVIATES[-1])
 
 
 def _density(deviates: Floats) -> Floats:

@@ -1,5 +1,6 @@
-"""Bring a version 1 model, which has exactly two views, up to version 2."""
+"""Bring an earlier model up to date. Version 1 has exactly two views, and version 2 no cohorts."""
 
+import math
 import re
 from dataclasses import replace
 from typing import Any
@@ -8,26 +9,36 @@ import numpy as np
 
 from crossface.arrays import Floats
 from crossface.features.extractors import Layer, extractors_of
-from crossface.features.quality import SFACE, SFACE_OUTPUT
+from crossface.features.quality import SFACE, SFACE_OUTPUT, STRANGENESS
 from crossface.learners.projection import Projection
 from crossface.learners.steps import Center
-from crossface.model.calibration import SFACE_CALIBRATION
 from crossface.model.encoder import Channel, Embedding, Encoder
 from crossface.model.model import Model
 from crossface.model.profile import Profile
-from crossface.model.recogniser import Recogniser, familiar_limit
+from crossface.model.recogniser import Recogniser
+from crossface.model.rules import RULES
 from crossface.model.untrained import SFACE_WIDTH
 
 Json = dict[str, Any]
 
 _CHANNEL_LINE = re.compile(r"Channel (.*): weight|Dropped, as they didn't help: (.*)")
 # The standard deviation of an image's log distance from its view's mean, for wide features.
-_DEVIATION = 0.12
-_CHANNEL_DEVIATION = 0.15
+_DEVIATION = 0.18
 
 
-def upgrade_header(old: Json) -> Json:
-    """The same model's header. Its arrays keep their names."""
+def from_version_2(old: Json) -> Json:
+    """The same model's header in version 3."""
+    if recogniser := old["recogniser"]:
+        usual = {view: each[:STRANGENESS] for view, each in recogniser["usual_traits"].items()}
+        recogniser = recogniser | {"usual_traits": usual}
+        if recogniser["estimated"]:  # It was opened from version 1, and saved again.
+            recogniser |= {"limit": math.inf}
+    defaults: Json = {"unpaired": False, "degrade": None, "adapt": None, "changes": []}
+    return defaults | old | {"recogniser": recogniser, "populations": [], "cohorts": []}
+
+
+def from_version_1(old: Json) -> Json:
+    """The same model's header in version 2. Its arrays keep their names."""
     probe_view, gallery_view = old["views"]
     pairs = (probe_view, probe_view), (probe_view, gallery_view), (gallery_view, gallery_view)
     account = old["account"]
@@ -72,9 +83,9 @@ def add_checks(model: Model) -> Model:
     encoders = {view: _with_embedding(each) for view, each in model.encoders.items()}
     model = replace(model, encoders=encoders)
     if model.gallery.embeds_with_sface:
-        same_view = {frozenset([view]): SFACE_CALIBRATION for view in model.views}
+        same_view = {frozenset([view]): RULES.calibration for view in model.views}
         model = replace(model, plain_calibrations=same_view)
-    return replace(model, recogniser=estimate_recogniser(model, n_subjects))
+    return replace(model, recogniser=_recogniser(model, n_subjects))
 
 
 def _with_embedding(encoder: Encoder) -> Encoder:
@@ -90,8 +101,8 @@ def _with_embedding(encoder: Encoder) -> Encoder:
     return encoder
 
 
-def estimate_recogniser(model: Model, n_subjects: int) -> Recogniser | None:
-    """A recogniser made from the view means that a version 1 model holds.
+def _recogniser(model: Model, n_subjects: int) -> Recogniser | None:
+    """Rough profiles from the view means that a version 1 model holds. Every image is familiar.
 
     It profiles all the channels together and then each alone, since blur may disturb only one.
     """
@@ -101,22 +112,16 @@ def estimate_recogniser(model: Model, n_subjects: int) -> Recogniser | None:
         means[view] = [(c, s.mean) for c, s in firsts if isinstance(s, Center) and s.mean.any()]
     if not (n_channels := min(map(len, means.values()))):
         return None
-    whole = _profile(means, n_subjects, _DEVIATION)
-    parts = [
-        _profile({view: [own[i]] for view, own in means.items()}, n_subjects, _CHANNEL_DEVIATION)
-        for i in range(n_channels * (n_channels > 1))
-    ]
+    parts = [slice(None), *(slice(i, i + 1) for i in range(n_channels * (n_channels > 1)))]
+    profiles = [_profile({v: own[part] for v, own in means.items()}, n_subjects) for part in parts]
     first, second = (np.concatenate([mean for _, mean in own]) for own in means.values())
-    spread = np.exp(whole.usual[model.views[0]][0])
+    spread = np.exp(profiles[0].usual[model.views[0]][0])
     is_apart = np.square(first - second).sum() > spread * (0.05 + 4 / n_subjects)
     confusable = frozenset([] if is_apart else [frozenset(model.views)])
-    limit = familiar_limit(model.gallery, estimated=True)
-    return Recogniser((whole, *parts), limit, confusable, {}, estimated=True)
+    return Recogniser(tuple(profiles), math.inf, confusable, {})
 
 
-def _profile(
-    means: dict[str, list[tuple[Channel, Floats]]], n_subjects: int, deviation: float
-) -> Profile:
+def _profile(means: dict[str, list[tuple[Channel, Floats]]], n_subjects: int) -> Profile:
     """Features have unit length, so the length of a view's mean gives its images' spread."""
     inputs, centres, usual = {}, {}, {}
     for view, own in means.items():
@@ -125,7 +130,7 @@ def _profile(
         total = sum(1 if each.width else len(each.feature.parts) or 1 for each, _ in own)
         spread = max(total - float(mean @ mean), 1e-6) * (n_subjects + 1) / max(n_subjects - 1, 1)
         centres[view] = Center(mean)
-        usual[view] = float(np.log(spread)), float(np.hypot(deviation, 3 / len(mean) ** 0.5))
+        usual[view] = math.log(spread), math.hypot(_DEVIATION, 3 / len(mean) ** 0.5)
     return Profile(inputs, Projection((centres,), tuple(means)), usual)
 
 

@@ -15,6 +15,7 @@ from crossface.features.network_function import NetworkFunction
 from crossface.features.quality import DAMAGE
 from crossface.model.account import Account
 from crossface.model.calibration import Calibration
+from crossface.model.cohort import Cohort
 from crossface.model.encoder import Encoder
 from crossface.model.recogniser import Recogniser
 from crossface.vision.faces import Locator
@@ -48,6 +49,7 @@ class Model:
         plain_calibrations: Of the plain embeddings' scores, for the pairs that are judged by those.
         account: None for an untrained model.
         recogniser: None where there are no training images to compare an image with.
+        cohorts: What calibrating has added.
     """
 
     encoders: Mapping[str, Encoder]
@@ -57,6 +59,7 @@ class Model:
     account: Account | None = None
     parameters: Parameters = field(default_factory=Parameters)
     recogniser: Recogniser | None = None
+    cohorts: tuple[Cohort, ...] = ()
 
     @property
     def trained(self) -> bool:
@@ -109,10 +112,14 @@ class Model:
         views = (self.resolve(first), self.resolve(second)) if self.trained else self.views
         if not self.calibrations:
             raise InputError(
-                f"{self.gallery.features[0]} has no threshold until it is trained; "
-                "run 'crossface train'"
+                f"{self.gallery.features[0]} has no threshold yet; run 'crossface calibrate' or "
+                "'crossface train'"
             )
         return self.calibrations[frozenset(views)]
+
+    def judges_plainly(self, first: str, second: str) -> bool:
+        """Whether familiar images of two views are compared by their plain embeddings."""
+        return frozenset((first, second)) in self.plain_calibrations
 
     def as_probes(self, vectors: Floats) -> Floats:
         """The rows whose dot products with gallery templates' vectors are the learnt scores."""

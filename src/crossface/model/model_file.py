@@ -12,10 +12,10 @@ import numpy as np
 from crossface.errors import InputError
 from crossface.memory import require_memory
 from crossface.model.header import read_model, write_model
-from crossface.model.migration import add_checks, upgrade_header
+from crossface.model.migration import add_checks, from_version_1, from_version_2
 from crossface.model.model import Model
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_HEADER_BYTES = 1 << 20
 
 _TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "U32": "<u4", "U8": "u1", "I8": "i1"}
@@ -50,9 +50,10 @@ def decode(data: bytes | memoryview, name: str, folder: Path) -> Model:
             if checksum != _checksum(arrays) or arrays["header"].nbytes > MAX_HEADER_BYTES:
                 raise ValueError("wrong checksum")
             header = json.loads(arrays["header"].tobytes())
-            if version == 1:
-                return add_checks(read_model(upgrade_header(header), arrays, folder))
-            return read_model(header, arrays, folder)
+            for upgrade in (from_version_1, from_version_2)[version - 1 :]:
+                header = upgrade(header)
+            model = read_model(header, arrays, folder)
+            return add_checks(model) if version == 1 else model
     except _DAMAGE as error:
         raise InputError(
             f"{name} is damaged, or isn't a crossface model; copy it again or train a new one"

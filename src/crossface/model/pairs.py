@@ -18,7 +18,7 @@ from crossface.learners.rows import row_blocks
 from crossface.memory import require_memory
 from crossface.model.embed import embed
 from crossface.model.model import Model
-from crossface.model.scores import Comparator, traits_of
+from crossface.model.scores import Comparator, Evidence, Stack
 from crossface.model.template import Template
 
 Outcomes: TypeAlias = tuple[Template | Failure, Template | Failure]
@@ -45,7 +45,7 @@ def embed_pairs(
         ImageError: Most of the images can't be used.
     """
     recogniser = model.recogniser
-    is_recognised = recogniser is not None and not (recogniser.confusable or recogniser.estimated)
+    is_recognised = recogniser is not None and not recogniser.confusable
 
     def key(record: Record, assumed: str) -> Hashable:
         image, view = record.sample.image, record.sample.view
@@ -76,19 +76,24 @@ def embed_pairs(
     return [(outcome(first, views[0]), outcome(second, views[1])) for first, second in pairs]
 
 
-def score_pairs(model: Model, pairs: Sequence[Outcomes], views: tuple[str, str]) -> Floats:
-    """The diagonal of `score_matrix`, without the rest."""
+def score_pairs(
+    model: Model, pairs: Sequence[Outcomes], views: tuple[str, str]
+) -> tuple[Floats, dict[int, Evidence]]:
+    """The diagonal of `score_matrix`, without the rest; and the scores' evidence, by position."""
     groups = defaultdict(list)
     for position, (first, second) in enumerate(pairs):
         if isinstance(first, Template) and isinstance(second, Template):
             groups[first.kind, second.kind].append((position, first, second))
-    scores = np.full(len(pairs), -np.inf, np.float32)
-    scale = model.calibration(*views) if model.calibrations else None
+    scores, evidence = np.full(len(pairs), -np.inf, np.float32), dict[int, Evidence]()
     for kinds, group in groups.items():
         comparator = Comparator.between(model, *kinds)
         for block in row_blocks(len(group), 2 * model.gallery.size):
-            positions, ours, theirs = zip(*group[block], strict=True)
-            products = np.vecdot(comparator.probe_rows(ours), comparator.rows(theirs))
-            found = comparator.scores(products, traits_of(ours), traits_of(theirs), scale)
-            scores[list(positions)] = found
-    return scores
+            positions, *sides = zip(*group[block], strict=True)
+            ours, theirs = (Stack.of(side).take(np.s_[:, None]) for side in sides)
+            if model.calibrations:
+                found, chosen, listed = comparator.judge(ours, theirs, model.calibration(*views))
+                evidence.update(zip(positions, (listed[i] for i in chosen.flat), strict=True))
+            else:
+                found = comparator.products(ours, theirs)
+            scores[list(positions)] = found.ravel()
+    return scores, evidence

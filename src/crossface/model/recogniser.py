@@ -10,7 +10,6 @@ from crossface.arrays import Floats
 from crossface.features.extractors import Feature
 from crossface.features.quality import CARTOON, DAMAGE, SKETCH, STRANGENESS
 from crossface.features.records import Record
-from crossface.model.encoder import Encoder
 from crossface.model.profile import Profile
 from crossface.model.template import Template
 
@@ -19,10 +18,8 @@ _MOST_EXCESS = {DAMAGE: 0.5, SKETCH: 0.3, CARTOON: 0.3}
 _STRANGENESS_OF_EXCESS = 2.5
 # Only the model's own features reach a score, but texture tells of their shift with less noise.
 _TEXTURE_WEIGHT = 0.25
-# The part of a score that two images may share by both being this strange.
-_STRANGENESSES, _OFFSETS = (0.8, 2.2, 6.0), (0, 0.2, 0.36)
-# An estimated profile overrules the assumed view only by this much log distance.
-_ESTIMATE_MARGIN = 0.3
+# A rough profile overrules the assumed view only by this much log distance.
+_ROUGH_MARGIN = 0.3
 
 
 class Reading(NamedTuple):
@@ -38,12 +35,12 @@ class Recogniser:
     """Profiles of the views, and the rules for reading them.
 
     Attributes:
-        profiles: An image must fit each to be familiar. The first has the first say on its view.
-        limit: The largest z-score of a familiar image.
+        profiles: An image must fit each to be familiar. The first chooses the view.
+        limit: The largest z-score of a familiar image. It is infinite if the profiles are too rough
+            to judge by, and only tell views apart.
         confusable: The pairs of views whose held-out images couldn't be told apart.
-        usual_traits: For each view, the traits that few of its training images exceeded.
+        usual_traits: For each view, the first traits that few of its training images exceeded.
         tone: Where views are prepared differently, a quick profile that says which to try first.
-        estimated: Whether this was worked out from a version 1 model's means, without its images.
     """
 
     profiles: tuple[Profile, ...]
@@ -51,7 +48,6 @@ class Recogniser:
     confusable: frozenset[frozenset[str]]
     usual_traits: Mapping[str, tuple[float, ...]]
     tone: Profile | None = None
-    estimated: bool = False
 
     @property
     def views(self) -> list[str]:
@@ -64,7 +60,7 @@ class Recogniser:
     def nearest(self, log_distances: Floats, assumed: str) -> str:
         """The view at the least distance, of `assumed` and those that can be told from it."""
         distances = {
-            view: distance - _ESTIMATE_MARGIN * (self.estimated and view == assumed)
+            view: distance - _ROUGH_MARGIN * (self.limit == np.inf and view == assumed)
             for view, distance in zip(self.views, log_distances.tolist(), strict=True)
             if not np.isnan(distance) and frozenset((view, assumed)) not in self.confusable
         }
@@ -79,7 +75,7 @@ class Recogniser:
         z = [p.z_scores(d) for p, d in zip(self.profiles, distances, strict=True)]
         highest = np.nan_to_num(np.fmax.reduce(z))
         mean = _TEXTURE_WEIGHT * z[0] + (1 - _TEXTURE_WEIGHT) * z[-1]
-        mean = np.where(np.isnan(mean), highest, mean)
+        mean = np.where(np.isnan(mean) | (self.limit == np.inf), highest, mean)
         found = []
         for i, (record, fallback) in enumerate(zip(records, assumed, strict=True)):
             scores = dict(zip(self.views, highest[i].tolist(), strict=True))
@@ -104,24 +100,3 @@ class Recogniser:
         return replace(
             template, traits=traits, familiar=reading.highest <= self.limit and not exceeds
         )
-
-
-def familiar_limit(encoder: Encoder, estimated: bool = False) -> float:
-    """The z-score past which an image is unfamiliar.
-
-    It is higher where that means declining. It is lower for an estimated profile, because no
-    `shared_offset` then guards the images just inside it.
-    """
-    if not encoder.embeds_with_sface:
-        return 5.5
-    return 3 if estimated else 4.5
-
-
-def shared_offset(first: Floats, second: Floats) -> Floats:
-    """From two images' traits, the part of their score that may come from being strange alike."""
-    ours, theirs = first[..., STRANGENESS], second[..., STRANGENESS]
-    # A strange image adds little to its score against an ordinary one, however strange it is.
-    lesser = np.minimum(ours, theirs)
-    both = lesser + 0.2 * np.minimum(np.abs(ours - theirs), 2)
-    offset: Floats = np.interp(both, _STRANGENESSES, _OFFSETS)
-    return offset

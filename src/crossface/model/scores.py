@@ -1,27 +1,85 @@
-"""Templates to scores, with each pair judged its own way and reported on one scale."""
+"""Templates to scores: each pair is judged on the best evidence, and reported on one scale."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from crossface.arrays import Floats
+from crossface.arrays import Floats, Indices
 from crossface.errors import Failure
-from crossface.features.quality import DAMAGE, discount
+from crossface.features.quality import CARTOON, N_TRAITS, are_copies
 from crossface.learners.rows import row_blocks
 from crossface.memory import require_memory
-from crossface.model.calibration import SFACE_CALIBRATION, Calibration, Threshold
+from crossface.model.calibration import Calibration, Threshold
+from crossface.model.cohort import Cohort
 from crossface.model.model import Model
-from crossface.model.recogniser import shared_offset
+from crossface.model.rules import RULES, discount
 from crossface.model.template import Kind, Template
 
+Source = Literal["training", "calibration", "gallery", "table", "rules"]
+
+SOURCES: dict[Source, str] = {
+    "training": "the training people",
+    "calibration": "the people that the model was calibrated on",
+    "gallery": "the gallery's other subjects",
+    "table": "the table's other rows",
+    "rules": "strict rules, with no cohort",
+}
+"""What each kind of evidence is, in words."""
+
 _UNFAMILIAR = (
-    "neither image is like the model's training images, and its features have no threshold for "
-    "others; train on images like these"
+    "neither image is like those that the model knows, and its features have no threshold for "
+    "others; calibrate it on images like these"
 )
-_HOPELESS = "both images are too poor to tell people apart; one of the two must be clearer"
+_HOPELESS = (
+    "both images are too poor to tell people apart; one must be clearer, or the model calibrated "
+    "on images like these"
+)
+
+
+class Evidence(NamedTuple):
+    """The impostors that a score is judged against."""
+
+    source: Source
+    calibration: Calibration
+
+    @classmethod
+    def of(cls, calibration: Calibration) -> "Evidence":
+        """One of a model's own calibrations."""
+        return cls("training" if calibration.n_subjects else "rules", calibration)
+
+    def threshold(self, fmr: float, scale: Calibration) -> Threshold:
+        """The threshold on `scale`, with this evidence's basis."""
+        own = self.calibration.threshold(fmr)
+        if self.source in ("training", "rules"):
+            return Threshold(scale.threshold(fmr), **vars(own))
+        note = f"the threshold is extrapolated from {SOURCES[self.source]}"
+        return Threshold(scale.threshold(fmr), "extrapolated", note)
+
+
+class Stack(NamedTuple):
+    """Templates of one kind as float32 arrays, each (..., n, width)."""
+
+    vectors: Floats
+    embeddings: Floats
+    traits: Floats
+
+    @classmethod
+    def of(cls, templates: Sequence[Template]) -> "Stack":
+        parts = zip(*((t.vector, t.embedding, t.traits) for t in templates), strict=True)
+        return cls(*(np.array(part, np.float32) for part in parts))
+
+    def take(self, index: object) -> "Stack":
+        """Each array, indexed."""
+        return Stack(*(part[index] for part in self))  # type: ignore[call-overload]
+
+    def centrable(self, model: Model, plain: bool) -> Floats:
+        """The part that a cohort compares. A Euclidean vector's last two values are its length."""
+        if plain:
+            return self.embeddings
+        return self.vectors[..., :-2] if model.gallery.is_euclidean else self.vectors
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,94 +88,132 @@ class Comparator:
 
     Attributes:
         plain: Whether by their plain embeddings, and not in the learnt space.
-        calibration: Of the dot products. With none, no pair can be vouched for.
-        usual_damage: For SFace's plain cosine, the damage on each side that `calibration` allows
-            for. A pair must then also pass SFace's own curve, discounted for the rest.
-        discounts_strangeness: Whether two images that both stray from the training ones lose score.
+        calibration: Of the dot products. With none, only a cohort can vouch for a pair.
+        usual_loss: For SFace's plain cosine, the loss that `calibration` allows for. A pair must
+            then pass the rules too.
     """
 
     model: Model
+    kinds: tuple[Kind, Kind]
     plain: bool
     calibration: Calibration | None
-    usual_damage: tuple[float, float] | None = None
-    discounts_strangeness: bool = False
+    usual_loss: float | None = None
 
     @classmethod
     def between(cls, model: Model, first: Kind, second: Kind) -> Self:
-        """The rule for two kinds. It is the same in either order."""
+        """The way to compare two kinds. It is the same in either order."""
+        kinds, views = (first, second), (first.view, second.view)
         if not model.trained:
-            if not model.calibrations:
-                return cls(model, False, None)
-            return cls(model, False, model.calibration(first.view, second.view), (0, 0))
-        own = model.plain_calibrations.get(frozenset((first.view, second.view)))
-        n_familiar = first.familiar + second.familiar
-        # One unfamiliar image is harmless in the learnt space. Two share their offset from the
-        # training means, and whitening magnifies it.
-        is_learnt = first.view != second.view and not own
-        # Through an adapted network even one is unsafe: it makes unfamiliar people look alike.
-        adapted = [each for each in (first, second) if model.encoder(each.view).is_adapted]
-        tolerates_one = is_learnt and all(each.familiar for each in adapted)
-        if model.gallery.embeds_with_sface and n_familiar < (1 if tolerates_one else 2):
-            return cls(model, True, SFACE_CALIBRATION, (0, 0))
-        if n_familiar == 0:
-            return cls(model, model.gallery.embedding is not None, None)
-        # A version 1 model's estimates are too rough to change its answers on familiar images.
-        strange = model.recogniser is not None and (
-            n_familiar < 2 or not model.recogniser.estimated
+            if model.gallery.is_plain_sface:
+                return cls(model, kinds, False, RULES.calibration, 0)
+            return cls(model, kinds, False, None)
+        own, has_rules = (
+            model.plain_calibrations.get(frozenset(views)),
+            model.gallery.embeds_with_sface,
         )
-        if not own:
-            return cls(model, False, model.calibration(first.view, second.view), None, strange)
-        if not model.gallery.embeds_with_sface:
-            return cls(model, True, own, None, strange)
-        usual = model.usual_damage(first.view), model.usual_damage(second.view)
-        return cls(model, True, own, usual)
-
-    @property
-    def declines_all(self) -> bool:
-        return self.calibration is None and self.model.trained
+        # One unfamiliar image is harmless in the learnt space. Two share their offset from the
+        # training means, and an adapted network makes even one look like everybody.
+        odd = [each for each in kinds if not each.familiar]
+        is_learnt = first.view != second.view and not own
+        is_harmless = is_learnt and not any(model.encoder(each.view).is_adapted for each in odd)
+        if len(odd) > (is_harmless or not has_rules):
+            rules = RULES.calibration if has_rules else None
+            return cls(model, kinds, model.gallery.embedding is not None, rules, 0)
+        if own:
+            usual = min(map(model.usual_damage, views)) if has_rules else None
+            return cls(model, kinds, True, own, usual)
+        return cls(model, kinds, False, model.calibration(*views))
 
     @property
     def reason_for_declining(self) -> str:
-        return _UNFAMILIAR if self.declines_all else _HOPELESS
+        return _HOPELESS if self.calibration else _UNFAMILIAR
 
-    def rows(self, templates: Sequence[Template]) -> Floats:
-        """The part of each template that is compared."""
-        parts = [each.embedding if self.plain else each.vector for each in templates]
-        return np.array(parts, np.float32)
+    @property
+    def ceiling(self) -> float:
+        """The product of an image with itself."""
+        return 0 if self.model.gallery.is_euclidean and not self.plain else 1
 
-    def probe_rows(self, templates: Sequence[Template]) -> Floats:
-        """The same for probes."""
-        rows = self.rows(templates)
-        return rows if self.plain else self.model.as_probes(rows)
+    def queries(self, probes: Stack) -> Floats:
+        """The probes' rows, whose dot products with the other side's give the scores."""
+        return probes.embeddings if self.plain else self.model.as_probes(probes.vectors)
 
-    def threshold(self, fmr: float, scale: Calibration) -> Threshold:
-        """The threshold on `scale`, with the basis of the calibration that really decides."""
-        return Threshold(scale.threshold(fmr), **vars((self.calibration or scale).threshold(fmr)))
+    def products(self, first: Stack, second: Stack) -> Floats:
+        """The dot products (..., n, m), before any check."""
+        others = second.embeddings if self.plain else second.vectors
+        products: Floats = self.queries(first) @ others.mT
+        return products
 
-    def scores(
-        self, products: Floats, first: Floats, second: Floats, scale: Calibration | None
-    ) -> Floats:
-        """The scores on `scale` that strangers reach as rarely as these products; −inf to decline.
+    def shared(self, first: Floats, second: Floats) -> Floats:
+        """From their traits, what the rules take each pair to share."""
+        if self.usual_loss is not None:
+            return RULES.shared(first, second, self.usual_loss)
+        strange, recogniser = RULES.shared_strangeness(first, second), self.model.recogniser
+        if recogniser and recogniser.limit < np.inf:
+            return strange
+        # Little is known of the training images, but few models learn from two poor views.
+        rough: Floats = strange + RULES.shared(first * (np.arange(N_TRAITS) != CARTOON), second)
+        return rough
 
-        Args:
-            first: The probes' traits, along the last axis. The others broadcast against `products`.
-            second: The gallery templates' traits.
+    def judge(
+        self, first: Stack, second: Stack, scale: Calibration
+    ) -> tuple[Floats, Indices, list[Evidence]]:
+        """Each pair's score (..., n, m) on `scale`, or −inf to decline it.
+
+        Returns:
+            The scores; for each, the position of its evidence; and the list of evidence.
         """
-        if self.declines_all:
-            return np.full_like(products, -np.inf)
-        if scale is None or self.calibration is None:
-            return products
-        lowered = products
-        if self.discounts_strangeness:
-            offset = shared_offset(first, second)
-            ceiling = 0 if self.model.gallery.is_euclidean and not self.plain else 1
-            lowered = products - np.maximum(ceiling - products, 0) * offset / (1 - offset)
-        scores = _convert(lowered, self.calibration, scale)
-        if self.usual_damage is None:
-            return scores
-        first, second = map(_beyond_usual, (first, second), self.usual_damage)
-        guarded = _convert(discount(products, first, second), SFACE_CALIBRATION, scale)
-        return np.minimum(scores, guarded)
+        is_copy = are_copies(first.traits, second.traits)
+        products = np.where(is_copy, self.ceiling, self.products(first, second))
+        evidence = [Evidence.of(self.calibration or scale)]
+        scores, chosen = np.full_like(products, -np.inf), np.zeros(products.shape, np.intp)
+        if self.calibration:
+            lowered = discount(products, self.shared(first.traits, second.traits), self.ceiling)
+            if self.usual_loss is None:
+                scores = convert(lowered, self.calibration, scale)
+            else:
+                strict = convert(lowered, RULES.calibration, scale)
+                hopeless = RULES.are_hopeless(first.traits, second.traits, self.usual_loss)
+                scores = np.minimum(convert(products, self.calibration, scale), strict)
+                scores = np.where(hopeless, -np.inf, scores)
+        # A cohort can't lower the threshold for images that are like the training ones too.
+        most = np.full_like(scores, np.inf)
+        if self.model.trained and self.calibration and all(each.familiar for each in self.kinds):
+            most = convert(products, self.calibration, scale)
+        nearest = {plain: np.zeros_like(scores) for plain in (True, False)}
+        for cohort in self._cohorts():
+            ours, theirs = (each.centrable(self.model, cohort.plain) for each in (first, second))
+            left, right = (
+                np.where(side.admits(stack.traits), side.nearness(rows), -np.inf)
+                for side, stack, rows in zip(
+                    cohort.sides, (first, second), (ours, theirs), strict=True
+                )
+            )
+            nearness = left[..., :, None] + right[..., None, :]
+            if (nearer := nearness > nearest[cohort.plain]).any():
+                own = np.where(
+                    is_copy, 1, cohort.scores(ours, theirs, (first.traits, second.traits))
+                )
+                own = np.minimum(convert(own, cohort.calibration, scale), most)
+                scores = np.where(nearer, own, scores)
+                nearest[cohort.plain] = np.maximum(nearest[cohort.plain], nearness)
+                chosen[nearer] = len(evidence)
+                evidence.append(Evidence("calibration", cohort.calibration))
+        return scores, chosen, evidence
+
+    def _cohorts(self) -> Iterator[Cohort]:
+        """The model's cohorts that can judge these views, with their sides in this order.
+
+        Plain ones come first. They take the place of learning only for images that were taken for
+        another view than most like them.
+        """
+        views = [each.view for each in self.kinds]
+        for cohort in sorted(self.model.cohorts, key=lambda each: not each.plain):
+            for sides in dict.fromkeys([cohort.sides, cohort.sides[::-1]]):
+                fits = all(view in side.views for view, side in zip(views, sides, strict=True))
+                if cohort.plain:
+                    fits = self.plain or (fits and [each.views[0] for each in sides] != views)
+                if fits or not self.model.trained:
+                    yield replace(cohort, sides=sides)
 
 
 def score_matrix(
@@ -128,24 +224,22 @@ def score_matrix(
 ) -> Floats:
     """Each probe's score against each gallery image, on the scale of a pair of `views`.
 
-    An image that failed, and a pair that is declined, score −inf.
+    An image that failed, and a pair that is declined, score −inf. A model that has no threshold
+    gives its bare products.
     """
     n_scores = len(probes) * len(gallery)
     require_memory(4 * n_scores, f"a table of {n_scores:,} scores", "pass fewer probes at once")
     scores = np.full((len(probes), len(gallery)), -np.inf, np.float32)
     scale = model.calibration(*views) if model.calibrations else None
-    probe_groups = by_kind(probes)
+    probe_groups = [(k, [*own], Stack.of([*own.values()])) for k, own in by_kind(probes).items()]
     for second, columns in by_kind(gallery).items():
-        for first, rows in probe_groups.items():
+        theirs = Stack.of([*columns.values()])
+        for first, rows, ours in probe_groups:
             comparator = Comparator.between(model, first, second)
-            ours, theirs = [*rows.values()], [*columns.values()]
-            left, right = comparator.probe_rows(ours), comparator.rows(theirs).T
-            our_traits, their_traits = traits_of(ours)[:, None], traits_of(theirs)
-            for block in row_blocks(len(ours), 8 * len(theirs)):
-                found = comparator.scores(
-                    left[block] @ right, our_traits[block], their_traits, scale
-                )
-                scores[np.ix_([*rows][block], [*columns])] = found
+            for block in row_blocks(len(rows), 8 * len(columns)):
+                pair = ours.take(block), theirs
+                found = comparator.judge(*pair, scale)[0] if scale else comparator.products(*pair)
+                scores[np.ix_(rows[block], [*columns])] = found
     return scores
 
 
@@ -158,15 +252,6 @@ def by_kind(outcomes: Sequence[Template | Failure]) -> dict[Kind, dict[int, Temp
     return groups
 
 
-def traits_of(templates: Sequence[Template]) -> Floats:
-    return np.array([each.traits for each in templates], np.float32)
-
-
-def _convert(scores: Floats, source: Calibration, target: Calibration) -> Floats:
+def convert(scores: Floats, source: Calibration, target: Calibration) -> Floats:
+    """The scores on `target` that impostors reach as rarely as they reach these on `source`."""
     return scores if source == target else target.score_at(source.rarity(scores))
-
-
-def _beyond_usual(traits: Floats, usual_damage: float) -> Floats:
-    excess = traits.copy()
-    excess[..., DAMAGE] = np.maximum(traits[..., DAMAGE] - usual_damage, 0)
-    return excess

@@ -16,6 +16,9 @@ _LOWEST_MODELLED = 1e-12
 _USUAL_SKEWNESS = 0.4
 # At this many pairs, the measured skewness and the usual one get equal weight.
 _EVEN_TRUST = 700
+_CENTRED_SKEWNESS = 0.2
+# Huber's estimate of spread: a normal distribution, clipped at 1.5, has this variance.
+_CLIP, _CLIPPED_VARIANCE = 1.5, 0.7785
 
 
 def fit_tail(
@@ -49,6 +52,24 @@ def fit_tail(
     knots = np.minimum(np.concatenate([knots, knots[-1] + rises]), -math.log(least_gap))
     scores = ceiling - np.exp(-knots - 1e-6 * np.arange(1, len(rates) + 1))
     return tuple(rates.tolist()), tuple(scores.tolist())
+
+
+def fit_bulk(cosines: Floats, caution: float) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """`fit_tail` for a few cosines, among which some true pairs may hide.
+
+    The highest scores can't be trusted, so the whole curve comes from the middle and the spread.
+    """
+    values = np.arctanh(np.clip(cosines, -0.999, 0.999))
+    middle, deviation = np.median(values), max(values.std(), 1e-3)
+    for _ in range(5):
+        clipped = np.minimum(np.abs(values - middle), _CLIP * deviation)
+        deviation = max(float(np.sqrt(np.mean(clipped**2) / _CLIPPED_VARIANCE)), 1e-3)
+    rates = np.geomspace(0.99, _LOWEST_MODELLED, _N_MEASURED + _N_MODELLED)
+    rises = deviation * caution * _gamma_quantiles(rates, _CENTRED_SKEWNESS)
+    return (1, *rates.tolist()), (
+        -1,
+        *np.tanh(np.clip(middle + rises, -9, 9) + 1e-6 * np.arange(len(rates))).tolist(),
+    )
 
 
 def _gamma_quantiles(rates: Floats, skewness: float) -> Floats:

@@ -14,14 +14,14 @@ import numpy as np
 from crossface.datasets import Sample
 from crossface.errors import Failure, InputError
 from crossface.features.feature_file import is_template_file, read_arrays
-from crossface.features.quality import N_TRAITS
+from crossface.features.quality import LOOK, N_TRAITS, PATTERN
 from crossface.files.atomic import StrPath, atomic_write
 from crossface.model.header import fingerprint
 from crossface.model.model import Model
-from crossface.model.scores import Comparator, by_kind, traits_of
+from crossface.model.scores import Comparator, by_kind
 from crossface.model.template import Kind, Template
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _FMRS = (1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8)
 
 
@@ -77,6 +77,8 @@ def read_templates(path: StrPath, model: Model) -> list[Template]:
         header = json.loads(str(arrays["templates"]))
         version, maker = int(header["version"]), header["model"]
         parts = [arrays[name].astype(encoder.dtype) for name in ("vector", "embedding", "traits")]
+        if version == 1:
+            parts[-1] = np.pad(parts[-1], ((0, 0), (0, N_TRAITS - LOOK.start)))
         labels = [arrays[name].tolist() for name in ("view", "familiar", "name")]
         shapes = [(len(labels[0]), width) for width in widths]
         rows = list(zip(*parts, *labels, strict=True))
@@ -116,10 +118,13 @@ def _ordinary(model: Model, templates: Sequence[Template]) -> list[bool]:
     ordinary = np.zeros(len(templates), bool)
     for kind, group in by_kind(templates).items():
         other = Kind(model.views[0 if kind.view == model.views[-1] else -1])
-        comparator, traits = Comparator.between(model, kind, other), traits_of([*group.values()])
+        comparator = Comparator.between(model, kind, other)
         if kind.familiar and comparator.calibration and not comparator.plain:
-            products = np.full(len(group), comparator.calibration.threshold(1e-3), np.float32)
-            scores = comparator.scores(products, traits, traits, comparator.calibration)
-            ordinary[[*group]] = scores == products
+            traits = np.array([each.traits for each in group.values()], np.float32)[:, None]
+            # Two images' patterns, and a cohort's means, can't be allowed for one row at a time.
+            alone = np.where(np.arange(N_TRAITS) < PATTERN.start, traits, 0)
+            sides = [side for cohort in model.cohorts for side in cohort.sides if not cohort.plain]
+            admitted = np.any([side.admits(traits) for side in sides], axis=0)
+            ordinary[[*group]] = ((comparator.shared(alone, alone)[:, 0] == 0) & ~admitted).ravel()
     marks: list[bool] = ordinary.tolist()
     return marks

@@ -11,9 +11,9 @@ from crossface.features.quality import SFACE_OUTPUT
 from crossface.features.records import Record, extract, vectors_of
 from crossface.learners.projection import Projection
 from crossface.learners.steps import Center
-from crossface.model.calibration import SFACE_CALIBRATION
 from crossface.model.encoder import Channel, Encoder
 from crossface.model.model import Model, Parameters
+from crossface.model.rules import RULES
 from crossface.vision.faces import Locator
 
 _VIEWS = ("probe", "gallery")
@@ -29,7 +29,7 @@ def untrained(features: Sequence[Feature], method: str, locator: Locator) -> Mod
     return Model(
         {view: Encoder(view, (channel,)) for view in _VIEWS},
         locator,
-        dict.fromkeys(pairs, SFACE_CALIBRATION) if feature == SFACE_OUTPUT else {},
+        dict.fromkeys(pairs, RULES.calibration) if feature == SFACE_OUTPUT else {},
         parameters=Parameters(tuple(features), method),
     )
 

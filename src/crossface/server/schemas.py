@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, computed_field
 
 from crossface.gallery.html_pages import data_uri
-from crossface.odds import one_in
+from crossface.model.scores import Source
+from crossface.odds import Bound, one_in
 from crossface.server.access import MAX_BODY_BYTES
 from crossface.server.advice import Advice
 
@@ -26,11 +27,14 @@ class _Scored(_Reply):
     likelihood_ratio: float | None = Field(
         description="How many times likelier the score is for one person than for two."
     )
+    fmr_bound: Bound = Field(description="Set if the FMR was clipped to what is known.")
+    ratio_bound: Bound = Field(description="The same for the likelihood ratio.")
+    evidence: Source = Field(description="Whose scores the FMR comes from; `rules` is rough.")
 
     @computed_field(description='The same as `estimated_fmr`, such as "1 in 12,000".')  # type: ignore[prop-decorator]
     @property
     def readable_fmr(self) -> str:
-        return one_in(self.estimated_fmr)
+        return one_in(self.estimated_fmr, self.fmr_bound)
 
 
 class Problem(_Reply):

@@ -100,6 +100,7 @@ def _plan_channels(
         roster = guess_subjects(roster, matrices[0], learn, copies_in(store.dataset))
     unlike = unlike_the_pairs(roster, matrices[0])
     notes += describe_unpaired(roster, unlike)
+    others = store.take(unlike).records
     if unlike.any():
         store, roster = store.take(~unlike), roster.take(~unlike)
         matrices = [matrix[~unlike] for matrix in matrices]
@@ -113,7 +114,8 @@ def _plan_channels(
     fit = partial(_fit, channels_of(fusion), width, store, roster)
     choices = *notes, *_describe(preparations, features, fusion)
     replan = partial(_plan_channels, views, features, preparations)
-    return Plan(store, roster, fit, features[0], prepared[embedded], choices, prepared, replan)
+    baseline, embeddings = features[0], prepared[embedded]
+    return Plan(store, roster, fit, baseline, embeddings, choices, prepared, replan, unlike=others)
 
 
 def _vectors(features: Mapping[str, Feature], view: str, part: FeatureStore) -> Floats:

@@ -30,6 +30,7 @@ class Plan:
         flattered: Probes whose subjects' photos a network was trained on. They are learnt from,
             and serve as impostors, but their genuine scores are too high to count.
         replan: Makes the plan again from other samples and candidates, if the method can.
+        unlike: Unpaired samples of another kind than the pairs. They calibrate, and don't teach.
     """
 
     store: FeatureStore
@@ -41,6 +42,7 @@ class Plan:
     candidates: Sequence[Mapping[str, Feature]]
     replan: "Callable[[FeatureStore, Sequence[Mapping[str, Feature]]], Plan] | None" = None
     flattered: frozenset[Record] = frozenset()
+    unlike: tuple[Record, ...] = ()
 
 
 def roster_of(store: FeatureStore, views: Sequence[str]) -> Roster:

@@ -9,6 +9,7 @@ import numpy as np
 from crossface.arrays import Floats, Indices
 from crossface.features.appearance import Texture, Tone
 from crossface.features.extractors import Feature, extractors_of
+from crossface.features.quality import STRANGENESS
 from crossface.features.records import vectors_of
 from crossface.features.store import FeatureStore
 from crossface.learners.projection import Projection
@@ -16,7 +17,7 @@ from crossface.learners.steps import Center, LowRank, Scale
 from crossface.model.encoder import Embedding
 from crossface.model.model import Model
 from crossface.model.profile import Profile, log_lengths
-from crossface.model.recogniser import Recogniser, familiar_limit
+from crossface.model.recogniser import Recogniser
 
 _MOST_IMAGES = 400
 _N_FOLDS = 5
@@ -25,6 +26,8 @@ _FEATURE_WIDTH = 512
 # Views are told apart only if fewer of their held-out images than this are taken for each other's.
 _MOST_CONFUSED = 0.1
 _USUAL_SHARE = 0.95
+# The z-score past which an image is unfamiliar.
+_LIMIT = 4.5
 
 _Inputs = Mapping[str, tuple[Embedding, ...]]
 
@@ -49,7 +52,7 @@ def fit_recogniser(model: Model, store: FeatureStore) -> Recogniser | None:
             inputs.insert(0, {view: (Embedding(each[0], 0),) for view, each in textures.items()})
         for view, encoder in model.encoders.items():
             own = store.take(store.dataset.views == view).vectors(encoder.traits)[0]
-            traits[view] = tuple(np.quantile(own, _USUAL_SHARE, axis=0).tolist())
+            traits[view] = tuple(np.quantile(own[:, :STRANGENESS], _USUAL_SHARE, axis=0).tolist())
     profiles, (confused, *_) = zip(*(_fit(each, store) for each in inputs), strict=True)
     tone = None
     if not store.saved and len(set(inputs[0].values())) > 1:
@@ -61,7 +64,7 @@ def fit_recogniser(model: Model, store: FeatureStore) -> Recogniser | None:
         for i, j in combinations(range(len(model.views)), 2)
         if confused[i, j] + confused[j, i] > 2 * _MOST_CONFUSED
     )
-    return Recogniser(profiles, familiar_limit(model.gallery), confusable, traits, tone)
+    return Recogniser(profiles, _LIMIT, confusable, traits, tone)
 
 
 def _sample(store: FeatureStore, model: Model) -> Indices:

@@ -16,12 +16,15 @@ from crossface.features.store import FeatureStore
 from crossface.learners.projection import Projection
 from crossface.model.account import Account, CrossValidated
 from crossface.model.calibration import N_FOLDS, Calibration
+from crossface.model.embed import embed
 from crossface.model.encoder import Channel, Embedding, Encoder, condition
 from crossface.model.model import Model, ViewPair
+from crossface.model.template import Template
 from crossface.training.adaptation.checkpoints import Checkpoints, resumable
 from crossface.training.adaptation.effort import Effort, network_to_adapt, require_torch
 from crossface.training.audit import audit
 from crossface.training.auto import plan_auto
+from crossface.training.cohorts import find_groups, fit_cohorts, with_cohorts
 from crossface.training.cross_validation import (
     Pairs,
     ScoredFold,
@@ -38,6 +41,7 @@ from crossface.training.separation import gain, separate
 
 _SUBJECTS_IN_ACCOUNT = 200
 _FEWEST_TO_PREFER_LEARNT = 10
+_MOST_UNLIKE = 400
 # New images of one view share whatever sets them apart from the training ones, which adds to
 # their scores against each other but not against another view's.
 _SAME_VIEW_MARGIN = 1.6
@@ -56,8 +60,12 @@ def train(
         mended, mistakes = audit(plan.store, plan.roster, plan.candidates)
         if mistakes:
             plan = _plan(mended, views, features, method)
+        unlike = plan.unlike[:: len(plan.unlike) // _MOST_UNLIKE + 1]
         plan = adapter(store, plan, checkpoints) if adapter else plan
-        return _finish(plan, method, tuple(store.failures.values()), mistakes)
+        model = _finish(plan, method, tuple(store.failures.values()), mistakes)
+    outcomes = embed(model, unlike, views[-1])
+    groups = find_groups(model, [each for each in outcomes if isinstance(each, Template)])
+    return with_cohorts(model, [cohort for cohort, *_ in fit_cohorts(model, groups)])
 
 
 def _adapter(

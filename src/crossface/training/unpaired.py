@@ -25,7 +25,7 @@ def limit_unlabelled(store: FeatureStore) -> tuple[FeatureStore, list[str]]:
 def unlike_the_pairs(roster: Roster, embeddings: Floats) -> Mask:
     """The samples outside the labelled pairs, in each view where they are clearly another kind.
 
-    Such images are easy impostors, so a threshold that was measured on them would be too low.
+    Such images are easy impostors beside the pairs, and would make their threshold too low.
     """
     unlike, pairs = np.zeros(len(roster), bool), np.isin(roster.subjects, roster.labelled.paired)
     views = list(roster.measurable)
@@ -50,8 +50,8 @@ def describe_unpaired(roster: Roster, unlike: Mask) -> list[str]:
         own = roster.in_view(view)
         if n_unlike := (own & unlike).sum():
             lines.append(
-                f"Left out {n_unlike:,} unpaired {view} images: they are unlike the paired ones, "
-                "and would make the thresholds too low"
+                f"{n_unlike:,} unpaired {view} images are unlike the paired ones, so they only "
+                "set the thresholds for images like them"
             )
         elif (guessed := own & roster.guessed).any():
             people = np.unique(roster.subjects[guessed])

@@ -27,13 +27,25 @@ export function faceCard(kind, thumbnail, title, facts = []) {
   );
 }
 
-export function scoreFacts({ score, readable_fmr: fmr, likelihood_ratio: ratio }) {
-  const readable = ratio?.toLocaleString("en", { maximumSignificantDigits: 2 });
+const EVIDENCE = {
+  training: "The training people",
+  calibration: "The people it was calibrated on",
+  gallery: "The gallery's other subjects",
+  table: "The table's other rows",
+  rules: "Strict rules; the FMR is rough",
+};
+
+export function scoreFacts(result) {
+  const ratio = result.likelihood_ratio?.toLocaleString("en", { maximumSignificantDigits: 2 });
   return [
-    ["Score", score.toFixed(3)],
-    ["FMR", fmr],
-    ["Likelihood ratio", readable],
+    ["Score", result.score.toFixed(3)],
+    ["FMR", result.readable_fmr],
+    ["Likelihood ratio", ratio && `${result.ratio_bound ?? ""} ${ratio}`.trim()],
   ];
+}
+
+export function evidenceFact({ evidence }) {
+  return ["Evidence", EVIDENCE[evidence]];
 }
 
 export function metadataFacts(metadata) {

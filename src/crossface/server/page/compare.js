@@ -1,7 +1,7 @@
 // The page that compares two people, with no gallery.
 
 import { call, readFiles, watch } from "./api.js";
-import { factList, noteLines, scoreFacts } from "./cards.js";
+import { evidenceFact, factList, noteLines, scoreFacts } from "./cards.js";
 import { nameOf, takeFiles } from "./chooser.js";
 import { $, offerViews, on, showVerdict, showView } from "./dom.js";
 import { drawPicture } from "./picture.js";
@@ -50,7 +50,11 @@ async function compare() {
   if (decision instanceof Error) return showVerdict(decision.message, "problem");
   showVerdict(decision.match ? "Match" : "No match", decision.match ? "match" : "");
   for (const side of SIDES) showView($(`${side}-view`), decision[`${side}_view`]);
-  const facts = factList([...scoreFacts(decision), ["Threshold", decision.threshold.toFixed(3)]]);
+  const facts = factList([
+    ...scoreFacts(decision),
+    ["Threshold", decision.threshold.toFixed(3)],
+    evidenceFact(decision),
+  ]);
   $("details").replaceChildren(facts, ...noteLines(decision.notes));
 }
 

@@ -1,7 +1,14 @@
 // The chosen image, set or video: searching with it, and showing the answer.
 
 import { call, readFiles } from "./api.js";
-import { faceCard, metadataFacts, noteLines, scoreFacts, thumbnailOf } from "./cards.js";
+import {
+  evidenceFact,
+  faceCard,
+  metadataFacts,
+  noteLines,
+  scoreFacts,
+  thumbnailOf,
+} from "./cards.js";
 import { nameOf } from "./chooser.js";
 import { $, busy, make, makeButton, on, showVerdict, showView } from "./dom.js";
 import { markEyes } from "./eyes.js";
@@ -225,14 +232,12 @@ function showAnswer(answer) {
       ["Quality", quality?.toFixed(2)],
       ["Seen", timeSeen(origin)],
       ["Pooled", origin?.n_images > 1 ? origin.n_images : null],
+      ...candidates.slice(0, 1).map(evidenceFact),
     ]),
     ...candidates.map(candidateCard),
   );
-  const needed = Object.entries(thresholds).map(
-    ([of, score]) => `${score.toFixed(3)} against ${of}`,
-  );
-  const rule = needed.length
-    ? `A match needs a score of ${needed.join(", ")}. FMR estimates how often one comparison with a stranger scores as high.`
+  const rule = candidates.length
+    ? `A match needs a score of ${thresholds[candidates[0].view].toFixed(3)}. FMR estimates how often one comparison with a stranger scores as high.`
     : "The gallery is empty.";
   $("rule").textContent = rule;
   $("notes").replaceChildren(...noteLines(notes));

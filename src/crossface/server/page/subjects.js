@@ -1,7 +1,15 @@
 // The enrolled subjects: listing, enrolling and erasing them.
 
 import { call, checkHealth } from "./api.js";
-import { faceCard, factList, imageCard, noteLines, scoreFacts, thumbnailOf } from "./cards.js";
+import {
+  evidenceFact,
+  faceCard,
+  factList,
+  imageCard,
+  noteLines,
+  scoreFacts,
+  thumbnailOf,
+} from "./cards.js";
 import { $, answerOf, ask, busy, make, makeButton, on, tell } from "./dom.js";
 import { currentFace } from "./probe.js";
 
@@ -162,6 +170,7 @@ async function checkClaim() {
   const facts = factList([
     ...scoreFacts(decision),
     ["Threshold, for an FMR of 1 in 1,000", decision.threshold.toFixed(3)],
+    evidenceFact(decision),
   ]);
   $("claim").replaceChildren(verdict, facts, ...noteLines(decision.notes));
 }

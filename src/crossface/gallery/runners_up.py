@@ -1,0 +1,164 @@
+"""A gallery as its own cohort: how strangers score against a probe, read from its runners-up.
+
+Nearly all of a gallery's subjects are strangers to any probe, so their best scores show where the
+strangers' upper tail lies. Nothing is stored, and so an erased subject has no part in it. Arrays
+are (probes, hits) unless they say otherwise.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from crossface.arrays import Floats, Indices, Mask
+from crossface.features.quality import look_alike
+from crossface.model.calibration import NORMAL, Calibration
+from crossface.model.cohort import ALLOWANCE
+from crossface.model.rules import RULES
+
+DEPTH = 24
+"""How many subjects of each shelf a search fetches at least."""
+
+N_LEADERS = 3
+"""The first few subjects may all be the probe's person, under several names."""
+
+# The spread among the runners-up themselves counts as much as this many scores of the probe.
+_POOLED_WEIGHT = 8
+# This many standard errors, or deviations, from what was expected is a surprise.
+_SURPRISE = 2
+# A runner-up this many deviations below the first is of another population.
+_GAP = 3
+# Strangers' tail is this much wider than a normal one of their spread.
+_WIDENING = 1.06
+# Past this cosine the angle goes on in a straight line, since a normalised score may exceed 1.
+_BEND = 0.95
+_STEEPEST = (1 - _BEND**2) ** -0.5
+_LOWEST = NORMAL.scores[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Tail:
+    """The upper tail of strangers' scores against each probe. Its arrays are (probes, 1).
+
+    Cosines are fitted as angles, whose spread changes less with their mean.
+
+    Attributes:
+        calibration: The model's.
+        stands: The probes whose runners-up agree with `calibration`, which is then used.
+        are_cosines: False for negated squared distances.
+        middle: The mean of the population that the runners-up come from.
+        spread: Its deviation.
+        share: Its share of the templates.
+    """
+
+    calibration: Calibration
+    stands: Mask | bool = True
+    are_cosines: bool = True
+    middle: Floats | float = 0
+    spread: Floats | float = 1
+    share: Floats | float = 1
+
+    @classmethod
+    def fit(
+        cls,
+        calibration: Calibration,
+        scores: Floats,
+        mutual: Floats,
+        n_templates: int,
+        *,
+        are_cosines: bool,
+        is_known: bool,
+    ) -> "Tail":
+        """Regress the runners-up's scores on a normal population's expected best ones.
+
+        They may be the best of the whole gallery, or all of a few who look like the probe. The
+        size that is chosen is the one under which their spread is most like the pooled one.
+
+        Args:
+            scores: The runners-up's, best first, without the leaders'.
+            mutual: (probes, hits, hits). Their scores against each other.
+            is_known: Whether the calibration was measured on such images, and so may stand.
+        """
+        found, n_found = _angles(scores, are_cosines), scores.shape[1]
+        others = _angles(mutual[:, ~np.eye(n_found, dtype=bool)], are_cosines)
+        deviations = others.reshape(*scores.shape, -1).std(axis=2, ddof=1)
+        pooled = np.median(deviations, axis=1, keepdims=True) + 1e-6
+        kept = found > found[:, :1] - _GAP * pooled
+        n_kept = kept.sum(axis=1, keepdims=True)
+
+        def rarities(size: Floats | int) -> Floats:
+            """Where the runners-up are expected, by Blom's approximation."""
+            return np.log((size + 0.25) / (N_LEADERS + np.arange(n_found) + 0.625))
+
+        fewest = N_LEADERS + n_kept
+        sizes = fewest * np.where(n_kept == n_found, n_templates / fewest, 1) ** np.linspace(
+            0, 1, 8
+        )
+        expected = NORMAL.score_at(rarities(sizes[..., None])) * kept[:, None]
+        means = expected.sum(axis=2) / n_kept
+        centred = (expected - means[..., None]) * kept[:, None]
+        slopes = np.vecdot(found[:, None], centred) / np.maximum(np.vecdot(centred, centred), 1e-9)
+        best = np.abs(slopes - pooled).argmin(axis=1, keepdims=True)
+        slope, mean, size = (np.take_along_axis(each, best, 1) for each in (slopes, means, sizes))
+
+        variance = (n_kept * slope**2 + _POOLED_WEIGHT * pooled**2) / (n_kept + _POOLED_WEIGHT)
+        middle = found.mean(axis=1, keepdims=True, where=kept) - np.sqrt(variance) * mean
+        spread = _WIDENING * np.sqrt(variance * (1 + 1 / n_kept))
+        usual = _angles(calibration.score_at(rarities(n_templates)), are_cosines)
+        errors = np.mean(found - usual, axis=1, keepdims=True) / spread * n_found**0.5
+        stands = is_known & (np.abs(errors) < _SURPRISE)
+        return cls(calibration, stands, are_cosines, middle, spread, size / n_templates)
+
+    def rarity(self, scores: Floats) -> Floats:
+        """−ln of the share of the templates whose strangers reach each score."""
+        deviates = self._deviates(scores)
+        # Below this population lie the other templates, so the rate rises on to 1.
+        below = np.interp(deviates, (2 * _LOWEST, _LOWEST), (0, 1))
+        own = NORMAL.rarity(deviates) - np.log(self.share) * below
+        return np.where(self.stands, self.calibration.rarity(scores), own)
+
+    def score_at(self, rarities: Floats | float) -> Floats:
+        """The inverse of `rarity`."""
+        own = rarities + np.log(self.share)
+        below = _LOWEST * (1 - own / np.maximum(-np.log(self.share), 1e-9))
+        deviates = np.where(own > 0, NORMAL.score_at(own), np.maximum(below, 2 * _LOWEST))
+        angles = self.middle + self.spread * deviates
+        inner = np.clip(angles, -np.arcsin(_BEND), np.arcsin(_BEND)) * self.are_cosines
+        scores = np.sin(inner) + (angles - inner) / _STEEPEST
+        return np.where(self.stands, self.calibration.score_at(rarities), scores)
+
+    def vouch(self, scores: Floats, probes: Floats, hits: Floats, n_templates: int) -> Floats:
+        """The scores that the gallery vouches for, and −inf for the others.
+
+        A hit needs peers: hits that look like it, and share as much with the probe. If its few
+        peers lead the list too, they may all owe their scores to their look.
+
+        Args:
+            probes: Their traits, as (probes, 1, k).
+            hits: Their traits, as (probes, hits, k).
+        """
+        if not hits.any():
+            return scores
+        ranks: Indices = np.argsort(np.argsort(-scores))
+        causes, deviates = np.array(RULES.causes(probes, hits)), self._deviates(scores)
+        as_much = (causes >= causes.mT - ALLOWANCE).all(axis=0) & ~np.eye(len(ranks.T), dtype=bool)
+        peers = as_much & look_alike(hits, hits)
+        are_behind = (ranks > N_LEADERS) | (deviates < _SURPRISE)
+        n_peers, n_behind = peers.sum(axis=2), (peers & are_behind[:, None]).sum(axis=2)
+        is_vouched = (2 * n_behind > n_peers) | (n_behind > N_LEADERS)
+        # Peers who are a minority hardly move the tail, so the hit must stand out from them too.
+        is_rare = 2 * (as_much & (ranks[:, None] < DEPTH)).sum(axis=2) < min(DEPTH, len(ranks.T))
+        ordered = np.sort(np.where(peers, deviates[:, None], np.inf))
+        theirs = np.take_along_axis(ordered, 3 * n_peers[..., None] // 4, axis=2)[..., 0]
+        rarities = NORMAL.rarity(deviates - np.where(n_peers, theirs, 0))
+        among_peers = self.score_at(rarities + np.log(n_templates / (n_peers + 1)))
+        lowered = np.where(is_rare, np.minimum(scores, among_peers), scores)
+        return np.where(is_vouched, lowered, -np.inf)
+
+    def _deviates(self, scores: Floats) -> Floats:
+        return (_angles(scores, self.are_cosines) - self.middle) / self.spread
+
+
+def _angles(scores: Floats, are_cosines: bool) -> Floats:
+    inner = np.clip(scores, -_BEND, _BEND) * are_cosines
+    angles: Floats = np.arcsin(inner) + (scores - inner) * _STEEPEST
+    return angles

@@ -1,0 +1,228 @@
+"""Make cohorts of unlabelled templates, and calibrate a model with them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from itertools import combinations_with_replacement
+from statistics import mode
+from typing import TypeAlias
+
+import numpy as np
+
+from crossface.arrays import Floats, Indices, Mask
+from crossface.errors import CrossfaceError, Failure, InputError
+from crossface.features.quality import LOOK, LOOK_UNITS
+from crossface.features.records import Record, batch_error
+from crossface.learners.steps import unit_rows
+from crossface.model.calibration import Calibration
+from crossface.model.cohort import FEWEST_PEOPLE, Cohort, Population
+from crossface.model.embed import embed_people
+from crossface.model.grouping import beyond_chance, link, standardise
+from crossface.model.model import Model
+from crossface.model.rules import RULES
+from crossface.model.scores import Stack, score_matrix
+from crossface.model.template import Template
+from crossface.model.untrained import untrained
+
+MOST_IMAGES = 2000
+MOST_COHORTS = 500
+
+# Images are of two kinds if the kinds lie this many of their own deviations apart, and more where
+# they are few. Cutting a normal distribution in two gives 2.7, and a uniform one 3.5.
+_APART = 4
+_MOST_SPLITS = 2
+# The z-score from which two images that are each other's best match are taken for one person.
+_LEAST_FOR_BEST = 2.5
+_USUAL_SHARE = 0.95
+_N_CHECKED = 12
+
+
+Group: TypeAlias = tuple[Template, ...]
+"""One template of each of some people, whose images look alike."""
+
+
+def calibrate(model: Model, records: Sequence[Record]) -> tuple[Model, list[Failure]]:
+    """The model with the cohorts that some images and videos make, and those that it couldn't use.
+
+    Raises:
+        InputError: They show too few people, or are in a view that the model doesn't have.
+    """
+    if len(model.cohorts) > MOST_COHORTS:
+        raise InputError(
+            f"this model has over {MOST_COHORTS} cohorts; calibrate the one that it was made from"
+        )
+    records = [each for each in records if each.sample.split != "test"] or records
+    drawn = np.sort(np.random.default_rng(0).permutation(len(records))[:MOST_IMAGES])
+    records = [records[row] for row in drawn]
+    outcomes = embed_people(model, records, model.views[-1], all_faces=False, thumbnails=False)
+    templates = [each for each in outcomes if isinstance(each, Template)]
+    failures = [each for each in outcomes if isinstance(each, Failure)]
+    if failures and not templates:
+        raise batch_error(failures, len(outcomes))
+    groups = [] if _sface_sees_one_person(model, records) else find_groups(model, templates)
+    largest = max(map(len, groups), default=min(len(templates), 1))
+    if largest < FEWEST_PEOPLE:
+        shown = "one person" if largest == 1 else f"about {largest} people"
+        raise InputError(
+            f"the images show {shown}{' in one view' * model.trained}; calibrating takes at least "
+            f"{FEWEST_PEOPLE} different people, and 20 do better"
+        )
+    return with_cohorts(model, [cohort for cohort, *_ in fit_cohorts(model, groups)]), failures
+
+
+def with_cohorts(model: Model, cohorts: Sequence[Cohort]) -> Model:
+    """The model with those of the cohorts that it lacks.
+
+    A model that has no threshold yet reports its scores on the first one's scale.
+    """
+
+    def identity(cohort: Cohort) -> tuple[bytes, ...]:
+        return tuple(side.mean.tobytes() for side in cohort.sides)
+
+    known = set(map(identity, model.cohorts))
+    new = tuple(each for each in cohorts if identity(each) not in known)
+    calibrations = model.calibrations
+    if new and not calibrations:
+        pairs = map(frozenset, combinations_with_replacement(model.views, 2))
+        calibrations = dict.fromkeys(pairs, new[0].calibration)
+    return replace(model, cohorts=model.cohorts + new, calibrations=calibrations)
+
+
+def find_groups(model: Model, templates: Sequence[Template]) -> list[Group]:
+    """The templates by view and by look, with each person once in a group.
+
+    Odd images may be recognised as any view, so a view with few joins the one that looks nearest.
+    """
+    by_view: dict[str, list[Template]] = defaultdict(list)
+    for each in templates:
+        by_view[each.view].append(each)
+    pools = sorted(by_view.values(), key=len)
+    while pools[1:] and len(pools[0]) < FEWEST_PEOPLE:
+        few, *pools = pools
+        own, *looks = (np.mean([t.traits[LOOK] for t in each], axis=0) for each in (few, *pools))
+        pools[np.square((looks - own) / LOOK_UNITS).sum(axis=1).argmin()].extend(few)
+        pools.sort(key=len)
+    return [group for pool in pools[::-1] for group in _split(model, pool, _MOST_SPLITS)]
+
+
+def fit_cohorts(
+    model: Model, groups: Sequence[Group]
+) -> Iterator[tuple[Cohort, Group, Group, Mask]]:
+    """The cohorts of each pair of the groups that have enough people: a plain one, and a learnt.
+
+    Yields:
+        A cohort, its two groups, and which pairs of their templates it took for strangers.
+    """
+
+    @cache
+    def side(group: Group, plain: bool) -> tuple[Population, Floats, Floats]:
+        stack = Stack.of(group)
+        vectors = stack.centrable(model, plain)
+        population = Population.of([each.view for each in group], vectors, stack.traits)
+        return population, population.centred(vectors), stack.traits
+
+    large = [each for each in groups if len(each) >= FEWEST_PEOPLE]
+    for first, second in combinations_with_replacement(large, 2):
+        spaces = [(first, second, True)] * (model.gallery.embedding is not None)
+        # A learnt vector depends on the view that its image was taken for.
+        ours, theirs = (
+            _commonest_view(each) if model.trained else each for each in (first, second)
+        )
+        if not model.judges_plainly(ours[0].view, theirs[0].view):
+            spaces += [(ours, theirs, False)] * (min(len(ours), len(theirs)) >= FEWEST_PEOPLE)
+        for ours, theirs, plain in spaces:
+            left, our_rows, our_traits = side(ours, plain)
+            right, their_rows, their_traits = side(theirs, plain)
+            calibration, strangers = _calibration(our_rows @ their_rows.T, first is second)
+            usual = np.quantile(RULES.shared(our_traits, their_traits)[strangers], _USUAL_SHARE)
+            yield Cohort((left, right), plain, calibration, float(usual)), ours, theirs, strangers
+
+
+def _commonest_view(group: Group) -> Group:
+    view = mode(each.view for each in group)
+    return tuple(each for each in group if each.view == view)
+
+
+def _calibration(scores: Floats, is_one_group: bool) -> tuple[Calibration, Mask]:
+    """The calibration of centred cosines, and which of them it took for strangers'."""
+    deviates = standardise(scores)
+    if is_one_group:
+        np.fill_diagonal(deviates, -np.inf)
+    # Poor images of one person may not stand out, but they are still each other's best match.
+    are_best = (deviates == deviates.max(axis=0)) & (
+        deviates == deviates.max(axis=1, keepdims=True)
+    )
+    strangers = deviates < np.where(are_best, _LEAST_FOR_BEST, beyond_chance(scores.size))
+    if is_one_group:
+        strangers = np.triu(strangers, 1)
+    # Centring makes all the scores sum to 0, so true pairs push the others down. They push new
+    # people's up by as much, through the error that they leave in both means.
+    impostors = scores[strangers] - 2 * scores[strangers].mean()
+    return Calibration.fit_unlabelled(impostors, min(scores.shape)), strangers
+
+
+def _split(model: Model, templates: list[Template], n_splits: int) -> list[Group]:
+    """Split one view's templates where they are clearly of two kinds, each with enough people."""
+    stack = Stack.of(templates)
+    vectors = stack.centrable(model, model.gallery.embeds_with_sface)
+    if n_splits and len(templates) >= 2 * FEWEST_PEOPLE:
+        gaps, halves = zip(
+            *map(_halves, (stack.traits[:, LOOK] / LOOK_UNITS, vectors)), strict=True
+        )
+        if max(gaps) > _APART * (1 + FEWEST_PEOPLE / len(templates)):
+            half = halves[np.argmax(gaps)]
+            parts = ([templates[row] for row in np.flatnonzero(each)] for each in (half, ~half))
+            groups = [group for part in parts for group in _split(model, part, n_splits - 1)]
+            if min(map(len, groups)) >= FEWEST_PEOPLE:
+                return groups
+    return [tuple(templates[row] for row in _one_of_each(model, templates, vectors))]
+
+
+def _halves(rows: Floats) -> tuple[float, Mask]:
+    """The best cut across the rows' principal axis: its gap in deviations, and one side."""
+    centred = rows - rows.mean(axis=0)
+    # The axis is found on a few rows, which is enough to show two kinds.
+    some = centred[:: len(rows) // 200 + 1]
+    along = unit_rows((centred @ (np.linalg.eigh(some @ some.T)[1][:, -1] @ some))[None])[0]
+    ordered, below = np.sort(along), np.arange(1, len(along))
+    # The axis has unit length, so this is the share of its variance that each cut explains.
+    explained = np.cumsum(ordered)[:-1] ** 2 * len(along) / (below * below[::-1])
+    cut = explained[FEWEST_PEOPLE - 1 : 1 - FEWEST_PEOPLE].argmax() + FEWEST_PEOPLE - 1
+    half = along <= ordered[cut]
+    if not centred.any() or half.all():
+        return 0, half
+    deviation = np.sqrt(max(1 - explained[cut], 1e-9) / len(along))
+    return float((along[~half].mean() - along[half].mean()) / deviation), half
+
+
+def _one_of_each(model: Model, templates: Sequence[Template], vectors: Floats) -> Indices:
+    """The row of each person's first template."""
+    if len(templates) < 2 or _are_one_person(model, templates):
+        return np.arange(1)
+    centred = unit_rows(vectors - vectors.mean(axis=0))
+    return np.sort(np.unique(link(standardise(centred @ centred.T)), return_index=True)[1])
+
+
+def _are_one_person(model: Model, templates: Sequence[Template]) -> bool:
+    """Whether most pairs match. Among themselves, one person's images look like a cohort."""
+    # Of plain vectors, the model can't tell how much a whole population may share.
+    if not model.calibrations or model.locator is None:
+        return False
+    some, views = templates[:: len(templates) // _N_CHECKED + 1], (templates[0].view,) * 2
+    scores = score_matrix(model, some, some, views)[np.triu_indices(len(some), 1)]
+    return bool(len(scores) and np.mean(scores >= model.calibration(*views).threshold(1e-3)) > 0.5)
+
+
+def _sface_sees_one_person(model: Model, records: Sequence[Record]) -> bool:
+    """Ask the default network, for a model of another that has no threshold to tell by."""
+    if model.calibrations or model.locator is None or model.locator.detector != "yunet":
+        return False
+    default = untrained((), "auto", model.locator)
+    some = [Record(each.sample) for each in records[:: len(records) // _N_CHECKED + 1]]
+    with suppress(CrossfaceError):
+        outcomes = embed_people(default, some, "photo", all_faces=False, thumbnails=False)
+        templates = [each for each in outcomes if isinstance(each, Template)]
+        return bool(templates) and _are_one_person(default, templates)
+    return False
