@@ -27,6 +27,7 @@ nav:
       - tutorials/second-camera.md
       - tutorials/search.md
       - tutorials/video.md
+      - tutorials/who-is-who.md
       - tutorials/own-network.md
       - tutorials/own-method.md
   - Training:

@@ -105,8 +105,23 @@ def streamed(pixels, eyes, unit):
     return cv2.imdecode(cv2.imencode(".jpg", small, (cv2.IMWRITE_JPEG_QUALITY, 15))[1], 1)
 
 
+def swirled(pixels, eyes, unit):
+    turns = (
+        cv2.getRotationMatrix2D(_at(eyes, unit, -60, 160), a, 1) for a in np.arange(-2, 2.1, 0.5)
+    )
+    size, border = pixels.shape[1::-1], cv2.BORDER_REPLICATE
+    return np.mean(
+        [cv2.warpAffine(pixels, each, size, borderMode=border) for each in turns], axis=0
+    )
+
+
+def denoised(pixels, eyes, unit):
+    return cv2.fastNlMeansDenoisingColored(pixels, None, 22, 22, 5, 11)
+
+
 TUNED = (unchanged, glasses, watermark, lines, motion, smooth, blurred, tiny, mask)
-HELD_OUT = (shaken, nodding, airbrushed, sunglasses, stamp, moustache, faxed, streamed)
+TUNED += (shaken, nodding, airbrushed, moustache)
+HELD_OUT = (swirled, denoised, sunglasses, stamp, faxed, streamed)
 """These play no part in choosing any rule or constant."""
 
 CHANGES = {change.__name__: change for change in (*TUNED, *HELD_OUT)}

@@ -42,7 +42,9 @@ def studio(view, split):
 
 
 def women(view, split):
-    return [each for each in listed("cufs", view, split, slice(100)) if each.subject[0] == "f"]
+    """The test split has only twenty, so the others join them. The model has seen none."""
+    everyone = (s for each in {"train", split} for s in listed("cufs", view, each, slice(100)))
+    return sorted((each for each in everyone if each.subject[0] == "f"), key=lambda s: s.subject)
 
 
 def web(which, split):

@@ -69,7 +69,7 @@ def report(matcher, view, probes, gallery, sizes):
             for subject, own in side.items()
             for start in range(0, len(own) if size == 1 else 1, size)
         ]
-        made = [pool_set(matcher.model, "", own) for _, own in groups]
+        made = [pool_set(matcher.model, "", own, forced=True) for _, own in groups]
         return made, np.array([subject for subject, _ in groups])
 
     (first, ours), (second, theirs) = map(pooled, (probes, gallery), sizes)

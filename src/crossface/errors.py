@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+FORCE_ADVICE = "add --force if they are one person"
+
 
 class CrossfaceError(Exception):
     """Something that the user can put right. The command line prints it and exits with 2."""
@@ -14,6 +16,10 @@ class InputError(CrossfaceError, ValueError):
 
 class ImageError(InputError):
     """An image that gives no template. The message is the reason."""
+
+
+class MismatchError(ImageError):
+    """Images that are given as one person's don't agree. Only forcing them is lacking."""
 
 
 class MissingDependencyError(CrossfaceError):
@@ -33,6 +39,11 @@ class Failure:
 
     def __str__(self) -> str:
         return f"{self.name}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class Mismatch(Failure):
+    """A `MismatchError` for one item of a batch."""
 
 
 def unknown(kind: str, name: object, known: Iterable[object]) -> InputError:

@@ -44,7 +44,7 @@ def test_saved_features_stand_for_their_images(cli, world, gallery, tmp_path):
 def test_a_bad_image_in_a_batch_is_named(cli, world, gallery, tmp_path):
     (tmp_path / "empty.png").touch()
     batch = world.photo("s021"), tmp_path / "empty.png", world.photo("s022")
-    for command in (("enroll", "--subject", "s"), ("identify",)):
+    for command in (("enroll", "--subject", "s", "--force"), ("identify",)):
         run = cli(*command, gallery.path, *batch, "--json")
         assert run.status == 0
         assert "empty.png: the file is empty" in run.err
@@ -75,7 +75,7 @@ def test_bad_input_gets_one_line(cli, world, gallery, tmp_path):
         (("enroll", sketch, world.photo("s021")), "not a gallery"),
         (("enroll", tmp_path / "new.db", tmp_path / "nowhere"), "doesn't exist"),
         (("enroll", path, sketch, "--meta", "site"), "a key and a value"),
-        (("gallery", "remove", path, "nobody"), "nothing was removed"),
+        (("gallery", "remove", path, "nobody"), "nothing was changed"),
         (("gallery", "info", tmp_path), "not a file"),
     ]:
         run = cli(*arguments)

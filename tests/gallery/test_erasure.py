@@ -33,7 +33,7 @@ def test_removal_clears_the_subjects_cached_features(cli, world, gallery, tmp_pa
     assert cached() == [False, True, True]
     gallery.remove_image("s022", gallery.images("s022")[0].key)
     assert cached() == [False, False, True]
-    gallery.enroll(FaceSet([world.photo("s023"), world.photo("s024")]), "a set")
+    gallery.enroll(FaceSet([world.photo("s023"), world.photo("s024")]), "a set", force=True)
     gallery.remove("a set")
     assert cached() == [False, False, False]
 

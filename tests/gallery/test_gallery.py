@@ -138,7 +138,7 @@ def test_a_bad_image_is_reported_and_the_rest_go_on(world, empty, tmp_path):
     (tmp_path / "cut.png").write_bytes(world.photo("s021").read_bytes()[:200])
     good = [world.photo("s021"), world.photo("s022")]
     batch = [good[0], tmp_path / "cut.png", tmp_path / "gone.png", good[1]]
-    done = empty.enroll(batch, "s")
+    done = empty.enroll(batch, "s", force=True)
     assert done.added == 2
     assert [failure.name for failure in done.failures] == list(map(str, batch[1:3]))
     failed = [isinstance(answer, Failure) for answer in empty.identify_all(batch)]
@@ -292,7 +292,8 @@ def test_a_set_is_reenrolled_from_its_files(world, empty, untrained, tmp_path):
         for sample in (world.sample("s021", "photo"), world.sample("s022", "photo"))
     )
     # Landmarks that the detector wouldn't find, so the test fails if they are forgotten.
-    people = FaceSet(Dataset(tuple(replace(s, landmarks=s.landmarks + 6) for s in photos)))
+    moved = Dataset(tuple(replace(s, landmarks=s.landmarks + 6) for s in photos))
+    people = FaceSet(moved, force=True)
     empty.enroll(people, "s")
     (before,) = empty.images("s")
     assert empty.reenroll(world.matcher) == 1
@@ -303,7 +304,7 @@ def test_a_set_is_reenrolled_from_its_files(world, empty, untrained, tmp_path):
 
 
 def test_a_set_moves_to_a_model_with_other_views(world, empty, untrained, tmp_path):
-    people = FaceSet([world.photo("s021"), world.photo("s022")])
+    people = FaceSet([world.photo("s021"), world.photo("s022")], force=True)
     old = Gallery(tmp_path / "old.db", untrained)
     old.enroll(FaceSet([each.read_bytes() for each in people.images]), "s", view="gallery")
     with pytest.raises(InputError, match="has no file"):

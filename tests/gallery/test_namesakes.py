@@ -72,19 +72,16 @@ def test_the_plain_network_tells_real_namesakes_apart(real_data, tmp_path):
     assert gallery.enroll(second, first.stem).added == 1
 
 
-def test_images_listed_together_are_one_person_in_any_number_of_runs(world, tmp_path):
-    photo, other, sketch = (
+def test_a_manifest_is_checked_in_any_number_of_runs(world, tmp_path):
+    photo, sketch, other = (
         replace(world.sample(subject, view), subject="one")
-        for subject, view in [("s021", "photo"), ("s022", "photo"), ("s023", "sketch")]
+        for subject, view in [("s021", "photo"), ("s021", "sketch"), ("s022", "photo")]
     )
-    data, gallery = Dataset((photo, other, sketch)), Gallery(tmp_path / "g.db", world.matcher)
-    gallery.enroll(Dataset((photo,)))
-    with pytest.raises(MismatchError):
-        gallery.enroll(Dataset((other, sketch)))
-    assert gallery.enroll(data, view="photo").added == 1
-    with pytest.raises(MismatchError):
-        gallery.enroll(Dataset((sketch,)))
+    data, gallery = Dataset((photo, sketch, other)), Gallery(tmp_path / "g.db", world.matcher)
     assert gallery.enroll(data, view="sketch").added == 1
+    for n_added in (1, 0):
+        done = gallery.enroll(data, view="photo")
+        assert (done.added, [each.name for each in done.failures]) == (n_added, [other.name])
 
 
 def test_another_face_of_one_picture_is_no_correction(world, tmp_path):

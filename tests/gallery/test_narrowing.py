@@ -134,7 +134,7 @@ def test_one_enrolled_image_verifies_as_the_image_does(world, tmp_path):
 def test_a_subjects_images_share_the_rate(world, tmp_path):
     gallery = Gallery(tmp_path / "g.db", world.matcher)
     photos = [world.photo(f"s02{i}") for i in (2, 1, 3)]
-    gallery.enroll(photos, "many")
+    gallery.enroll(photos, "many", force=True)
     decision = gallery.verify(world.sketch("s021"), "many", fmr=0.1)
     best = world.matcher.compare(world.sketch("s021"), photos).max()
     assert decision.score == pytest.approx(best, abs=1e-4)

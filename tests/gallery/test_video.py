@@ -60,7 +60,7 @@ def test_a_video_gives_one_result_a_person(cli, people, strangers, tmp_path):
     left, top, right, bottom = found[None]["box"]
     assert left < 340 + 2 * (found[None]["best_frame"] - 8) < right
     assert top < 130 < bottom
-    assert "0:00.0 to 0:03.9" in sheet.read_text()
+    assert "0:00.0 to 0:00.9, 0:03.0 to 0:03.9" in sheet.read_text()
     for call in (people.identify, lambda video: people.enroll(video, "someone")):
         with pytest.raises(ImageError, match="shows 3 people"):
             call(video)

@@ -13,7 +13,7 @@ from crossface.errors import ImageError, InputError
 from crossface.features.quality import N_TRAITS
 from crossface.matcher import Declined
 from crossface.model import pairs as model_pairs
-from crossface.model.scores import score_matrix
+from crossface.model.scores import score_matrix, score_pairs
 from crossface.model.template import Template
 from tests.gallery.conftest import world  # noqa: F401
 
@@ -74,7 +74,7 @@ def test_pair_scores_are_the_matrix_diagonal_for_every_kind(folder):
     first, second = templates[:60], templates[60:]
     expected = score_matrix(model, first, second, model.views).diagonal()
     assert 0 < np.isneginf(expected).sum() < 30
-    scores, _ = model_pairs.score_pairs(model, [*zip(first, second, strict=True)], model.views)
+    scores, _ = score_pairs(model, [*zip(first, second, strict=True)], model.views)
     np.testing.assert_allclose(scores, expected, atol=1e-4)
 
 

@@ -157,14 +157,14 @@ def test_mistakes_in_the_labels_are_named_and_mended(tmp_path):
     assert b"seems" not in matcher.to_bytes()
 
 
-def test_two_subjects_that_each_seem_to_be_a_third_are_merged_with_it(tmp_path):
+def test_a_subject_between_two_others_does_not_chain_them(tmp_path):
     data = two_views(60, width=128, gap=0)
     X = data["X"]
     X[[1, 61]] = 0.5 * X[[0, 60]] + 0.87 * X[[1, 61]]
     X[[2, 62]] = (X[[0, 60]] + X[[1, 61]]) / 1.7
     with pytest.warns(CrossfaceWarning):
         account = Matcher().fit(saved(tmp_path, data)).account
-    assert [line.split(" seem")[0] for line in account.mistakes] == ["0 and 2", "1 and 2"]
+    assert [line.split(" seem")[0] for line in account.mistakes] in (["0 and 2"], ["1 and 2"])
     assert account.n_subjects == 58
 
 

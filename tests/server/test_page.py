@@ -173,6 +173,7 @@ def test_enrolment_asks_before_a_merge_and_leaves_no_view_behind(page, served, w
         assert len(served.images("s021")) == 1
         page.get_by_label("Enrol this face as").fill("s021")
         press(page, "Enrol")
+        press(page, "Enrol as s021")
         for answer, said in zip(answers, ("same person", "doesn't look like"), strict=False):
             expect(page.locator("#question[open]")).to_contain_text(said)
             expect(page.locator("#question img")).to_have_count(2)
@@ -251,12 +252,42 @@ def test_a_person_is_picked_from_a_scene_or_a_video(page, served, world, tmp_pat
             expect(page.locator(".box.picked")).to_have_attribute("x", str(answer.origin.box[0]))
         page.get_by_label("Enrol this face as").fill(file.stem)
         press(page, "Enrol")
+        if answer.match:
+            press(page, f"Enrol as {file.stem}")
         expect(page.locator("#message")).to_contain_text(f"Enrolled {file.stem}")
         expect(titles(page).nth(1)).to_have_text(re.compile("scene|video"))
         expect(people.nth(1)).to_have_attribute("aria-pressed", "true")
     search(page, world.photo("s021"), world.photo("s022"))
     expect(page.locator("#file-name")).to_have_text("2 files, taken as one person")
+    expect(page.locator("#verdict")).to_contain_text("different people")
+    press(page, "They are one person")
     expect(page.locator(".face.probe")).to_contain_text("Pooled2")
+
+
+@both_widths
+def test_a_second_name_is_questioned_found_and_merged(page, served, world):
+    served.remove("s021")
+    served.enroll(world.photo("s021"), "s021")
+    search(page, world.photo("s021"))
+    page.get_by_label("Enrol this face as").fill("S021")
+    press(page, "Enrol")
+    expect(page.locator("#question[open]")).to_contain_text("s021 is already enrolled")
+    press(page, "Cancel")
+    page.get_by_label("Enrol this face as").fill("<i>alias")
+    press(page, "Enrol")
+    expect(page.locator("#question[open]")).to_contain_text("already matches s021")
+    press(page, "Enrol as <i>alias")
+    expect(page.locator("#summary")).to_contain_text("9 subjects")
+    press(page, "Find people enrolled twice")
+    press(page, "Merge <i>alias into s021")
+    press(page, "Merge")
+    expect(page.locator("#summary")).to_contain_text("8 subjects")
+    expect(page.locator("#duplicates li")).to_have_count(0)
+    press(page, "Show s021")
+    page.get_by_label("Name", exact=True).fill("ann")
+    page.keyboard.press("Enter")
+    expect(page.locator("#subject-title")).to_have_text("ann")
+    assert served.identify(world.photo("s021")).match == "ann"
 
 
 def test_a_model_alone_compares_two_behind_a_token(chromium, world):

@@ -32,13 +32,14 @@ def scores(candidates):
 
 def test_several_images_are_one_probe(gallery, world):
     client, images = connect(gallery), [world.photo("s021"), world.photo("s022"), b"words"]
-    reply = client.post("/api/identify", files=several("image", *images)).json()
-    assert scores(reply["candidates"]) == scores(gallery.identify(FaceSet(images)).candidates)
+    pooled, force = FaceSet(images, force=True), {"force": True}
+    reply = client.post("/api/identify", files=several("image", *images), data=force).json()
+    assert scores(reply["candidates"]) == scores(gallery.identify(pooled).candidates)
     assert any("left out 1" in note for note in reply["notes"])
     other = world.sketch("s021")
     files = several("probe", other) + several("gallery_image", *images)
-    decision = world.matcher.verify(other, FaceSet(images))
-    assert client.post("/api/verify", files=files).json()["score"] == pytest.approx(decision.score)
+    reply = client.post("/api/verify", files=files, data=force).json()
+    assert reply["score"] == pytest.approx(world.matcher.verify(other, pooled).score)
 
 
 def test_several_images_are_enrolled_and_a_bad_one_is_named(gallery, world):

@@ -10,6 +10,7 @@ from crossface.cli.enroll import enroll
 from crossface.cli.evaluate import evaluate
 from crossface.cli.extract import extract
 from crossface.cli.gallery import gallery
+from crossface.cli.group import group
 from crossface.cli.identify import identify
 from crossface.cli.inspect import inspect
 from crossface.cli.metrics import metrics
@@ -33,6 +34,7 @@ _SETTINGS = {"help_option_names": ["-h", "--help"], "show_default": True, "max_c
         metrics,
         enroll,
         identify,
+        group,
         gallery,
         serve,
         models,

@@ -1,5 +1,7 @@
 """`crossface cache`."""
 
+from pathlib import Path
+
 import click
 
 from crossface.cli import options
@@ -28,13 +30,13 @@ def show(as_json: bool) -> None:
 
 @cache.command()
 def clear() -> None:
-    """Delete every cached feature, and any unfinished adaptation."""
+    """Delete every cached feature, and any unfinished adaptation or grouping."""
     import shutil
 
     from crossface.features.cache import cache_path, clear_cache
-    from crossface.files.folders import adaptation_folder
+    from crossface.files.folders import adaptation_folder, unfinished_folder
 
     clear_cache()
-    if adaptation_folder().exists():
-        shutil.rmtree(adaptation_folder())
+    for folder in filter(Path.exists, (adaptation_folder(), unfinished_folder())):
+        shutil.rmtree(folder)
     print(f"Cleared {cache_path()}")

@@ -29,9 +29,8 @@ from crossface.errors import InputError
 @click.option(
     "--no-thumbnails", is_flag=True, help="Store no pictures. A gallery made so never does."
 )
-@click.option(
-    "--force", is_flag=True, help="Add faces to enrolled subjects whom they don't look like."
-)
+@click.option("--force", is_flag=True, help="Add a subject's images even if they don't agree.")
+@click.option("--all-faces", is_flag=True, help="Add everybody in every photo and video.")
 @options.subject_pattern
 @options.scheduler
 @options.as_json
@@ -44,6 +43,7 @@ def enroll(
     meta: tuple[str, ...],
     no_thumbnails: bool,
     force: bool,
+    all_faces: bool,
     subject_pattern: str | None,
     scheduler: str | None,
     as_json: bool,
@@ -69,6 +69,7 @@ def enroll(
                 metadata=metadata,
                 subject_pattern=subject_pattern,
                 force=force,
+                all_faces=all_faces,
             )
     except BaseException:
         if is_new:
@@ -81,10 +82,9 @@ def enroll(
     if as_json:
         print_json(asdict(done) | {"n_subjects": held.n_subjects, "n_templates": held.n_templates})
         return
-    print(
-        f"Added {counted(done.added, 'image')}; {done.already_enrolled:,} already enrolled, "
-        f"{len(done.failures):,} left out."
-    )
+    added = counted(done.added, "face" if all_faces else "image")
+    n_failed = len(done.failures)
+    print(f"Added {added}; {done.already_enrolled:,} already enrolled, {n_failed:,} left out.")
     templates = f"{counted(held.n_templates, 'template')} ({by_view(held.templates)})"
     print(printable(f"{path} holds {counted(held.n_subjects, 'subject')} and {templates}."))
     if held.trained:

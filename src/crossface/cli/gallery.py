@@ -6,9 +6,9 @@ from pathlib import Path
 import click
 
 from crossface.cli import options
-from crossface.cli.output import by_view, counted, print_json, print_table
+from crossface.cli.output import by_view, counted, print_json, print_table, printable
 
-gallery = click.Group("gallery", help="List, erase or re-enrol a gallery's subjects.")
+gallery = click.Group("gallery", help="List, merge, rename, erase or re-enrol subjects.")
 
 
 @gallery.command("list")
@@ -47,6 +47,56 @@ def remove(path: Path, subjects: tuple[str, ...], as_json: bool) -> None:
         print_json({"removed": n_templates})
     else:
         print(f"Erased {counted(n_subjects, 'subject')}, {counted(n_templates, 'template')}.")
+
+
+@gallery.command()
+@options.gallery_file
+@options.as_json
+def duplicates(path: Path, as_json: bool) -> None:
+    """List the pairs of subjects who seem to be one person, surest first."""
+    from crossface.gallery import Gallery
+
+    found = Gallery(path).duplicates()
+    if as_json:
+        print_json({"results": list(map(asdict, found))})
+    elif found:
+        rows = ((*each.subjects, f"{each.score:.3f}") for each in found)
+        print_table(("Subject", "Seems to be", "Score"), rows, n_labels=2)
+    else:
+        print("No two subjects seem to be one person.")
+
+
+@gallery.command()
+@options.gallery_file
+@click.argument("keep", metavar="KEEP", help="The name that stays.")
+@click.argument("others", nargs=-1, required=True, metavar="OTHER...", help="Their other names.")
+@click.option("--force", is_flag=True, help="Merge them even if their images don't agree.")
+@options.as_json
+def merge(path: Path, keep: str, others: tuple[str, ...], force: bool, as_json: bool) -> None:
+    """Make several subjects one. It can't be undone."""
+    from crossface.gallery import Gallery
+
+    n_moved = Gallery(path).merge(keep, *others, force=force)
+    if as_json:
+        print_json({"moved": n_moved})
+    else:
+        print(printable(f"Moved {counted(n_moved, 'template')} to {keep}."))
+
+
+@gallery.command()
+@options.gallery_file
+@click.argument("old", metavar="OLD", help="The subject's name.")
+@click.argument("new", metavar="NEW", help="A name that nobody else has.")
+@options.as_json
+def rename(path: Path, old: str, new: str, as_json: bool) -> None:
+    """Give a subject another name."""
+    from crossface.gallery import Gallery
+
+    Gallery(path).rename(old, new)
+    if as_json:
+        print_json({"subject": new})
+    else:
+        print(printable(f"Renamed {old} to {new}."))
 
 
 @gallery.command()

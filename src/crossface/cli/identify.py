@@ -49,6 +49,7 @@ if TYPE_CHECKING:
 )
 @click.option("--all-faces", is_flag=True, help="Search every face of each image.")
 @click.option("--same-person", is_flag=True, help="Pool all the probes into one.")
+@options.force_set
 @click.option("--html", type=options.PATH, metavar="FILE", help="Write the candidate sheet here.")
 @options.as_json
 def identify(
@@ -60,6 +61,7 @@ def identify(
     fpir: float,
     all_faces: bool,
     same_person: bool,
+    force: bool,
     html: Path | None,
     as_json: bool,
 ) -> None:
@@ -82,7 +84,7 @@ def identify(
         check_sheet("--html", html, [path, *probes])
     gallery = Gallery(path)
     answers = gallery.identify_all(
-        FaceSet(probes) if same_person else probes,
+        FaceSet(probes, force=force) if same_person else probes,
         all_faces=all_faces,
         view=view,
         top=top,
@@ -99,11 +101,17 @@ def identify(
         f"{each.probe}: {note}" for each in searched for note in each.notes if note not in shared
     )
     say_notes([*shared, *own])
+    seen = {
+        name: [each.metadata for each in gallery.images(name) if "n_faces" in each.metadata]
+        for name in {answer.match for answer in searched if answer.match}
+    }
     if as_json:
-        results = [_as_json(answer) for answer in searched]
+        results = [
+            _as_json(each) | {"seen_in": seen.get(each.match or "", [])} for each in searched
+        ]
         print_json({"results": results, "failures": list(map(asdict, failures))})
     else:
-        _print_tables(searched)
+        _print_tables(searched, seen)
     if html:
         write_sheet(answers, html, gallery)
         say(f"Wrote {html}")
@@ -119,9 +127,10 @@ def _as_json(answer: "Identification") -> dict[str, Any]:
     return entry | {name: value for name, value in origin.items() if value is not None}
 
 
-def _print_tables(answers: "list[Identification]") -> None:
+def _print_tables(answers: "list[Identification]", seen: dict[str, list[dict[str, Any]]]) -> None:
     from crossface.model.scores import SOURCES
     from crossface.odds import one_in, ratio_text
+    from crossface.vision.video import clock
 
     searched = (
         f"Searched {counted(answers[0].n_templates, 'template')} at FPIR {answers[0].fpir:g}."
@@ -151,3 +160,7 @@ def _print_tables(answers: "list[Identification]") -> None:
             print_table(
                 ("Rank", "Subject", "View", "Score", "Est. FMR", "LR", "Match"), rows, n_labels=3
             )
+        for each in seen.get(answer.match or "", []):
+            times = [clock(each[key]) for key in ("first_time", "last_time") if key in each]
+            when = f", {' to '.join(times)}" * bool(times)
+            print(printable(f"Seen in {each.get('file')}{when}, box {each.get('box')}"))

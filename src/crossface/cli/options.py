@@ -50,6 +50,7 @@ no_cache = click.option(
 scheduler = click.option(
     "--scheduler", metavar="ADDRESS", help="Run on the Dask cluster at this address."
 )
+force_set = click.option("--force", is_flag=True, help="Pool images even if they don't agree.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 gallery_file = click.argument("path", type=PATH, metavar="GALLERY", help="The gallery's file.")
 

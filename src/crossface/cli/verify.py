@@ -46,6 +46,7 @@ from crossface.errors import InputError
 )
 @click.option("--probe-view", metavar="V", help="The first image's view. Default: recognised.")
 @click.option("--gallery-view", metavar="V", help="The second image's view. Default: recognised.")
+@options.force_set
 @options.as_json
 def verify(
     probe: Path | None,
@@ -57,6 +58,7 @@ def verify(
     fmr: float,
     probe_view: str | None,
     gallery_view: str | None,
+    force: bool,
     as_json: bool,
 ) -> None:
     """Decide whether two images show one person. Exits with 1 if they don't.
@@ -77,7 +79,10 @@ def verify(
         return
     if probe is None or gallery_image is None or pairs or output:
         raise click.UsageError("Give PROBE_IMAGE and GALLERY_IMAGE, or else --pairs and any -o.")
-    first, second = (FaceSet(p, str(p)) if os.path.isdir(p) else p for p in (probe, gallery_image))  # noqa: PTH112
+    first, second = (
+        FaceSet(each, str(each), force) if force or os.path.isdir(each) else each  # noqa: PTH112
+        for each in (probe, gallery_image)
+    )
     if subject is None:
         matcher = (
             Matcher.from_bytes(mapped(model), str(model), model.parent) if model else Matcher()

@@ -75,13 +75,23 @@ def check_leaks(dataset: Dataset) -> None:
                     f"{dataset.source}: {first.name} and {copy.name} are the same image, in both "
                     "splits; remove one"
                 )
-            if copy.subject and first.subject and copy.subject != first.subject:
+            # Landmarks pick different people out of one photo.
+            is_one_face = (
+                first.landmarks is None
+                or copy.landmarks is None
+                or np.allclose(
+                    first.landmarks[:2],
+                    copy.landmarks[:2],
+                    atol=np.ptp(first.landmarks[:2], axis=0).max(),
+                )
+            )
+            if copy.subject and first.subject and copy.subject != first.subject and is_one_face:
                 splits = " and in both splits" if copy.split != first.split else ""
                 raise InputError(
                     f"{dataset.source}: {first.name} and {copy.name} are the same image, under "
                     f"subjects {first.subject!r} and {copy.subject!r}{splits}; remove one"
                 )
-            if copy.view != first.view:
+            if copy.view != first.view and is_one_face:
                 in_both_views.append(copy.name)
     if in_both_views:
         _warn(

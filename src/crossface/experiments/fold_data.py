@@ -175,7 +175,7 @@ class FoldData:
 
         def pooled(view: str) -> list[Template | Failure]:
             sets = ([outcomes[row] for row in rows] for rows in self._sets(view))
-            return [pool_set(model, "", own) if own[1:] else own[0] for own in sets]
+            return [pool_set(model, "", own, forced=True) if own[1:] else own[0] for own in sets]
 
         found, second = [], pooled(self.views[-1])
         for view in self.views[:-1]:

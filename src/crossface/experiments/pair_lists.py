@@ -19,7 +19,8 @@ from crossface.files.atomic import StrPath
 from crossface.matcher import Decision, Matcher
 from crossface.matcher.decision import decide_all
 from crossface.metrics import Comparisons, Estimate, Figures, Side, Verification, cllr
-from crossface.model.pairs import Outcomes, embed_pairs, records_of, score_pairs
+from crossface.model.pairs import embed_pairs, records_of
+from crossface.model.scores import Outcomes, score_pairs
 
 _FMR = 1e-3
 _HEADLINE = ("accuracy", "tar_at_fmr:0.01", "tar_at_fmr:0.001", "eer", "auc", "cllr")

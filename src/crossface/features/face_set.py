@@ -15,6 +15,7 @@ class FaceSet:
     Args:
         images: Any number of images, or a folder of them. A video counts if it shows one person.
         name: What results call the set. By default, its first image and their number.
+        force: Pool them even if some clearly show someone else. Without it, such a set is refused.
 
     Example:
         ```py
@@ -22,8 +23,9 @@ class FaceSet:
         ```
     """
 
-    def __init__(self, images: "Images", name: str = "") -> None:
+    def __init__(self, images: "Images", name: str = "", force: bool = False) -> None:
         # An iterator can be read only once, and a set may be used many times.
         is_iterator = hasattr(images, "__next__") and not hasattr(images, "read")
         self.images: Images = list(images) if is_iterator else images  # type: ignore[arg-type]
         self.name = name
+        self.force = force

@@ -50,6 +50,8 @@ _HARMLESS_DAMAGE = 0.45
 # The pattern's rows and columns of cosine waves, each weighted by its frequency.
 _WAVES = np.hypot(*np.indices((8, 5)))
 _SIDE = 80
+# How much detail a sharp face has across, down and along the diagonals. Eyes and lips lie flat.
+_DIRECTIONS = {(0, 1): 1, (1, 0): 1.5, (1, 1): 2.2, (1, -1): 2.2}
 # Two images whose patterns correlate this well are one picture.
 _SAME_PICTURE = 0.9995
 # The root mean square difference between two looks, up to which they are alike.
@@ -106,11 +108,12 @@ def are_copies(first: Floats, second: Floats) -> Mask:
     return copies
 
 
-def look_alike(first: Floats, second: Floats) -> Mask:
+def look_alike(first: Floats, second: Floats, by_blur: bool = True) -> Mask:
     """Which of those pairs look as if one camera took them."""
-    ours, theirs = (each[..., LOOK] / LOOK_UNITS for each in (first, second))
+    kept = np.s_[..., : None if by_blur else -2]
+    ours, theirs = ((each[..., LOOK] / LOOK_UNITS)[kept] for each in (first, second))
     lengths = np.vecdot(ours, ours)[..., None] + np.vecdot(theirs, theirs)[..., None, :]
-    alike: Mask = lengths - 2 * ours @ theirs.mT < _ALIKE**2 * len(LOOK_UNITS)
+    alike: Mask = lengths - 2 * ours @ theirs.mT < _ALIKE**2 * ours.shape[-1]
     return alike
 
 
@@ -119,23 +122,23 @@ def _look_and_pattern(crop: Pixels) -> Floats:
     (brightness, *colours), (contrast, *_) = (each.ravel() for each in cv2.meanStdDev(face))
     gray = face[..., 0].astype(np.float32)
     waves = cv2.dct(np.log(gray + 20))[: len(_WAVES), : _WAVES.shape[1]] * _WAVES
-    blurs = (_blur(gray[:76, 6:74], step) for step in (1, 2))
+    blurs = (_blur(gray, step) for step in (1, 2))
     return np.array([brightness, np.log(contrast + 2), *colours, *blurs, *waves.ravel()[1:]])
 
 
 def _blur(gray: Floats, step: int) -> float:
     """The log of the contrast over the detail at one scale, in the direction that has least."""
     smooth = np.asarray(cv2.GaussianBlur(gray, (0, 0), 0.7 * step), np.float32)
-    height, width = gray.shape
+    side = len(gray) - 2 * step
 
     def moved(down: int, right: int) -> Floats:
-        return smooth[step + down : height - step + down, step + right : width - step + right]
+        return smooth[step * (1 + down) :, step * (1 + right) :][:side, :side]
 
-    details = (
-        cv2.norm(moved(y, x) + moved(-y, -x), 2 * moved(0, 0), cv2.NORM_L1) / (x * x + y * y)
-        for y, x in ((0, step), (step, 0), (step, step), (step, -step))
+    detail = min(
+        cv2.norm(moved(y, x) + moved(-y, -x), 2 * moved(0, 0), cv2.NORM_L1) / usual
+        for (y, x), usual in _DIRECTIONS.items()
     )
-    detail = min(details) * step**2 / moved(0, 0).size
+    detail /= moved(0, 0).size
     return -float(np.log(detail / (gray.std() + 2) + 1e-4))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from crossface.arrays import Floats
 from crossface.datasets import Sample
-from crossface.errors import Failure, ImageError, InputError
+from crossface.errors import Failure, ImageError, InputError, Mismatch, MismatchError
 from crossface.features.extractors import Extractor, FaceBatch, Feature, Measurement, extractors_of
 from crossface.vision.faces import Face, Locator, Place
 
@@ -24,6 +24,7 @@ class Record:
     Attributes:
         face: The decoded face. It is held only while its batch is worked on.
         members: The images of a set, which has none of its own.
+        forced: Whether a set's images, or a video's people, are pooled even if they don't agree.
     """
 
     sample: Sample
@@ -32,6 +33,7 @@ class Record:
     failure: Failure | None = None
     face: Face | None = None
     members: "tuple[Record, ...]" = ()
+    forced: bool = False
 
     def lacks(self, features: Sequence[Feature]) -> list[Extractor]:
         """What must still be extracted for these features."""
@@ -134,9 +136,10 @@ def batch_error(failures: Collection[Failure], n_images: int, view: str = "") ->
     """The error that stops a run, with its commonest reason."""
     ((reason, count),) = Counter(failure.reason for failure in failures).most_common(1)
     example = next(failure for failure in failures if failure.reason == reason)
+    kind = MismatchError if all(isinstance(each, Mismatch) for each in failures) else ImageError
     if n_images == 1:
-        return ImageError(str(example))
-    return ImageError(
+        return kind(str(example))
+    return kind(
         f"stopped, because most of the {n_images} {view and view + ' '}images can't be used. "
         f"{count} of the first {len(failures)} failed like {example}."
     )

@@ -77,7 +77,8 @@ def record_of(
         name = image.name or members[0].sample.name + f" and {len(members) - 1:,} more" * bool(
             members[1:]
         )
-        return Record(Sample(name, None, image.name, view or ""), members=tuple(members))
+        sample = Sample(name, None, image.name, view or "")
+        return Record(sample, members=tuple(members), forced=image.force)
     image = as_image(image)
     name = image_name(image, position, kind)
     source = Path(image).absolute() if isinstance(image, str | os.PathLike) else image

@@ -16,6 +16,11 @@ def cache_folder() -> Path:
         return Path(os.devnull, "set-CROSSFACE_CACHE-to-a-folder")
 
 
+def unfinished_folder() -> Path:
+    """The part of the cache that holds the faces of an unfinished grouping."""
+    return cache_folder() / "unfinished"
+
+
 def adaptation_folder() -> Path:
     """The part of the cache that holds adapted networks and unfinished training."""
     return cache_folder() / "adaptation"

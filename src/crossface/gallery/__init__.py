@@ -1,15 +1,17 @@
 """Templates on disk, and search."""
 
+from crossface.errors import MismatchError
 from crossface.gallery.candidates import Candidate, Identification
 from crossface.gallery.catalog import EnrolledImage, Subject
+from crossface.gallery.duplicates import Duplicate
 from crossface.gallery.enrolment import Enrolment
 from crossface.gallery.gallery import Gallery, Summary
-from crossface.gallery.namesakes import MismatchError
-from crossface.gallery.sheet import write_sheet
+from crossface.gallery.sheet import write_groups, write_sheet
 from crossface.model.origin import Origin
 
 __all__ = [
     "Candidate",
+    "Duplicate",
     "EnrolledImage",
     "Enrolment",
     "Gallery",
@@ -18,5 +20,6 @@ __all__ = [
     "Origin",
     "Subject",
     "Summary",
+    "write_groups",
     "write_sheet",
 ]

@@ -124,6 +124,16 @@ class Blocks:
         """Overwrite slots with zeros, and free them."""
         self._write(block, slots, np.zeros_like(slots), np.zeros((len(slots), self._size)))
 
+    def give(self, block: int, slots: Indices, owners: Indices | int) -> None:
+        """Change some slots' owners."""
+        all_owners = self.owners(block).copy()
+        all_owners[slots] = owners
+        self._db.execute("UPDATE owners SET data = ? WHERE block = ?", (all_owners.data, block))
+        self._db.execute(
+            "UPDATE blocks SET stamp = ?, n_templates = ? WHERE id = ?",
+            (new_stamp(), int(np.count_nonzero(all_owners)), block),
+        )
+
     def clear(self) -> None:
         """Drop every block."""
         for table in ("blocks", "owners", "templates"):
@@ -134,13 +144,7 @@ class Blocks:
             for slot, template in zip(slots.tolist(), templates.astype(self._dtype), strict=True):
                 blob.seek(_MARGIN + slot * self.template_bytes)
                 blob.write(template.tobytes())
-        all_owners = self.owners(block).copy()
-        all_owners[slots] = owners
-        self._db.execute("UPDATE owners SET data = ? WHERE block = ?", (all_owners.data, block))
-        self._db.execute(
-            "UPDATE blocks SET stamp = ?, n_templates = ? WHERE id = ?",
-            (new_stamp(), int(np.count_nonzero(all_owners)), block),
-        )
+        self.give(block, slots, owners)
 
     def _find_room(self, shelf: Shelf) -> int:
         view = shelf.label

@@ -5,7 +5,7 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,6 +47,15 @@ class EnrolledImage:
     thumbnail: bytes | None = field(repr=False)
 
 
+class Earlier(NamedTuple):
+    """An enrolled image, as far as it tells whether a new one is the same."""
+
+    digest: bytes | None
+    view: str
+    landmarks: str | None
+    checksum: bytes
+
+
 def checksum_of(stored: Floats) -> bytes:
     """The checksum of a template as it is stored."""
     return hashlib.sha256(stored.tobytes()).digest()[:8]
@@ -73,11 +82,8 @@ class Catalog:
         """
         fresh: dict[tuple[int, bytes], Entry] = {}
         for entry in entries:
-            if entry.template is None:
-                self._refresh(entry, "digest", entry.digest)
-                continue
-            checksum = self._checksum(entry.template)
-            if not self._refresh(entry, "checksum", checksum):
+            checksum = entry.earlier if entry.template is None else self._checksum(entry.template)
+            if not self._refresh(entry, checksum) and checksum and entry.template is not None:
                 fresh.setdefault((self._subject_id(entry.subject), checksum), entry)
         by_shelf: dict[Shelf, dict[tuple[int, bytes], Entry]] = defaultdict(dict)
         for key, entry in fresh.items():
@@ -86,17 +92,35 @@ class Catalog:
             self._insert(shelf, same)
         return len(fresh)
 
-    def enrolled_images(self, subject: str) -> dict[bytes | None, tuple[str, str | None]]:
-        """The view and the given landmarks of each of a subject's images, by digest.
-
-        A plain vector has no digest.
-        """
+    def earlier(self, subject: str) -> list[Earlier]:
+        """A subject's images. A plain vector has no digest."""
         rows = self._db.execute(
-            "SELECT digest, view, landmarks FROM images JOIN subjects ON subjects.id = subject "
-            "WHERE name = ?",
+            "SELECT digest, view, landmarks, checksum FROM images "
+            "JOIN subjects ON subjects.id = subject WHERE name = ?",
             (subject,),
         )
-        return {digest: (view, landmarks) for digest, view, landmarks in rows}
+        return list(map(Earlier._make, rows))
+
+    def indexed(self, subject: str = "") -> dict[bytes | None, list[dict[str, Any]]]:
+        """The metadata of the faces that were picked out of each file: all, or one subject's."""
+        whose = "AND subject = (SELECT id FROM subjects WHERE name = ?)" * bool(subject)
+        rows = self._db.execute(
+            "SELECT digest, metadata FROM images WHERE digest IS NOT NULL "
+            f"AND json_type(metadata, '$.n_faces') = 'integer' {whose}",
+            [subject] * bool(subject),
+        )
+        found = defaultdict(list)
+        for digest, metadata in rows:
+            found[digest].append(decode_metadata(metadata))
+        return dict(found)
+
+    def highest_number(self, prefix: str) -> int:
+        """The highest number that follows `prefix` in a subject's name, or 0."""
+        names = self._db.execute(
+            "SELECT name FROM subjects WHERE name GLOB ?", (f"{prefix}[0-9]*",)
+        )
+        numbers = (name.removeprefix(prefix) for (name,) in names)
+        return max((int(each) for each in numbers if each.isdecimal()), default=0)
 
     def images(self, subject: str, limit: int | None = None) -> list[EnrolledImage]:
         """A subject's first images, in order of enrolment. Someone who isn't enrolled has none."""
@@ -157,18 +181,53 @@ class Catalog:
         """Erase subjects, and return the number of their templates."""
         images: list[tuple[int]] = []
         for name in names:
-            found = self._db.execute("DELETE FROM subjects WHERE name = ? RETURNING id", (name,))
-            if not (subject := found.fetchone()):
-                alike = self.subjects(name, 3) if plain_words(name) else []
-                spellings = " or ".join(repr(each.name) for each in alike)
-                cure = f"did you mean {spellings}?" if alike else "check the spelling"
-                raise UnknownSubjectError(
-                    f"no subject {name!r} is enrolled, so nothing was removed; {cure}"
-                )
+            subject = (self._enrolled_id(name),)
+            self._db.execute("DELETE FROM subjects WHERE id = ?", subject)
             images += self._db.execute("SELECT id FROM images WHERE subject = ?", subject)
         self._erase_images([image for (image,) in images])
         self._rewrite_tables()
         return len(images)
+
+    def rename(self, old: str, new: str) -> None:
+        """Give a subject another name, and erase the old one."""
+        subject = self._enrolled_id(old)
+        if new != old and self.earlier(new):
+            raise InputError(f"{new!r} is enrolled already; choose another name, or merge the two")
+        self._db.execute("UPDATE subjects SET name = ? WHERE id = ?", (new, subject))
+        self._rewrite_tables()
+
+    def merge(self, keep: str, others: Iterable[str]) -> int:
+        """Give some subjects' images to another, erase their names, and return how many moved."""
+        kept, n_moved = self._enrolled_id(keep), 0
+        for other in (each for each in map(self._enrolled_id, others) if each != kept):
+            moved = self._db.execute(
+                "UPDATE OR IGNORE images SET subject = ? WHERE subject = ? RETURNING block, slot",
+                (kept, other),
+            ).fetchall()
+            for block in {block for block, _ in moved}:
+                self._blocks.give(block, np.array([s for b, s in moved if b == block]), kept)
+            # What is left are images that the kept subject has too.
+            copies = self._db.execute("SELECT id FROM images WHERE subject = ?", (other,))
+            self._erase_images([image for (image,) in copies.fetchall()])
+            self._db.execute("DELETE FROM subjects WHERE id = ?", (other,))
+            n_moved += len(moved)
+        self._rewrite_tables()
+        return n_moved
+
+    def everybody(self, encoder: Encoder) -> dict[str, list[Template]]:
+        """Every subject's templates."""
+        names, found = dict(self._db.execute("SELECT id, name FROM subjects")), defaultdict(list)
+        for block in self._blocks:
+            owners = self._blocks.owners(block.id)
+            slots, (view, familiar) = np.flatnonzero(owners), block.shelf.kind
+            parts = encoder.split(self._blocks.take(block.id, slots))
+            for owner, vector, embedding, traits in zip(
+                owners[slots].tolist(), *parts, strict=True
+            ):
+                if owner not in names:
+                    raise sqlite3.DatabaseError(f"block {block.id} doesn't match its images")
+                found[names[owner]].append(Template(vector, view, embedding, traits, familiar))
+        return found
 
     def remove_image(self, subject: str, key: str) -> None:
         """Erase one image, and its subject if it was their last."""
@@ -226,18 +285,28 @@ class Catalog:
     def _checksum(self, template: Floats) -> bytes:
         return checksum_of(template.astype(self._settings.dtype, copy=False))
 
+    def _enrolled_id(self, name: str) -> int:
+        if found := self._db.execute("SELECT id FROM subjects WHERE name = ?", (name,)).fetchone():
+            return int(found[0])
+        alike = self.subjects(name, 3) if plain_words(name) else []
+        spellings = " or ".join(repr(each.name) for each in alike)
+        cure = f"did you mean {spellings}?" if alike else "check the spelling"
+        raise UnknownSubjectError(
+            f"no subject {name!r} is enrolled, so nothing was changed; {cure}"
+        )
+
     def _subject_id(self, name: str) -> int:
         found = self._db.execute("SELECT id FROM subjects WHERE name = ?", (name,)).fetchone()
         if found:
             return int(found[0])
         return self._db.execute("INSERT INTO subjects VALUES (NULL, ?)", (name,)).lastrowid or 0
 
-    def _refresh(self, entry: Entry, column: str, value: bytes | None) -> bool:
-        """Update the subject's image whose `column` has this value. Returns whether it is there."""
+    def _refresh(self, entry: Entry, checksum: bytes | None) -> bool:
+        """Update the subject's image with this checksum. Returns whether it is there."""
         found = self._db.execute(
             "SELECT images.id, metadata, path FROM images JOIN subjects ON subjects.id = subject "
-            f"WHERE name = ? AND {column} = ? AND view = ?",
-            (entry.subject, value, entry.view),
+            "WHERE name = ? AND checksum = ? AND view = ?",
+            (entry.subject, checksum, entry.view),
         ).fetchone()
         if not found:
             return False
@@ -261,7 +330,7 @@ class Catalog:
         templates = np.array([entry.template for entry in entries.values()])
         places = self._blocks.add(shelf, owners, templates)
         for ((subject, checksum), entry), place in zip(entries.items(), places, strict=True):
-            path, metadata = self._erase_earlier(subject, checksum, entry.digest)
+            path, metadata = self._erase_earlier(subject, checksum, entry.earlier)
             thumbnail = None
             if entry.thumbnail and self._settings.thumbnails:
                 added = self._db.execute(
@@ -277,13 +346,12 @@ class Catalog:
             )
 
     def _erase_earlier(
-        self, subject: int, checksum: bytes, digest: bytes | None
+        self, subject: int, checksum: bytes, earlier: bytes | None
     ) -> tuple[bytes | None, dict[str, Any]]:
         """Erase an earlier enrolment of the same image. Returns its path and metadata."""
-        select = "SELECT id, path, metadata FROM images WHERE subject = ?1 AND"
         found = self._db.execute(
-            f"{select} checksum = ?2 UNION ALL {select} digest = ?3 AND checksum != ?2",
-            (subject, checksum, digest),
+            "SELECT id, path, metadata FROM images WHERE subject = ? AND checksum IN (?, ?)",
+            (subject, checksum, earlier),
         ).fetchall()
         if not found:
             return None, {}

@@ -38,7 +38,6 @@ CREATE TABLE images (
     digest BLOB, path BLOB, landmarks TEXT, metadata TEXT NOT NULL, thumbnail INTEGER,
     UNIQUE (block, slot), UNIQUE (subject, checksum)
 );
-CREATE UNIQUE INDEX images_by_digest ON images (subject, digest) WHERE digest IS NOT NULL;
 CREATE TABLE thumbnails (id INTEGER PRIMARY KEY, jpeg BLOB NOT NULL);
 CREATE TABLE blocks (
     id INTEGER PRIMARY KEY, view TEXT NOT NULL, stamp INTEGER NOT NULL,
@@ -164,6 +163,8 @@ def transaction(path: Path, *, write: bool = False) -> Iterator[sqlite3.Connecti
             db.execute("PRAGMA cache_size = -65536")
         db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
         _check_format(db, path)
+        if write:  # Until version 3, a subject had one face of a file at most.
+            db.execute("DROP INDEX IF EXISTS images_by_digest")
         yield db
         db.execute("COMMIT")
 

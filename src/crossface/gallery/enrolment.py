@@ -1,9 +1,8 @@
-"""Enrolment: embed images, check them, and commit them about once a second."""
+"""Enrolment: embed images, check that each subject's agree, and commit about once a second."""
 
 import json
-import os
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -12,28 +11,31 @@ from typing import Any
 
 import numpy as np
 
-from crossface.datasets import Dataset, Sample
+from crossface.arrays import Floats
+from crossface.datasets import Sample
 from crossface.datasets.views import view_name
-from crossface.errors import Failure, ImageError, InputError
+from crossface.errors import FORCE_ADVICE, Failure, ImageError, InputError, Mismatch, MismatchError
 from crossface.features.quality import LEAST_QUALITY
 from crossface.features.records import Record, batch_error
-from crossface.features.sources import Images, gather
 from crossface.files.tables import tidy
-from crossface.gallery.catalog import Catalog
+from crossface.gallery.catalog import Catalog, Earlier
 from crossface.gallery.entries import Entry, Member, encode_metadata, subject_name
-from crossface.gallery.namesakes import Mismatch, MismatchError, find_mismatch
 from crossface.gallery.stored_model import StoredModel
 from crossface.model.embed import embed
+from crossface.model.grouping import group, odd_ones
 from crossface.model.model import Model
+from crossface.model.pooling import describe_odd
 from crossface.model.rules import RULES
 from crossface.model.template import Template
 from crossface.parallel import run_batches
 from crossface.vision.alignment import eye_distance
 from crossface.vision.images import image_digest
+from crossface.vision.video import is_video
 
 ENTRIES_AT_ONCE = 4096
 # An interrupted run loses at most this much work. Each commit briefly blocks readers.
 _COMMIT_SECONDS = 1
+_CURE = f"enrol it under another name, or {FORCE_ADVICE}"
 
 
 @dataclass
@@ -62,104 +64,98 @@ def enrol(
     metadata: Mapping[str, Any],
     thumbnails: bool,
     force: bool,
-    listed: Iterable[Record],
 ) -> Enrolment:
-    """Embed and store images. Raises, keeping what was stored, once most of them have failed.
-
-    Args:
-        listed: All the images that the same data list, in every view.
-    """
+    """Embed and store images. Raises, keeping what was stored, once most of them have failed."""
     model, done = stored.model, Enrolment()
     entries = describe(model, records, subject, metadata)
     with stored.transaction() as db:
         catalog = Catalog(db)
-        held = {
-            name: catalog.enrolled_images(name) for name in {e.subject for e in entries.values()}
-        }
-    pending, new = [], []
+        held = {name: catalog.earlier(name) for name in {e.subject for e in entries.values()}}
+    pending, by_subject = [], defaultdict(list)
     for record in records:
+        record.forced |= force
         entry = entries.get(record)
-        earlier = held[entry.subject].get(entry.digest) if entry and entry.digest else None
-        view, landmarks = earlier or ("", None)
-        if entry and view and entry.view in ("", view) and entry.landmarks in (None, landmarks):
-            pending.append(replace(entry, view=view, landmarks=landmarks))
-        else:
-            new.append(record)
-    to_check = set() if force else _subjects_to_check(entries, held, new, listed)
-    with stored.transaction() as db:
-        catalog = Catalog(db)
-        enrolled = {name: catalog.templates(name, model.gallery) for name in to_check}
+        earlier = entry and _same_face(model, record.sample, entry, held[entry.subject])
+        if entry and earlier:
+            entry = entries[record] = replace(entry, earlier=earlier.checksum)
+            if entry.view in ("", earlier.view) and entry.landmarks in (None, earlier.landmarks):
+                pending.append(replace(entry, view=earlier.view, landmarks=earlier.landmarks))
+                continue
+        by_subject[entry.subject if entry else ""].append(record)
+    new = [record for own in by_subject.values() for record in own]
     views = [_assumed_view(model, record.sample) for record in new]
     outcomes = embed(model, new, views, thumbnails=thumbnails, description="Enrolling")
     due = time.monotonic() + _COMMIT_SECONDS
     try:
-        for record, made in zip(new, outcomes, strict=True):
-            outcome = _refuse_if_poor(model, made)
-            if isinstance(outcome, Template) and (name := entries[record].subject) in to_check:
-                guessed = subject is None and _is_named_by_file(record.sample, enrolled[name])
-                outcome = find_mismatch(stored, outcome, enrolled[name], guessed) or outcome
-            if isinstance(outcome, Failure):
-                done.failures.append(outcome)
-            else:
-                entry = with_template(entries[record], outcome)
-                pending.append(replace(entry, template=outcome.row[: stored.size]))
-                done.notes += [f"{outcome.name}: {note}" for note in outcome.notes]
+        for name, own in by_subject.items():
+            made = {record: refuse_if_poor(model, next(outcomes)) for record in own}
+            faces = {
+                r: t for r, t in made.items() if isinstance(t, Template) and not entries[r].earlier
+            }
+            if not force and faces and (held[name] or len(faces) > 1):
+                made |= _mismatches(stored, name, faces, is_named=subject is not None)
+            for record, outcome in made.items():
+                if isinstance(outcome, Failure):
+                    done.failures.append(outcome)
+                else:
+                    pending.append(with_template(entries[record], outcome, stored.size))
+                    done.notes += [f"{outcome.name}: {note}" for note in outcome.notes]
             if time.monotonic() > due:
                 commit(stored, pending, done)
                 pending, due = [], time.monotonic() + _COMMIT_SECONDS
     except ImageError as error:
         kept = f" Enrolled so far: {done.added}." if commit(stored, pending, done).added else ""
-        raise ImageError(f"{error}{kept}") from error
+        raise type(error)(f"{error}{kept}") from error
     if records and len(done.failures) == len(records):
-        lacks_force = all(isinstance(failure, Mismatch) for failure in done.failures)
-        kind = MismatchError if lacks_force else ImageError
-        raise kind(str(batch_error(done.failures, len(records))))
+        are_odd = all(isinstance(each, Mismatch) for each in done.failures)
+        if are_odd and len(by_subject) == 1 < len(records) and not any(held.values()):
+            reason = describe_odd([each.name for each in done.failures], len(records))
+            raise MismatchError(f"{reason}; enrol them under their own names, or {FORCE_ADVICE}")
+        raise batch_error(done.failures, len(records))
     return commit(stored, pending, done)
 
 
-def records_of_every_view(
-    model: Model, images: Images, subject_pattern: str | None
-) -> Iterator[Record]:
-    """Lazily, all the records of those sources that name views, such as manifests."""
-    for source in images if isinstance(images, list | tuple) else [images]:
-        if isinstance(source, str | os.PathLike | Dataset):
-            records = gather(
-                source, model.locator, model.views, labelled=True, subject_pattern=subject_pattern
-            )
-            yield from (record for record in records if record.sample.view)
+def _mismatches(
+    stored: StoredModel, subject: str, faces: Mapping[Record, Template], is_named: bool
+) -> Iterator[tuple[Record, Failure]]:
+    """Those of a subject's new faces that don't agree with the rest, and with the enrolled ones."""
+    with stored.transaction() as db:
+        known = Catalog(db).templates(subject, stored.model.gallery)
+    records, others = list(faces), "enrolled" if known else "other images of"
+    # Unrelated files often share a name, so a file's name alone must be borne out by the face.
+    for record in records if known and not is_named else ():
+        if _is_named_by_file(record.sample, known):
+            *theirs, own = group(stored.model, [*known, faces[record]])
+            if own not in theirs:
+                reason = f"only its file's name says that it shows the enrolled {subject!r}"
+                yield record, Mismatch(faces[record].name, f"{reason}; {_CURE}")
+                records = [each for each in records if each is not record]
+    for row in odd_ones(stored.model, [faces[each] for each in records], known):
+        reason = f"it doesn't look like the {others} {subject!r}; {_CURE}"
+        yield records[row], Mismatch(faces[records[row]].name, reason)
 
 
-def _subjects_to_check(
-    entries: Mapping[Record, Entry],
-    held: Mapping[str, Mapping[bytes | None, tuple[str, str | None]]],
-    new: Sequence[Record],
-    listed: Iterable[Record],
-) -> set[str]:
-    """The enrolled subjects whose new faces must be compared with their templates.
+def _same_face(
+    model: Model, sample: Sample, entry: Entry, held: Sequence[Earlier]
+) -> Earlier | None:
+    """The subject's enrolment of this face of this file, perhaps with other landmarks."""
 
-    A subject is exempt if the data also list one of their enrolled images: the user has then said
-    that those images show one person.
-    """
-    to_check = {e.subject for r in new if (e := entries.get(r)) and held[e.subject]}
-    for entry in entries.values():
-        earlier = entry.digest and held[entry.subject].get(entry.digest)
-        if earlier and _is_same_face(entry.landmarks, earlier[1]):
-            to_check.discard(entry.subject)
-    others = [record for record in listed if record.sample.subject in to_check] if to_check else []
-    for record, digest in zip(others, _digests(others), strict=True):
-        if digest and digest in held[record.sample.subject]:
-            to_check.discard(record.sample.subject)
-    return to_check
+    def eyes(landmarks: str | None) -> Floats | None:
+        if landmarks is not None:
+            return np.array(json.loads(landmarks), float, ndmin=2)[:2]
+        face = Record(replace(sample, landmarks=None)).read_face(model.locator)
+        return face.landmarks[:2] if face else None
 
-
-def _is_same_face(given: str | None, earlier: str | None) -> bool:
-    """Whether two sets of landmarks for one image may be a correction, and not another face."""
-    if given is None or earlier is None:
-        return True
-    first, second = (np.array(json.loads(each), float, ndmin=2)[:2] for each in (given, earlier))
-    if first.shape != (2, 2):  # It fails when it is embedded.
-        return True
-    return bool(np.hypot(*(first - second).mean(axis=0)) < 1.5 * eye_distance(second))
+    same_file = [each for each in held if entry.digest and each.digest == entry.digest]
+    for earlier in sorted(same_file, key=lambda each: each.landmarks != entry.landmarks):
+        if earlier.landmarks == entry.landmarks or is_video(sample.image):
+            return earlier
+        first, second = eyes(entry.landmarks), eyes(earlier.landmarks)
+        if first is None or second is None or not first.shape == second.shape == (2, 2):
+            return earlier
+        if np.hypot(*(first - second).mean(axis=0)) < 1.5 * eye_distance(second):
+            return earlier
+    return None
 
 
 def _is_named_by_file(sample: Sample, enrolled: Sequence[Template]) -> bool:
@@ -200,11 +196,11 @@ def describe(
     return entries
 
 
-def with_template(entry: Entry, template: Template) -> Entry:
-    """The entry with its template, thumbnail and recognised view."""
+def with_template(entry: Entry, template: Template, size: int | None = None) -> Entry:
+    """The entry with its thumbnail, its view, and its template cut to a gallery's size."""
     (view, familiar), poor = template.kind, not RULES.is_ordinary(template.traits)
     entry = replace(entry, view=view, familiar=familiar, poor=poor)
-    return replace(entry, template=template.row, thumbnail=template.thumbnail)
+    return replace(entry, template=template.row[:size], thumbnail=template.thumbnail)
 
 
 def _path(sample: Sample) -> Path | None:
@@ -247,7 +243,7 @@ def _assumed_view(model: Model, sample: Sample) -> str:
     return folder if model.trained and folder in model.views else model.views[-1]
 
 
-def _refuse_if_poor(model: Model, outcome: Template | Failure) -> Template | Failure:
+def refuse_if_poor(model: Model, outcome: Template | Failure) -> Template | Failure:
     """A poor image is left out, unless it is like the model's training images."""
     if (
         isinstance(outcome, Failure)

@@ -44,6 +44,7 @@ class Entry:
         template: None if the image is already enrolled. Its path and metadata are then updated.
         digest: Of the image's contents.
         landmarks: As JSON, where the user gave them.
+        earlier: The checksum of the subject's enrolment of the same face, which this updates.
     """
 
     subject: str
@@ -56,6 +57,7 @@ class Entry:
     thumbnail: bytes | None = None
     familiar: bool = True
     poor: bool = False
+    earlier: bytes | None = None
     members: tuple[Member, ...] = ()
 
     @property

@@ -2,10 +2,11 @@
 
 import threading
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
+from itertools import chain, permutations
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +23,13 @@ from crossface.features.sources import Images, Probe, gather, record_of
 from crossface.files.atomic import StrPath
 from crossface.files.tables import tidy
 from crossface.gallery import database
+from crossface.gallery.archive import index
 from crossface.gallery.blocks import Blocks
 from crossface.gallery.candidates import Identification
 from crossface.gallery.catalog import Catalog, EnrolledImage, Subject
 from crossface.gallery.database import read_settings, transaction
-from crossface.gallery.enrolment import Enrolment, commit, enrol, records_of_every_view
+from crossface.gallery.duplicates import Duplicate, find_duplicates, merge_subjects
+from crossface.gallery.enrolment import Enrolment, commit, enrol
 from crossface.gallery.entries import Entry, subject_name
 from crossface.gallery.identification import Search
 from crossface.gallery.reenrolment import reenrol
@@ -113,6 +116,7 @@ class Gallery:
         landmarks: Floats | None = None,
         subject_pattern: str | None = None,
         force: bool = False,
+        all_faces: bool = False,
     ) -> Enrolment:
         """Add images. One that its subject already has adds nothing.
 
@@ -125,7 +129,9 @@ class Gallery:
             metadata: JSON values to keep with each image, beside a manifest's other columns.
             landmarks: For one image, (x, y) rows to use instead of the detector's.
             subject_pattern: In a folder, a regular expression for the subject's part of a name.
-            force: Add a face to an enrolled subject even if it doesn't look like them.
+            force: Add a subject's images even if they don't agree with each other or with theirs.
+            all_faces: Add everybody in every photo and video, with their file, box and times.
+                People who match no subject get numbered names.
 
         Raises:
             ImageError: Most of the images, or the only one, can't be used. It is a
@@ -139,20 +145,20 @@ class Gallery:
             model.locator,
             model.views,
             view,
-            labelled=subject is None,
+            labelled=subject is None and not all_faces,
             subject_pattern=subject_pattern,
         )
         if landmarks is not None:
             if len(records) != 1 or records[0].members:
                 raise InputError("landmarks= is for one image; give several images' in a manifest")
             records = [Record(replace(records[0].sample, landmarks=landmarks))]
-        listed = (
-            records_of_every_view(model, images, subject_pattern)
-            if view and subject is None
-            else ()
-        )
         records = list(map(copy, records))
-        return enrol(stored, records, subject, metadata or {}, self._thumbnails, force, listed)
+        if not all_faces:
+            return enrol(stored, records, subject, metadata or {}, self._thumbnails, force)
+        if subject is not None or force:
+            raise InputError("--all-faces names people itself; leave out --subject and --force")
+        stored.matcher.threshold()  # Refuses a model that can't decide, before any image is read.
+        return index(stored, self._searcher, records, metadata or {}, self._thumbnails)
 
     def enroll_vectors(
         self,
@@ -301,6 +307,23 @@ class Gallery:
         with transaction(self.path) as db:
             return Catalog(db).images(tidy(subject), limit)
 
+    def duplicates(self) -> list[Duplicate]:
+        """The pairs of subjects who seem to be one person, surest first."""
+        return find_duplicates(self._model())
+
+    def merge(self, keep: str, *others: str, force: bool = False) -> int:
+        """Give some subjects' images to another, erase their names, and return how many moved.
+
+        Raises:
+            MismatchError: They clearly show different people, and `force` isn't set.
+        """
+        return merge_subjects(self._model(), tidy(keep), [tidy(each) for each in others], force)
+
+    def rename(self, old: str, new: str) -> None:
+        """Give a subject a name that nobody else has."""
+        with transaction(self.path, write=True) as db:
+            Catalog(db).rename(tidy(old), subject_name(new))
+
     def remove(self, *subjects: str) -> int:
         """Erase subjects from the file and the feature cache, and return how many templates went.
 
@@ -381,7 +404,14 @@ def _identify(
     probes = [each for each in outcomes if isinstance(each, Template)]
     if outcomes and not probes:
         raise batch_error([each for each in outcomes if isinstance(each, Failure)], len(outcomes))
-    answers = iter(search.run(probes))
+    found, by_scene = search.run(probes), defaultdict(list)
+    for each in found:
+        if each.match and each.origin and each.origin.scene:
+            by_scene[each.origin.scene, each.match].append((each, each.origin))
+    for (first, ours), (second, theirs) in chain(*(permutations(a, 2) for a in by_scene.values())):
+        if ours.is_seen_with(theirs):
+            first.notes.append(f"{second.probe} matches {first.match!r} too, at the same time")
+    answers = iter(found)
     return [each if isinstance(each, Failure) else next(answers) for each in outcomes]
 
 

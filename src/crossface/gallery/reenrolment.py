@@ -15,6 +15,7 @@ import numpy as np
 from crossface.datasets import Sample
 from crossface.errors import Failure, ImageError, InputError
 from crossface.features.records import Record
+from crossface.gallery.archive import nearest
 from crossface.gallery.catalog import Catalog
 from crossface.gallery.database import Settings, read_settings, store_model, transaction
 from crossface.gallery.enrolment import ENTRIES_AT_ONCE, describe, with_template
@@ -22,6 +23,9 @@ from crossface.gallery.entries import Entry, decode_members, decode_metadata
 from crossface.matcher import Matcher
 from crossface.model.embed import embed
 from crossface.model.model import Model
+from crossface.model.people import find_people
+from crossface.model.template import Template
+from crossface.vision.video import is_video
 
 
 class _Row(NamedTuple):
@@ -90,7 +94,7 @@ def _record(row: _Row, old: Settings, model: Model) -> Record:
 
     members = tuple(Record(sample(m.path, m.view, m.landmarks)) for m in decode_members(row.path))
     path = os.fsdecode(row.path) if row.path and not members else None
-    return Record(sample(path, row.view, row.landmarks), members=members)
+    return Record(sample(path, row.view, row.landmarks), members=members, forced=True)
 
 
 def _new_view(view: str, old: Settings, model: Model) -> str:
@@ -124,7 +128,7 @@ def _stage(
 ) -> Iterator[tuple[Entry, int]]:
     """Write templates and thumbnails to `waiting`. Yields the rest, and each thumbnail's size."""
     failures = []
-    outcomes = embed(model, records, model.views[-1], thumbnails=True, description="Re-enrolling")
+    outcomes = _embed(model, records)
     with suppress(ImageError):  # Most have failed, and are named below.
         for outcome, entry, has_thumbnail in zip(outcomes, entries, has_thumbnails, strict=True):
             if isinstance(outcome, Failure):
@@ -134,6 +138,23 @@ def _stage(
             n_bytes = waiting.write(outcome.thumbnail or b"") if has_thumbnail else 0
             yield replace(with_template(entry, outcome), template=None, thumbnail=None), n_bytes
     _refuse(failures)
+
+
+def _embed(model: Model, records: Sequence[Record]) -> Iterator[Template | Failure]:
+    """`embed`, except that a person who was picked out of a video is found in it again."""
+    picked = {r for r in records if "n_faces" in r.sample.groups and is_video(r.sample.image)}
+    others, view = [each for each in records if each not in picked], model.views[-1]
+    outcomes = embed(model, others, view, thumbnails=True, description="Re-enrolling")
+
+    found: dict[str, Sequence[Template | Failure]] = {}
+    for record in records:
+        if record not in picked:
+            yield next(outcomes)
+            continue
+        if (name := record.sample.name) not in found:
+            found[name] = find_people(model, record, view, thumbnails=True)
+        people = [each for each in found[name] if isinstance(each, Template)]
+        yield nearest(people, record.sample.groups) if people else found[name][0]
 
 
 def _unstage(

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from crossface.arrays import Floats, Indices, Mask
-from crossface.features.quality import look_alike
+from crossface.features.quality import BLUR, look_alike
 from crossface.model.calibration import NORMAL, Calibration
 from crossface.model.cohort import ALLOWANCE
 from crossface.model.rules import RULES
@@ -126,7 +126,9 @@ class Tail:
         scores = np.sin(inner) + (angles - inner) / _STEEPEST
         return np.where(self.stands, self.calibration.score_at(rarities), scores)
 
-    def vouch(self, scores: Floats, probes: Floats, hits: Floats, n_templates: int) -> Floats:
+    def vouch(
+        self, scores: Floats, probes: Floats, hits: Floats, familiar: Mask, n_templates: int
+    ) -> Floats:
         """The scores that the gallery vouches for, and −inf for the others.
 
         A hit needs peers: hits that look like it, and share as much with the probe. If its few
@@ -135,13 +137,18 @@ class Tail:
         Args:
             probes: Their traits, as (probes, 1, k).
             hits: Their traits, as (probes, hits, k).
+            familiar: (hits,). Which are like the model's training images.
         """
         if not hits.any():
             return scores
         ranks: Indices = np.argsort(np.argsort(-scores))
         causes, deviates = np.array(RULES.causes(probes, hits)), self._deviates(scores)
         as_much = (causes >= causes.mT - ALLOWANCE).all(axis=0) & ~np.eye(len(ranks.T), dtype=bool)
-        peers = as_much & look_alike(hits, hits)
+        as_much &= familiar[:, None] <= familiar
+        # One camera's blurred images differ widely in how blurred they are.
+        are_blurred = hits[..., BLUR, None] > RULES.sharp
+        are_alike = look_alike(hits, hits, by_blur=False) & are_blurred & are_blurred.mT
+        peers = as_much & (are_alike | look_alike(hits, hits))
         are_behind = (ranks > N_LEADERS) | (deviates < _SURPRISE)
         n_peers, n_behind = peers.sum(axis=2), (peers & are_behind[:, None]).sum(axis=2)
         is_vouched = (2 * n_behind > n_peers) | (n_behind > N_LEADERS)

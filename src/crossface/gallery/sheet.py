@@ -1,4 +1,4 @@
-"""The candidate sheet: a self-contained HTML page of search results."""
+"""Self-contained HTML pages: the candidate sheet of a search, and the sheet of a grouping."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -9,6 +9,7 @@ from crossface.gallery.candidates import Identification, shared_notes
 from crossface.gallery.gallery import Gallery
 from crossface.gallery.html_pages import render, write_page
 from crossface.gallery.identification import comparison_fmr
+from crossface.matcher import Grouping
 from crossface.model.scores import SOURCES
 
 
@@ -35,6 +36,13 @@ def write_sheet(
         **({"gallery": ""} if gallery is None else _describe(gallery)),
     )
     write_page(page, path)
+
+
+def write_groups(grouping: Grouping, path: StrPath) -> None:
+    """Write each person's faces, files and times, readable by the file's owner only."""
+    people = sorted(grouping.people.items(), key=lambda each: -len(each[1]))
+    values = {"people": people, "failures": grouping.failures}
+    write_page(render("crossface.gallery", "pages", "groups.html", **values), path)
 
 
 def _describe(gallery: Gallery) -> dict[str, str]:

@@ -122,6 +122,8 @@ def _fit(
     settings = {"are_cosines": bool(comparator.ceiling), "is_known": is_known}
     tail = Tail.fit(curve, scores[runners_up], mutual, n_templates, **settings)
     scores[are_copies(probes.traits, stack.traits)[:, 0]] = comparator.ceiling
-    vouched = tail.vouch(scores, probes.traits, stack.traits, n_templates)
-    parts = np.split(vouched, np.cumsum([each.traits.shape[1] for each in best]), axis=1)
+    widths = [each.traits.shape[1] for each in best]
+    familiar = np.repeat([hits.kind.familiar for hits in stacks], widths)
+    vouched = tail.vouch(scores, probes.traits, stack.traits, familiar, n_templates)
+    parts = np.split(vouched, np.cumsum(widths), axis=1)
     return tail, dict(zip(stacks, parts, strict=False))

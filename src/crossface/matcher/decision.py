@@ -8,12 +8,12 @@ from functools import cache
 import numpy as np
 
 from crossface.errors import Failure, ImageError
+from crossface.features.quality import are_copies
 from crossface.model.calibration import Threshold, stated_fmr
 from crossface.model.cohort import Cohort
 from crossface.model.likelihood import LikelihoodRatio
 from crossface.model.model import Model
-from crossface.model.pairs import Outcomes, score_pairs
-from crossface.model.scores import Comparator, Evidence, Source, score_matrix
+from crossface.model.scores import Comparator, Evidence, Outcomes, Source, score_matrix, score_pairs
 from crossface.model.template import Template
 from crossface.odds import Odds
 from crossface.training.cohorts import MOST_IMAGES, find_groups, fit_cohorts
@@ -21,6 +21,7 @@ from crossface.training.cohorts import MOST_IMAGES, find_groups, fit_cohorts
 # A table's threshold is too loose if its strangers reach this FMR twice as often as they should.
 # Lower rates would need more pairs, and one true pair that wasn't found would sway them.
 _TESTED_FMR = 0.02
+_SAME_PICTURE = "both sides are the same picture, so this says nothing of who it shows"
 _RAISED = (
     "the table's other rows show that the threshold is too loose for such images, so it was raised"
 )
@@ -119,6 +120,7 @@ def decision_on(
     estimated, fmr_bound = stated_fmr(rarity, evidence.calibration.lowest_measured, fmr)
     ratios = LikelihoodRatio.of(model, evidence.calibration, first.kind, second.kind)
     ratio = float(ratios(rarity)) if ratios else None
+    is_copy = are_copies(*(each.traits[None].astype(np.float32) for each in pair))
     notes = [f"{each.name}: {note}" for each in pair for note in each.notes]
     return Decision(
         score >= threshold,
@@ -129,7 +131,7 @@ def decision_on(
         second.view,
         first.quality,
         second.quality,
-        notes + [threshold.note] * (evidence.source == "rules"),
+        notes + [_SAME_PICTURE] * bool(is_copy) + [threshold.note] * (evidence.source == "rules"),
         ratio,
         evidence.source,
         fmr_bound=fmr_bound,

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from crossface.arrays import Floats
 from crossface.datasets import Dataset, Sample
 from crossface.datasets.pairs import PairList, read_pairs
-from crossface.errors import CrossfaceWarning, Failure, ImageError, InputError
+from crossface.errors import CrossfaceWarning, Failure, InputError
 from crossface.features.extractors import Feature
 from crossface.features.given_vectors import GivenVectors, are_vectors, vector_records
 from crossface.features.names import parse_feature
@@ -25,6 +25,7 @@ from crossface.files.atomic import StrPath, atomic_write
 from crossface.files.tables import DataFrame
 from crossface.matcher.decision import Decision, Declined, decide, decide_table
 from crossface.matcher.embedded import Embedded
+from crossface.matcher.groups import Grouping, group_files
 from crossface.memory import require_memory
 from crossface.model import model_file
 from crossface.model.account import Account
@@ -269,6 +270,20 @@ class Matcher:
             records = [(probes[id(first)], others[id(second)]) for first, second in listed]
         return decide_table(self.model, embed_pairs(self.model, records, views), fmr, views)
 
+    def group(
+        self, images: Images, view: str | None = None, *, thumbnails: bool = False
+    ) -> Grouping:
+        """Say which faces of some photos and videos are one person. It prefers a split to a merge.
+
+        Every face of a photo counts, and every person in a video. A file that can't be used is
+        listed among the failures. A run that is interrupted goes on from where it stopped.
+
+        Raises:
+            ImageError: No file can be used.
+        """
+        self.threshold()  # Refuses a model that can't decide, before any image is read.
+        return group_files(self.model, self._gather(images, view, "image"), thumbnails)
+
     def threshold(
         self, fmr: float = 1e-3, probe_view: str | None = None, gallery_view: str | None = None
     ) -> Threshold:
@@ -489,5 +504,5 @@ def _warn_of_other_views(stated: str | None, outcomes: Sequence[Template | Failu
 
 def _or_raise(outcome: Template | Failure) -> Template:
     if isinstance(outcome, Failure):
-        raise ImageError(str(outcome))
+        raise batch_error([outcome], 1)
     return outcome

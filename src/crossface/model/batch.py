@@ -7,7 +7,7 @@ from functools import partial
 
 from crossface.arrays import Floats
 from crossface.features.extractors import Feature
-from crossface.features.quality import SFACE_OUTPUT, STRANGENESS, Traits
+from crossface.features.quality import LOOK, SFACE_OUTPUT, STRANGENESS, Traits
 from crossface.features.records import Record, extract, vectors_of
 from crossface.model.cohort import Population
 from crossface.model.encoder import Embedding
@@ -138,4 +138,4 @@ def _population_of(model: Model, traits: Floats | None) -> Population | None:
     if traits is None:
         return None
     sides = (side for cohort in model.cohorts for side in cohort.sides if side.admits(traits))
-    return min(sides, key=lambda side: float(side.distances(traits)), default=None)
+    return min(sides, key=lambda side: float(side.distances(traits[LOOK])), default=None)

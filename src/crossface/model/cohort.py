@@ -54,15 +54,15 @@ class Population:
         by_count = tuple(view for view, _ in Counter(views).most_common())
         return cls(by_count, n_people, looks.mean(axis=0), spread, mean, float(affinity))
 
-    def distances(self, traits: Floats) -> Floats:
-        """How far images' looks are from these people's: the root mean square of their z-scores."""
-        squares: Floats = np.square((traits[..., LOOK] - self.look) / self.spread).mean(axis=-1)
+    def distances(self, looks: Floats) -> Floats:
+        """How far some looks are from these people's: the root mean square of their z-scores."""
+        squares: Floats = np.square((looks - self.look) / self.spread).mean(axis=-1)
         return np.sqrt(squares)
 
     def admits(self, traits: Floats) -> Mask:
         """Which images look like these people's. Any does whose look, or theirs, is unknown."""
         is_known = traits[..., PATTERN].any(axis=-1) & self.look.any()
-        admitted: Mask = (self.distances(traits) < _FURTHEST_LOOK) | ~is_known
+        admitted: Mask = (self.distances(traits[..., LOOK]) < _FURTHEST_LOOK) | ~is_known
         return admitted
 
     def nearness(self, vectors: Floats) -> Floats:

@@ -77,6 +77,15 @@ def embed_people(
     return [each for record in records for each in found.get(record) or [next(outcomes)]]
 
 
+def faces_of(
+    model: Model, record: Record, assumed: str, thumbnails: bool
+) -> Sequence[Template | Failure]:
+    """Everybody in a file; or the one face that landmarks, a set or saved features stand for."""
+    if record.sample.image is None or record.sample.landmarks is not None:
+        return _embed_jobs(model, thumbnails, [(record, assumed)])
+    return find_people(model, record, assumed, thumbnails)
+
+
 def embed_store(model: Model, store: FeatureStore) -> list[Template | Failure]:
     """`embed` for a store's samples in their own views. The store keeps their features."""
     views = dict.fromkeys(store.dataset.views.tolist())
@@ -105,9 +114,9 @@ def _embed_jobs(model: Model, thumbnails: bool, jobs: Sequence[_Job]) -> list[Te
     templates: dict[Record, Template | Failure] = {}
     for record, view in assumed.items():
         if record.members:
-            own = [(member, view) for member in record.members]
+            own = [(replace(member, forced=record.forced), view) for member in record.members]
             outcomes = run_batches(partial(_embed_jobs, model, thumbnails), own, "Reading faces")
-            templates[record] = pool_set(model, record.sample.name, list(outcomes))
+            templates[record] = pool_set(model, record.sample.name, list(outcomes), record.forced)
         elif is_video(record.sample.image) and record.sample.landmarks is None:
             templates[record] = only_person(model, record, view, thumbnails)
     images = [record for record in assumed if record not in templates]

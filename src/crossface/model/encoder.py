@@ -66,6 +66,11 @@ class Encoder:
         )
 
     @cached_property
+    def has_network(self) -> bool:
+        """Whether any of its features comes from a network file."""
+        return any(isinstance(part, Layer) for each in self.features for part in each.walk())
+
+    @cached_property
     def embeds_with_sface(self) -> bool:
         """Whether the plain embedding is SFace's, whose scores are known for any image."""
         feature = self.embedding and self.embedding.feature

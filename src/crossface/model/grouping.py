@@ -1,35 +1,179 @@
-"""Which faces are one person."""
+"""Which templates show one person, on a model's calibrated scores.
 
-from statistics import NormalDist
+Everything here is `linkage.link`. What differs is the limit: faces that nothing else ties together
+must prove that they are one person, and faces that are said to be must only not disprove it.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, combinations
 
 import numpy as np
 
-from crossface.arrays import Floats, Indices
+from crossface.arrays import Floats, Indices, Mask
+from crossface.features.quality import CARTOON, SKETCH
+from crossface.learners.steps import unit_rows
+from crossface.model.calibration import NORMAL
+from crossface.model.linkage import link
+from crossface.model.model import Model
+from crossface.model.scores import Comparator, Stack, by_kind, score_matrix, score_pairs
+from crossface.model.template import Template
 
-# Impostors' upper tail is this much longer than a normal distribution's.
-_SKEW = 1.15
-_FALSE_LINKS = 0.1
+# The share of faces that may be joined to a stranger's, however many there are.
+_FALSE_JOINS = 0.006
+_FEWEST_COMPARED = 100
+# Up to this many faces are linked in one table. More are first cut into neighbourhoods.
+_MOST_AT_ONCE, _PACKED = 2000, 96
+# A neighbour's bare product passes this FMR, and a face has this many strangers as neighbours.
+_NEIGHBOUR_FMR, _NEIGHBOURS = 1e-3, 0.3
+_TILE = 256, 4096
+# The z-score under which two clear photographs are two people, by a network and by descriptors.
+# Any other pair needs only to beat the average stranger.
+_PLAUSIBLE, _PLAUSIBLE_BY_DESCRIPTORS = 2, 0.6
+# Two clear frames of one track are far more alike than two photographs.
+_IN_A_TRACK = 3.7
+_GOOD_QUALITY = 0.6
 
 
-def standardise(scores: Floats) -> Floats:
-    """Scores as z-scores among the impostors, by their lower half, which true pairs don't reach."""
-    low, middle = np.quantile(scores, (0.16, 0.5))
-    standard: Floats = (scores - middle) / max(middle - low, 1e-9)
-    return standard
+def group(model: Model, templates: Sequence[Template]) -> Indices:
+    """Each template's person, numbered in order of appearance. It prefers a split to a merge."""
+    rarity = math.log(max(len(templates), _FEWEST_COMPARED) / _FALSE_JOINS)
+    limit, people = float(NORMAL.score_at(rarity)), np.arange(len(templates))
+    for rows in _neighbourhoods(model, templates) if model.calibrations and templates else ():
+        some = [templates[row] for row in rows]
+        deviates = np.where(_seen_together(some), -np.inf, _deviates(model, some))
+        found = link(deviates, limit, _weights(some), _cosines(model, some))
+        people[rows] = rows[np.unique(found, return_index=True)[1]][found]
+    return np.unique(people, return_inverse=True)[1]
 
 
-def beyond_chance(n_pairs: float) -> float:
-    """The z-score that seldom any of so many impostor pairs reaches."""
-    return -_SKEW * NormalDist().inv_cdf(_FALSE_LINKS / max(n_pairs, 1))
+def odd_ones(
+    model: Model, templates: Sequence[Template], known: Sequence[Template] = ()
+) -> list[int]:
+    """Of templates that are said to show one person, the positions of those that clearly don't.
+
+    Args:
+        known: That person's other templates. Without any, the largest group is taken for them, and
+            all are odd if there is a tie.
+    """
+    if len(templates) > _MOST_AT_ONCE:
+        odd = (odd_ones(model, templates[start::2], known) for start in (0, 1))
+        return sorted(2 * row + start for start, rows in enumerate(odd) for row in rows)
+    faces = [*known[-_PACKED:], *templates]
+    if not model.calibrations or len(faces) < 2:
+        return []
+    n_known = len(faces) - len(templates)
+    is_clear = np.array(
+        [(t.quality or 0) >= _GOOD_QUALITY and not t.traits[[SKETCH, CARTOON]].any() for t in faces]
+    )
+    # An untrained model's own two views say only which side an image was on.
+    views = np.array([t.view * (model.trained or t.view not in model.views) for t in faces])
+    are_unlike = np.not_equal.outer(views, views) & np.outer(views != "", views != "")
+    is_easy = np.outer(is_clear, is_clear) & ~are_unlike
+    # A discount doubts a match, and is no evidence of two people.
+    bare = [replace(each, traits=np.zeros_like(each.traits)) for each in faces]
+    limits = is_easy * (_PLAUSIBLE if model.gallery.has_network else _PLAUSIBLE_BY_DESCRIPTORS)
+    deviates, given = (
+        _deviates(model, bare, _PLAUSIBLE + 1),
+        np.arange(len(faces)).clip(n_known - 1),
+    )
+    people = link(deviates, limits, _weights(faces), _cosines(model, faces), given)
+    sizes = np.bincount(people)
+    main = 0 if known else sizes.argmax() if np.sum(sizes == sizes.max()) == 1 else -1
+    found: list[int] = np.flatnonzero(people[n_known:] != main).tolist()
+    return found
 
 
-def link(deviates: Floats) -> Indices:
-    """Each face's person, from every pair's z-score, by average linkage."""
-    from scipy.cluster.hierarchy import fcluster, linkage
+def part_track(model: Model, frames: Sequence[Template]) -> Indices:
+    """Each frame's person, where a track may have switched. A poor frame follows the nearest."""
+    (good,) = np.nonzero([(each.quality or 0) >= _GOOD_QUALITY for each in frames])
+    if not model.calibrations or len(good) < 2:
+        return np.zeros(len(frames), np.intp)
+    clear = [frames[row] for row in good.tolist()]
+    people = link(_deviates(model, clear, _IN_A_TRACK + 1), _IN_A_TRACK, _weights(clear))
+    nearest: Indices = people[np.abs(np.arange(len(frames))[:, None] - good).argmin(axis=1)]
+    return nearest
 
-    pairs = deviates[np.triu_indices(len(deviates), 1)]
-    if not len(pairs):
-        return np.zeros(len(deviates), np.intp)
-    tree = linkage(pairs.max() - pairs, "average")
-    people: Indices = fcluster(tree, pairs.max() - beyond_chance(len(pairs)), "distance") - 1
-    return people
+
+def _deviates(model: Model, templates: Sequence[Template], declined: float = 0) -> Floats:
+    views = model.views[0], model.views[-1]
+    scores = score_matrix(model, templates, templates, views)
+    deviates = NORMAL.score_at(model.calibration(*views).rarity(np.maximum(scores, -1e6)))
+    return np.where(np.isneginf(scores), declined, np.clip(deviates, -3, 8))
+
+
+def _weights(templates: Sequence[Template]) -> Floats:
+    return np.array([each.weight for each in templates])
+
+
+def _cosines(model: Model, templates: Sequence[Template]) -> Floats:
+    rows = unit_rows(Stack.of(templates).centrable(model, model.gallery.embeds_with_sface))
+    cosines: Floats = rows @ rows.T
+    return cosines
+
+
+def _seen_together(templates: Sequence[Template]) -> Mask:
+    together, scenes = np.zeros((len(templates),) * 2, bool), defaultdict(list)
+    for row, each in enumerate(templates):
+        if each.origin and each.origin.scene:
+            scenes[each.origin.scene].append((row, each.origin))
+    for (i, first), (j, second) in chain(*(combinations(each, 2) for each in scenes.values())):
+        together[i, j] = together[j, i] = first.is_seen_with(second)
+    return together
+
+
+def _neighbourhoods(model: Model, templates: Sequence[Template]) -> Iterator[Indices]:
+    """Sets of rows such that no person is likely to be in two. No table of all pairs is held."""
+    if len(templates) <= _MOST_AT_ONCE:
+        yield np.arange(len(templates))
+        return
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    first, second, scores = _neighbours(model, templates)
+    while True:
+        graph = coo_array((np.ones(len(first)), (first, second)), (len(templates),) * 2)
+        components = connected_components(graph, directed=False)[1]
+        sizes = np.bincount(components)
+        (crowded,) = np.nonzero(sizes[components[first]] > _MOST_AT_ONCE)
+        if not len(crowded):
+            break
+        # A neighbourhood that is too large loses its weakest links.
+        weakest = crowded[np.argsort(scores[crowded])[: len(crowded) // 8 + 1]]
+        kept = np.delete(np.arange(len(first)), weakest)
+        first, second, scores = first[kept], second[kept], scores[kept]
+    rows = np.argsort(components, kind="stable")
+    rows = rows[sizes[components[rows]] > 1]
+    starts = np.flatnonzero(np.diff(components[rows], prepend=-1))
+    cuts = starts[np.flatnonzero(np.diff(starts // _PACKED)) + 1]
+    yield from (np.sort(each) for each in np.split(rows, cuts) if len(each))
+
+
+def _neighbours(model: Model, templates: Sequence[Template]) -> tuple[Indices, Indices, Floats]:
+    """Each template's best match in each tile of the others, where it is a likely one."""
+    kinds = [
+        (k, np.array([*own]), Stack.of([*own.values()])) for k, own in by_kind(templates).items()
+    ]
+    pairs = []
+    for kind, rows, ours in kinds:
+        for other, columns, theirs in kinds:
+            comparator = Comparator.between(model, kind, other)
+            curve = comparator.calibration or model.calibration(kind.view, other.view)
+            floor, queries = curve.threshold(_NEIGHBOUR_FMR), comparator.queries(ours)
+            keys = theirs.embeddings if comparator.plain else theirs.vectors
+            for top in range(0, len(rows), _TILE[0]):
+                for left in range(top * (kind == other), len(columns), _TILE[1]):
+                    products = queries[top : top + _TILE[0]] @ keys[left : left + _TILE[1]].T
+                    if kind == other and left == top:
+                        products[np.tril_indices(len(products))] = -np.inf
+                    best = products.argmax(axis=1)
+                    (kept,) = np.nonzero(products[np.arange(len(best)), best] >= floor)
+                    pairs.append((rows[top + kept], columns[left + best[kept]]))
+    first, second = np.hstack(pairs)
+    views = model.views[0], model.views[-1]
+    listed = [(templates[i], templates[j]) for i, j in zip(first, second, strict=True)]
+    scores, _ = score_pairs(model, listed, views)
+    likely = scores >= model.calibration(*views).threshold(_NEIGHBOURS / len(templates))
+    return first[likely], second[likely], scores[likely]

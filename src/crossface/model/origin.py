@@ -1,6 +1,7 @@
 """Where a template came from, when that is more than one portrait."""
 
 from dataclasses import dataclass, field
+from itertools import product
 
 from crossface.vision.video import clock
 
@@ -17,6 +18,8 @@ class Origin:
         best_time: The time of their best frame.
         best_frame: Its number, counted from 0.
         thumbnails: The best few faces as JPEG files, best first, if they were asked for.
+        scene: The photo or video that the face was picked out of.
+        appearances: The first and last time of each stretch in which they are seen.
     """
 
     n_images: int = 1
@@ -26,12 +29,21 @@ class Origin:
     best_time: float | None = None
     best_frame: int | None = None
     thumbnails: tuple[bytes, ...] = field(default=(), repr=False)
+    scene: str | None = None
+    appearances: tuple[tuple[float, float], ...] | None = None
+
+    def is_seen_with(self, other: "Origin") -> bool:
+        """Whether two faces of one scene show at once."""
+        if not (self.appearances and other.appearances):
+            return True
+        pairs = product(self.appearances, other.appearances)
+        return any(min(a[1], b[1]) > max(a[0], b[0]) or a == b for a, b in pairs)
 
     def facts(self) -> dict[str, str]:
         """The fields that are set, as labelled text."""
         facts = {}
-        if self.first_time is not None and self.last_time is not None:
-            facts["seen"] = f"{clock(self.first_time)} to {clock(self.last_time)}"
+        if self.appearances:
+            facts["seen"] = ", ".join(f"{clock(a)} to {clock(b)}" for a, b in self.appearances)
         if self.best_time is not None:
             facts["best frame"] = f"{self.best_frame} at {clock(self.best_time)}"
         if self.box:

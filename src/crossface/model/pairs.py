@@ -1,27 +1,19 @@
-"""Embed and score a list of pairs of images."""
+"""Embed a list of pairs of images."""
 
-from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import TypeAlias
 
-import numpy as np
-
-from crossface.arrays import Floats
 from crossface.datasets import Sample
 from crossface.datasets.pairs import PairList
 from crossface.errors import Failure
 from crossface.features.records import Record, batch_error
-from crossface.learners.rows import row_blocks
 from crossface.memory import require_memory
 from crossface.model.embed import embed
 from crossface.model.model import Model
-from crossface.model.scores import Comparator, Evidence, Stack
+from crossface.model.scores import Outcomes
 from crossface.model.template import Template
-
-Outcomes: TypeAlias = tuple[Template | Failure, Template | Failure]
 
 
 def records_of(
@@ -74,26 +66,3 @@ def embed_pairs(
         return replace(found, view=model.resolve(record.sample.view or assumed))
 
     return [(outcome(first, views[0]), outcome(second, views[1])) for first, second in pairs]
-
-
-def score_pairs(
-    model: Model, pairs: Sequence[Outcomes], views: tuple[str, str]
-) -> tuple[Floats, dict[int, Evidence]]:
-    """The diagonal of `score_matrix`, without the rest; and the scores' evidence, by position."""
-    groups = defaultdict(list)
-    for position, (first, second) in enumerate(pairs):
-        if isinstance(first, Template) and isinstance(second, Template):
-            groups[first.kind, second.kind].append((position, first, second))
-    scores, evidence = np.full(len(pairs), -np.inf, np.float32), dict[int, Evidence]()
-    for kinds, group in groups.items():
-        comparator = Comparator.between(model, *kinds)
-        for block in row_blocks(len(group), 2 * model.gallery.size):
-            positions, *sides = zip(*group[block], strict=True)
-            ours, theirs = (Stack.of(side).take(np.s_[:, None]) for side in sides)
-            if model.calibrations:
-                found, chosen, listed = comparator.judge(ours, theirs, model.calibration(*views))
-                evidence.update(zip(positions, (listed[i] for i in chosen.flat), strict=True))
-            else:
-                found = comparator.products(ours, theirs)
-            scores[list(positions)] = found.ravel()
-    return scores, evidence

@@ -1,53 +1,52 @@
 """A template for each person: every face of a scene, or everybody in a video."""
 
 import warnings
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from crossface.arrays import Floats
-from crossface.errors import CrossfaceWarning, Failure, ImageError
+from crossface.arrays import Indices
+from crossface.errors import CrossfaceWarning, Failure, ImageError, Mismatch
 from crossface.features.records import Record
 from crossface.model.batch import make_templates
+from crossface.model.grouping import group, part_track
 from crossface.model.model import Model
 from crossface.model.origin import Origin
 from crossface.model.pooling import pool
-from crossface.model.scores import score_matrix
 from crossface.model.template import Template
 from crossface.parallel import one_blas_thread
 from crossface.vision.faces import NO_FACE, Face
 from crossface.vision.images import encode_jpeg
-from crossface.vision.tracks import PATIENCE, Sighting, Track, follow_faces
+from crossface.vision.tracks import PATIENCE, Track, follow_faces
 from crossface.vision.video import DAMAGED, Frame, Video, is_video
 
 _MOST_FRAMES = 8
-# Two tracks are merged if their score's FMR is under the first, and under the second divided by the
-# number of people compared.
-_JOINING_FMR, _JOINING_FPIR = 1e-4, 1e-2
-# A track is split if a new face's best score against its earlier ones has an FMR over this.
-_PARTING_FMR, _PARTING_FMR_AFTER_JUMP = 0.2, 0.003
-_GOOD_QUALITY = 0.6
+# Frames and people are merged whenever this many more have gathered, which bounds the memory.
+_MOST_WAITING = 32
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class _Person:
-    """A person's best frames so far, their pooled template, and their first and last times."""
+    """A person's best frames so far, and the stretches of time in which they were seen."""
 
     frames: list[Template]
-    pooled: Template
-    first: float
-    last: float
+    spans: list[tuple[float, float]]
 
-    def absorb(self, model: Model, other: "_Person") -> None:
-        frames = sorted(self.frames + other.frames, key=lambda each: -(each.quality or 0))
-        self.frames = frames[:_MOST_FRAMES]
-        self.pooled = pool(model, self.frames)
-        self.first, self.last = min(self.first, other.first), max(self.last, other.last)
+    @classmethod
+    def of(cls, parts: Sequence["_Person"]) -> "_Person":
+        frames = sorted((t for each in parts for t in each.frames), key=lambda t: -t.weight)
+        spans: list[tuple[float, float]] = []
+        for first, last in sorted(span for each in parts for span in each.spans):
+            if spans and first - spans[-1][1] <= PATIENCE:
+                first, last = spans[-1][0], max(spans.pop()[1], last)
+            spans.append((round(first, 3), round(last, 3)))
+        return cls(frames[:_MOST_FRAMES], spans)
 
-    def is_seen_with(self, other: "_Person") -> bool:
-        """Whether both are on screen at once, for longer than two tracks of one face can be."""
-        return min(self.last, other.last) - max(self.first, other.first) > PATIENCE
+    def template(self, model: Model) -> Template:
+        pooled, spans = pool(model, self.frames), tuple(self.spans)
+        assert pooled.origin
+        origin = replace(pooled.origin, first_time=spans[0][0], last_time=spans[-1][1])
+        return replace(pooled, origin=replace(origin, appearances=spans))
 
 
 def find_people(
@@ -80,8 +79,12 @@ def find_people(
 def only_person(model: Model, record: Record, assumed: str, thumbnails: bool) -> Template | Failure:
     """The template of a video that shows one person."""
     found, name = find_people(model, record, assumed, thumbnails), record.sample.name
-    if len(found) > 1:
-        return Failure(name, f"the video shows {len(found)} people; cut or crop it to one of them")
+    people = [each for each in found if isinstance(each, Template)]
+    if people[1:] and record.forced:
+        return replace(pool(model, people), name=name)
+    if people[1:]:
+        cure = "cut or crop it to one of them"
+        return Mismatch(name, f"the video shows {len(people)} people; {cure}")
     return replace(found[0], name=name)
 
 
@@ -96,23 +99,30 @@ def warn_of_cut_videos(outcomes: Sequence[Template | Failure]) -> None:
 def _in_video(
     model: Model, record: Record, video: Video, assumed: str, thumbnails: bool
 ) -> list[Template]:
-    people: list[_Person] = []
-    followed: dict[Track, _Person] = {}
+    people, n_settled = list[_Person](), 0
+    followed: dict[Track, list[_Person]] = defaultdict(list)
     for event in follow_faces(model.image_locator(), video):
         if isinstance(event, Track):
-            if person := followed.pop(event, None):
-                person.last = event.last
-                _settle(model, people, person)
+            people += _merged(model, followed.pop(event, []), part_track)
+            if len(people) > 2 * n_settled + _MOST_WAITING:
+                n_settled = len(people := _merged(model, people, group))
         elif made := _embed_face(model, record, event.face, assumed, thumbnails, event.frame):
-            seen, person = _Person([made], made, event.first, event.last), followed.get(event.track)
-            if person is None:
-                followed[event.track] = replace(seen, first=event.track.first)
-            elif _is_someone_else(model, person, made, event):
-                _settle(model, people, person)
-                followed[event.track] = seen
-            else:
-                person.absorb(model, seen)
-    return [_describe(each, video) for each in sorted(people, key=lambda each: each.first)]
+            parts = followed[event.track]
+            parts.append(_Person([made], [(event.first, event.last)]))
+            if not len(parts) % _MOST_WAITING:
+                parts[:] = _merged(model, parts, part_track)
+    people = sorted(_merged(model, people, group), key=lambda each: each.spans[0])
+    found = (each.template(model) for each in people)
+    return [replace(each, notes=(*each.notes, *filter(None, [video.damage]))) for each in found]
+
+
+def _merged(
+    model: Model, parts: Sequence[_Person], by: Callable[[Model, Sequence[Template]], Indices]
+) -> list[_Person]:
+    groups = defaultdict(list)
+    for part, number in zip(parts, by(model, [p.template(model) for p in parts]), strict=True):
+        groups[number].append(part)
+    return list(map(_Person.of, groups.values()))
 
 
 def _embed_face(
@@ -128,43 +138,7 @@ def _embed_face(
     if template is None:
         return None
     jpegs = (encode_jpeg(face.thumbnail()),) if thumbnails else ()
-    origin = Origin(box=face.box, thumbnails=jpegs)
+    origin = Origin(box=face.box, thumbnails=jpegs, scene=source.sample.name)
     if frame:
         origin = replace(origin, best_time=round(frame.time, 3), best_frame=frame.number)
     return replace(template, place=face.place, thumbnail=next(iter(jpegs), None), origin=origin)
-
-
-def _is_someone_else(model: Model, person: _Person, new: Template, sighting: Sighting) -> bool:
-    """Whether a track has switched person. Poor faces are ignored, as they score like strangers."""
-    clear = [each for each in person.frames if (each.quality or 0) >= _GOOD_QUALITY]
-    fmrs = _fmrs(model, new, clear if (new.quality or 0) >= _GOOD_QUALITY else [])
-    limit = _PARTING_FMR_AFTER_JUMP if sighting.jumped else _PARTING_FMR
-    return bool(np.isfinite(fmrs).any() and fmrs.min() > limit)
-
-
-def _settle(model: Model, people: list[_Person], new: _Person) -> None:
-    """Join a finished track to the person whom it surely shows, or else add a person."""
-    others = [each for each in people if not each.is_seen_with(new)]
-    fmrs = _fmrs(model, new.pooled, [each.pooled for each in others])
-    if others and fmrs.min() <= min(_JOINING_FMR, _JOINING_FPIR / len(others)):
-        others[fmrs.argmin()].absorb(model, new)
-    else:
-        people.append(new)
-
-
-def _fmrs(model: Model, probe: Template, others: Sequence[Template]) -> Floats:
-    """The FMR of the probe's score against each of `others`; ∞ for a pair that can't be judged."""
-    if not model.calibrations:
-        return np.full(len(others), np.inf)
-    views = probe.view, probe.view
-    (scores,) = score_matrix(model, [probe], others, views)
-    return np.where(scores > -np.inf, model.calibration(*views).fmr(scores), np.inf)
-
-
-def _describe(person: _Person, video: Video) -> Template:
-    pooled = person.pooled
-    assert pooled.origin
-    origin = replace(
-        pooled.origin, first_time=round(person.first, 3), last_time=round(person.last, 3)
-    )
-    return replace(pooled, origin=origin, notes=(*pooled.notes, *filter(None, [video.damage])))

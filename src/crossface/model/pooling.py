@@ -1,7 +1,7 @@
 """Pool several templates of one person into one.
 
-The mean of some templates scores the mean of their scores, so it raises no false match rate. But
-it is shorter than a template, which makes thresholds too strict for it. Renormalising it would make
+Scores are linear, so averaging templates averages their scores, and raises no FMR. But the mean
+is shorter than a template, which makes thresholds too strict for it. Renormalising it would make
 them too loose, because the images agree partly on what they share with strangers. So only part of
 the lost length is restored, and none if impostor scores aren't centred on 0. The mean of near
 copies loses no length, and so is unchanged.
@@ -14,12 +14,13 @@ from dataclasses import replace
 import numpy as np
 
 from crossface.arrays import Floats
-from crossface.errors import Failure
+from crossface.datasets.views import some
+from crossface.errors import FORCE_ADVICE, Failure, Mismatch
+from crossface.model.grouping import odd_ones
 from crossface.model.model import Model
 from crossface.model.origin import Origin
 from crossface.model.template import Template
 
-_QUALITY_POWER = 2
 # The mean is multiplied by (full length ÷ its length) to this power.
 _REGAINED = 0.6
 # That power falls to 0 across this range of offsets. An offset is the impostors' median score,
@@ -36,10 +37,12 @@ def pool(model: Model, templates: Sequence[Template]) -> Template:
     """
     by_view: Counter[str] = Counter()
     for each in templates:
-        by_view[each.view] += _weight(each)  # type: ignore[assignment]
+        by_view[each.view] += each.weight  # type: ignore[assignment]
     ((view, total),) = by_view.most_common(1)
-    kept = sorted((each for each in templates if each.view == view), key=_weight, reverse=True)
-    weights, best = np.array(list(map(_weight, kept))) / total, kept[0]
+    kept = sorted(
+        (each for each in templates if each.view == view), key=lambda t: t.weight, reverse=True
+    )
+    weights, best = np.array([each.weight for each in kept]) / total, kept[0]
     vectors = np.array([each.vector for each in kept], np.float32)
     mean = weights @ vectors
     if length := np.linalg.norm(mean):
@@ -63,12 +66,20 @@ def pool(model: Model, templates: Sequence[Template]) -> Template:
     )
 
 
-def pool_set(model: Model, name: str, outcomes: Sequence[Template | Failure]) -> Template | Failure:
-    """The template of a set whose images gave these outcomes, with notes of what was left out."""
+def pool_set(
+    model: Model, name: str, outcomes: Sequence[Template | Failure], forced: bool = False
+) -> Template | Failure:
+    """The template of a set whose images gave these outcomes, with notes of what was left out.
+
+    Args:
+        forced: Whether to pool them even if they don't agree.
+    """
     templates = [each for each in outcomes if isinstance(each, Template)]
     failures = [each for each in outcomes if isinstance(each, Failure)]
     if not templates:
         return Failure(name, f"none of the set's images can be used, such as {failures[0]}")
+    if odd := [] if forced else [templates[row].name for row in odd_ones(model, templates)]:
+        return Mismatch(name, f"{describe_odd(odd, len(templates))}; {FORCE_ADVICE}")
     pooled = pool(model, templates)
     notes, of_all = list(pooled.notes), f"of the set's {len(outcomes):,} images"
     for each in templates:
@@ -81,9 +92,11 @@ def pool_set(model: Model, name: str, outcomes: Sequence[Template | Failure]) ->
     return replace(pooled, name=name, notes=tuple(notes))
 
 
-def _weight(template: Template) -> float:
-    n_images = template.origin.n_images if template.origin else 1
-    return n_images * (template.quality or 0.1) ** _QUALITY_POWER
+def describe_odd(names: Sequence[str], n_images: int) -> str:
+    """What is wrong with some images that were given as one person's."""
+    if len(names) == n_images:
+        return f"these seem to show different people: {some(names)}"
+    return f"{some(names)} {'seem' if names[1:] else 'seems'} to show someone else"
 
 
 def _mean(weights: Floats, rows: Sequence[Floats]) -> Floats:

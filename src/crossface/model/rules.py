@@ -25,6 +25,7 @@ class Rules:
         calibration: Of SFace's cosine, on the hardest ordinary impostors available: photographs of
             one population in one studio.
         sharp: The blur up to which an image has lost no detail.
+        loss_weight: What two images share for each unit of the lesser loss.
         usual_pattern: The covariance of patterns that faces reach with nothing on them.
         pattern_weight: What two images share for each unit of covariance beyond that.
         most_shared: The most that loss and pattern were found to make two images share.
@@ -35,11 +36,12 @@ class Rules:
     """
 
     calibration: Calibration
-    sharp: float = 2.65
+    sharp: float = 2.25
+    loss_weight: float = 0.65
     usual_pattern: float = 0.6
     pattern_weight: float = 0.15
-    most_shared: float = 0.9
-    ordinary_loss: float = 0.1
+    most_shared: float = 0.8
+    ordinary_loss: float = 0.35
     hopeless_damage: float = 1.6
     usual_strangeness: float = 0.8
     strangeness_weight: float = 0.17
@@ -59,7 +61,7 @@ class Rules:
         Args:
             usual_loss: The loss that a calibration already allows for.
         """
-        loss = _lesser(self.loss(first), self.loss(second)) - usual_loss
+        loss = self.loss_weight * (_lesser(self.loss(first), self.loss(second)) - usual_loss)
         pattern = self.pattern_weight * (shared_pattern(first, second) - self.usual_pattern)
         drawn = np.maximum(*(_lesser(first[..., i], second[..., i]) for i in (SKETCH, CARTOON)))
         return [*np.clip([loss, pattern], 0, self.most_shared), -np.log1p(-drawn)]

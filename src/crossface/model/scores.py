@@ -18,6 +18,7 @@ from crossface.model.model import Model
 from crossface.model.rules import RULES, discount
 from crossface.model.template import Kind, Template
 
+Outcomes = tuple[Template | Failure, Template | Failure]
 Source = Literal["training", "calibration", "gallery", "table", "rules"]
 
 SOURCES: dict[Source, str] = {
@@ -148,11 +149,18 @@ class Comparator:
         if self.usual_loss is not None:
             return RULES.shared(first, second, self.usual_loss)
         strange, recogniser = RULES.shared_strangeness(first, second), self.model.recogniser
-        if recogniser and recogniser.limit < np.inf:
+        encoder = self.model.gallery
+        knows_strange = recogniser is not None and recogniser.limit < np.inf
+        # With SFace, a pair that is too strange goes to the rules. They don't fit descriptors.
+        if knows_strange and (encoder.embeds_with_sface or not encoder.has_network):
             return strange
-        # Little is known of the training images, but few models learn from two poor views.
-        rough: Floats = strange + RULES.shared(first * (np.arange(N_TRAITS) != CARTOON), second)
-        return rough
+        # Training allows for what its own images share, so the rules come in with strangeness.
+        weight = np.minimum(strange / RULES.strangeness_weight, 1) if knows_strange else strange > 0
+        if not knows_strange and self.kinds[0].view == self.kinds[1].view:
+            weight = np.ones_like(strange)  # An old model never measured such pairs.
+        general = RULES.shared(first * (np.arange(N_TRAITS) != CARTOON), second)
+        both: Floats = strange + weight * general
+        return both
 
     def judge(
         self, first: Stack, second: Stack, scale: Calibration
@@ -203,15 +211,19 @@ class Comparator:
     def _cohorts(self) -> Iterator[Cohort]:
         """The model's cohorts that can judge these views, with their sides in this order.
 
-        Plain ones come first. They take the place of learning only for images that were taken for
-        another view than most like them.
+        Plain ones come first. They take the place of learning only for images that look alike, or
+        were taken for another view than most like them.
         """
         views = [each.view for each in self.kinds]
         for cohort in sorted(self.model.cohorts, key=lambda each: not each.plain):
             for sides in dict.fromkeys([cohort.sides, cohort.sides[::-1]]):
                 fits = all(view in side.views for view, side in zip(views, sides, strict=True))
                 if cohort.plain:
-                    fits = self.plain or (fits and [each.views[0] for each in sides] != views)
+                    is_one_look = bool(
+                        sides[0].look.any() and sides[0].distances(sides[1].look) < 1
+                    )
+                    is_odd = is_one_look or [each.views[0] for each in sides] != views
+                    fits = self.plain or (fits and is_odd)
                 if fits or not self.model.trained:
                     yield replace(cohort, sides=sides)
 
@@ -241,6 +253,29 @@ def score_matrix(
                 found = comparator.judge(*pair, scale)[0] if scale else comparator.products(*pair)
                 scores[np.ix_(rows[block], [*columns])] = found
     return scores
+
+
+def score_pairs(
+    model: Model, pairs: Sequence[Outcomes], views: tuple[str, str]
+) -> tuple[Floats, dict[int, Evidence]]:
+    """The diagonal of `score_matrix`, without the rest; and the scores' evidence, by position."""
+    groups = defaultdict(list)
+    for position, (first, second) in enumerate(pairs):
+        if isinstance(first, Template) and isinstance(second, Template):
+            groups[first.kind, second.kind].append((position, first, second))
+    scores, evidence = np.full(len(pairs), -np.inf, np.float32), dict[int, Evidence]()
+    for kinds, group in groups.items():
+        comparator = Comparator.between(model, *kinds)
+        for block in row_blocks(len(group), 2 * model.gallery.size):
+            positions, *sides = zip(*group[block], strict=True)
+            ours, theirs = (Stack.of(side).take(np.s_[:, None]) for side in sides)
+            if model.calibrations:
+                found, chosen, listed = comparator.judge(ours, theirs, model.calibration(*views))
+                evidence.update(zip(positions, (listed[i] for i in chosen.flat), strict=True))
+            else:
+                found = comparator.products(ours, theirs)
+            scores[list(positions)] = found.ravel()
+    return scores, evidence
 
 
 def by_kind(outcomes: Sequence[Template | Failure]) -> dict[Kind, dict[int, Template]]:

@@ -52,6 +52,11 @@ class Template:
         return float(self.traits[QUALITY]) or None
 
     @property
+    def weight(self) -> float:
+        """How much it counts among one person's templates."""
+        return (self.origin.n_images if self.origin else 1) * (self.quality or 0.1) ** 2
+
+    @property
     def kind(self) -> Kind:
         return Kind(self.view, self.familiar)
 

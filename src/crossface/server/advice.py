@@ -5,13 +5,13 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from crossface.gallery.namesakes import FORCE_ADVICE
+from crossface.errors import FORCE_ADVICE
 from crossface.vision.faces import NO_FACE
 from crossface.vision.images import image_name
 
 _REWORDED = {
     NO_FACE: "no face found; use a clearer image, or mark the eyes",
-    FORCE_ADVICE: "enrol it under another name, or force it if they are one person",
+    FORCE_ADVICE: "force it if they are one person",
     # A side of a pair has one image, so it needs no number.
     **{image_name(b"", 0, side): side for side in ("probe image", "gallery image")},
 }

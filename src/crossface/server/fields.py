@@ -26,6 +26,7 @@ Top = Annotated[int, Form(ge=1, le=MAX_LISTED)]
 Fpir = Annotated[float, Form(description="How often a stranger may match.")]
 Fmr = Annotated[float, Form(gt=0, lt=1, description="How often different people may match.")]
 Where = Annotated[str | None, Form(description="A JSON object: search only such metadata.")]
+Force = Annotated[bool, Form(description="Take the images as one person even if they differ.")]
 Pupils = Annotated[bool, Form(description="Also find an image's pupils, to draw them.")]
 
 

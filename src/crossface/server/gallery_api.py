@@ -12,6 +12,7 @@ from crossface.server.fields import (
     MAX_LISTED,
     Eyes,
     Fmr,
+    Force,
     Fpir,
     FrameNumber,
     OneFile,
@@ -43,11 +44,12 @@ def add_search_routes(api: APIRouter, gallery: Gallery, budget: PixelBudget) -> 
         where: Where = None,
         eyes: Eyes = None,
         pupils: Pupils = False,
+        force: Force = False,
     ) -> schemas.Identification:
         """Rank the subjects that one person may be."""
         wanted, landmarks = parse_object(where, "where"), parse_eyes(eyes)
         with budget.admit(*image) as files:
-            probe = one_person(files)
+            probe = one_person(files, force)
             answer = gallery.identify(
                 probe, view=view, top=top, fpir=fpir, where=wanted, landmarks=landmarks
             )
@@ -79,11 +81,12 @@ def add_search_routes(api: APIRouter, gallery: Gallery, budget: PixelBudget) -> 
         view: View = None,
         eyes: Eyes = None,
         frame: FrameNumber = None,
+        force: Force = False,
     ) -> schemas.Verification:
         """Say whether a person is one enrolled subject."""
         landmarks = parse_eyes(eyes)
         with budget.admit(*image) as files:
-            probe = one_person(files) if frame is None else frame_of(_only(files), frame)
+            probe = one_person(files, force) if frame is None else frame_of(_only(files), frame)
             decision = gallery.verify(probe, subject, fmr=fmr, view=view, landmarks=landmarks)
         return schemas.Verification.model_validate(decision)
 
@@ -99,7 +102,7 @@ def add_subject_routes(api: APIRouter, gallery: Gallery, budget: PixelBudget) ->
         metadata: Annotated[str | None, Form(description="A JSON object.")] = None,
         eyes: Eyes = None,
         frame: FrameNumber = None,
-        force: Annotated[bool, Form(description="Even if it is unlike the subject.")] = False,
+        force: Force = False,
     ) -> schemas.Enrolment:
         """Add images of a subject. They are on disk when the reply comes."""
         notes, landmarks = parse_object(metadata, "metadata"), parse_eyes(eyes)
@@ -131,6 +134,26 @@ def add_subject_routes(api: APIRouter, gallery: Gallery, budget: PixelBudget) ->
     def remove(subject: str) -> schemas.Removal:
         """Erase a subject."""
         return schemas.Removal(removed=gallery.remove(subject))
+
+    @api.get("/duplicates")
+    def duplicates() -> schemas.Duplicates:
+        """List the pairs of subjects who seem to be one person, surest first."""
+        return schemas.Duplicates.model_validate({"results": gallery.duplicates()})
+
+    @api.post("/merge")
+    def merge(
+        keep: Annotated[str, Form(description="The name that stays.")],
+        other: Annotated[list[str], Form(description="Their other names.")],
+        force: Force = False,
+    ) -> schemas.Merger:
+        """Make several subjects one. It can't be undone."""
+        return schemas.Merger(moved=gallery.merge(keep, *other, force=force))
+
+    @api.post("/rename")
+    def rename(subject: Annotated[str, Form()], name: Annotated[str, Form()]) -> schemas.Renaming:
+        """Give a subject a name that nobody else has."""
+        gallery.rename(subject, name)
+        return schemas.Renaming(subject=name)
 
     @api.get("/images")
     def images(subject: str, limit: Limit = MAX_LISTED) -> list[schemas.EnrolledImage]:

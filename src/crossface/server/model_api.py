@@ -8,7 +8,7 @@ from fastapi import APIRouter, File, Form, UploadFile
 from crossface.errors import Failure
 from crossface.matcher import Matcher
 from crossface.server import schemas
-from crossface.server.fields import Fmr, FrameNumber, OneFile, Person, View, parse_pairs
+from crossface.server.fields import Fmr, Force, FrameNumber, OneFile, Person, View, parse_pairs
 from crossface.server.uploads import PixelBudget, make_preview, one_person
 
 
@@ -22,10 +22,13 @@ def add_model_routes(api: APIRouter, matcher: Callable[[], Matcher], budget: Pix
         fmr: Fmr = 0.001,
         probe_view: View = None,
         gallery_view: View = None,
+        force: Force = False,
     ) -> schemas.Verification:
         """Say whether two sides show one person."""
         with budget.admit(*probe, *gallery_image) as files:
-            first, second = one_person(files[: len(probe)]), one_person(files[len(probe) :])
+            first, second = (
+                one_person(f, force) for f in (files[: len(probe)], files[len(probe) :])
+            )
             decision = matcher().verify(
                 first, second, fmr, probe_view or None, gallery_view or None
             )

@@ -179,6 +179,31 @@ class Removal(_Reply):
     removed: int
 
 
+class Duplicate(_Reply):
+    """Two subjects who seem to be one person."""
+
+    subjects: tuple[str, str]
+    score: float
+
+
+class Duplicates(_Reply):
+    """The surest pair comes first."""
+
+    results: list[Duplicate]
+
+
+class Merger(_Reply):
+    """How many templates changed subject."""
+
+    moved: int
+
+
+class Renaming(_Reply):
+    """The subject's new name."""
+
+    subject: str
+
+
 class Preview(_Reply):
     """An upload as a browser can show it."""
 

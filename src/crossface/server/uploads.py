@@ -56,9 +56,9 @@ class PixelBudget:
             self._shares.release(n_shares)
 
 
-def one_person(files: Sequence[bytes]) -> bytes | FaceSet:
+def one_person(files: Sequence[bytes], force: bool) -> bytes | FaceSet:
     """One upload as it is, or several as a set."""
-    return FaceSet(files) if files[1:] else files[0]
+    return FaceSet(files, force=force) if files[1:] else files[0]
 
 
 def frame_of(video: bytes, number: int) -> Pixels:

@@ -16,6 +16,7 @@ from crossface.features.store import FeatureStore
 from crossface.learners.cells import averaging
 from crossface.learners.steps import unit_rows
 from crossface.model.encoder import condition
+from crossface.model.linkage import beyond_chance, link, standardise
 from crossface.model.model import Model
 from crossface.training.cross_validation import by_view
 from crossface.training.folds import Roster
@@ -79,14 +80,12 @@ def audit(
         own = np.flatnonzero(roster.in_view(view) & np.isin(roster.subjects, subjects))
         if len(own) >= _FEWEST_SUBJECTS:
             columns = np.searchsorted(subjects, roster.subjects[own])
-            views.append(_View(own, columns, _standardised(vectors[own] @ people.T)))
+            views.append(_View(own, columns, standardise(vectors[own] @ people.T)))
 
     renamed: dict[str, str] = {}
     lines, dropped = [], {}
     for first, second in _duplicates(people @ people.T, views):
-        kept, merged = (renamed.get(names[each], names[each]) for each in (first, second))
-        renamed = {old: kept if new == merged else new for old, new in renamed.items()}
-        renamed[merged] = kept
+        renamed[names[second]] = names[first]
         lines.append(f"{names[first]} and {names[second]} seem to be one person, and were merged")
     for each in views:
         for row, rival in _mislabelled(each):
@@ -118,33 +117,21 @@ def _centred(vectors: Floats, codes: Indices) -> Floats:
     return unit_rows(vectors - (averaging(codes, codes.max() + 1) @ vectors)[codes])
 
 
-def _standardised(scores: Floats) -> Floats:
-    """Scores as z-scores among the impostors, who make up nearly all of the pairs."""
-    low, middle, high = np.quantile(scores, (0.16, 0.5, 0.84))
-    standard: Floats = (scores - middle) / max((high - low) / 2, 1e-9)
-    return standard
-
-
-def _highest_by_chance(n_pairs: float) -> float:
-    return math.sqrt(2 * math.log(max(n_pairs, 2)))
-
-
 def _duplicates(cosines: Floats, views: Sequence[_View]) -> Iterator[tuple[int, int]]:
-    """Pairs of subjects who seem to be one person.
+    """Each subject who seems to be an earlier one, after that one.
 
-    Their gallery images must be far more alike than chance allows. Merging two look-alikes would
-    lower the thresholds, so their probes must match each other too, unless those are near copies.
+    Merging two look-alikes would lower the thresholds. So their probes must match each other's
+    gallery images too, unless those are near copies.
     """
-    alike = _standardised(cosines)
-    limit = _highest_by_chance(len(alike) ** 2 / 2) + 2.5
-    for first, second in np.argwhere(np.triu(alike > limit, 1)).tolist():
-        margins = []
-        for view in views:
-            middle, spread = view.usual
-            for own, other in ((first, second), (second, first)):
-                margins += (view.scores[view.columns == own, other] - middle + 2 * spread).tolist()
-        if cosines[first, second] > _NEAR_COPY or (margins and np.mean(margins) > 0):
-            yield first, second
+    margins = np.zeros_like(cosines)
+    for view in views:
+        middle, spread = view.usual
+        np.add.at(margins, view.columns, view.scores - middle + 2 * spread)
+    agree = (margins + margins.T > 0) | (cosines > _NEAR_COPY)
+    deviates = np.where(agree, standardise(cosines), 0)
+    people = link(deviates, beyond_chance(len(cosines) ** 2 / 2) + 1)
+    firsts = np.unique(people, return_index=True)[1][people].tolist()
+    return ((first, second) for second, first in enumerate(firsts) if first != second)
 
 
 def _mislabelled(view: _View) -> Iterator[tuple[int, int | None]]:

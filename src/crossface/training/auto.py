@@ -21,11 +21,15 @@ from crossface.training.cross_validation import by_view, learnt_vectors
 from crossface.training.degradation import copies_in
 from crossface.training.folds import Roster
 from crossface.training.fusion import Whitening, choose_fusion, prior_fusion
-from crossface.training.linkage import guess_subjects
 from crossface.training.plan import MAX_EMBEDDING_SIZE, Plan, check_enough_people, roster_of
 from crossface.training.preparation import choose_preparations
 from crossface.training.priors import Prior
-from crossface.training.unpaired import describe_unpaired, limit_unlabelled, unlike_the_pairs
+from crossface.training.unpaired import (
+    describe_unpaired,
+    guess_subjects,
+    limit_unlabelled,
+    unlike_the_pairs,
+)
 from crossface.training.whitening import fit_whitening
 
 MAX_TEMPLATE_VALUES = 8192

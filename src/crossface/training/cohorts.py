@@ -19,7 +19,7 @@ from crossface.learners.steps import unit_rows
 from crossface.model.calibration import Calibration
 from crossface.model.cohort import FEWEST_PEOPLE, Cohort, Population
 from crossface.model.embed import embed_people
-from crossface.model.grouping import beyond_chance, link, standardise
+from crossface.model.linkage import beyond_chance, link_rows, standardise
 from crossface.model.model import Model
 from crossface.model.rules import RULES
 from crossface.model.scores import Stack, score_matrix
@@ -70,6 +70,12 @@ def calibrate(model: Model, records: Sequence[Record]) -> tuple[Model, list[Fail
             f"{FEWEST_PEOPLE} different people, and 20 do better"
         )
     return with_cohorts(model, [cohort for cohort, *_ in fit_cohorts(model, groups)]), failures
+
+
+def calibrated_on(model: Model, templates: Sequence[Template]) -> Model:
+    """The model with the cohorts that some templates make, if they make any."""
+    groups = find_groups(model, templates[:: len(templates) // MOST_IMAGES + 1])
+    return with_cohorts(model, [cohort for cohort, *_ in fit_cohorts(model, groups)])
 
 
 def with_cohorts(model: Model, cohorts: Sequence[Cohort]) -> Model:
@@ -201,8 +207,7 @@ def _one_of_each(model: Model, templates: Sequence[Template], vectors: Floats) -
     """The row of each person's first template."""
     if len(templates) < 2 or _are_one_person(model, templates):
         return np.arange(1)
-    centred = unit_rows(vectors - vectors.mean(axis=0))
-    return np.sort(np.unique(link(standardise(centred @ centred.T)), return_index=True)[1])
+    return np.unique(link_rows(vectors), return_index=True)[1]
 
 
 def _are_one_person(model: Model, templates: Sequence[Template]) -> bool:

@@ -24,7 +24,7 @@ from crossface.training.adaptation.checkpoints import Checkpoints, resumable
 from crossface.training.adaptation.effort import Effort, network_to_adapt, require_torch
 from crossface.training.audit import audit
 from crossface.training.auto import plan_auto
-from crossface.training.cohorts import find_groups, fit_cohorts, with_cohorts
+from crossface.training.cohorts import calibrated_on
 from crossface.training.cross_validation import (
     Pairs,
     ScoredFold,
@@ -38,6 +38,7 @@ from crossface.training.methods import AUTO, Method
 from crossface.training.plan import MAX_EMBEDDING_SIZE, Plan, roster_of
 from crossface.training.profiles import fit_recogniser
 from crossface.training.separation import gain, separate
+from crossface.training.unpaired import without_strays
 
 _SUBJECTS_IN_ACCOUNT = 200
 _FEWEST_TO_PREFER_LEARNT = 10
@@ -56,16 +57,18 @@ def train(
     with resumable() as checkpoints:
         adapter = method.adapt and _adapter(store, features, method, method.adapt)
         store = checkpoints.keep_features(store) if adapter else store
+        strays: tuple[str, ...] = ()
+        if method.name == AUTO:
+            store, strays = without_strays(store)
         plan = _plan(store, views, features, method)
         mended, mistakes = audit(plan.store, plan.roster, plan.candidates)
         if mistakes:
             plan = _plan(mended, views, features, method)
         unlike = plan.unlike[:: len(plan.unlike) // _MOST_UNLIKE + 1]
         plan = adapter(store, plan, checkpoints) if adapter else plan
-        model = _finish(plan, method, tuple(store.failures.values()), mistakes)
+        model = _finish(plan, method, tuple(store.failures.values()), strays + mistakes)
     outcomes = embed(model, unlike, views[-1])
-    groups = find_groups(model, [each for each in outcomes if isinstance(each, Template)])
-    return with_cohorts(model, [cohort for cohort, *_ in fit_cohorts(model, groups)])
+    return calibrated_on(model, [each for each in outcomes if isinstance(each, Template)])
 
 
 def _adapter(

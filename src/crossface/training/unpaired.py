@@ -1,12 +1,25 @@
-"""Which images beyond the labelled pairs are learnt from, and what the user is told of them."""
+"""The images beyond the labelled pairs: which are learnt from, and who they seem to show."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
-from crossface.arrays import Floats, Mask
+from crossface.arrays import Floats, Indices, Mask
+from crossface.features.appearance import Tone
+from crossface.features.names import first_feature
 from crossface.features.store import FeatureStore
+from crossface.learners.cells import averaging
+from crossface.learners.steps import unit_rows
+from crossface.model.linkage import link_rows, pair_up
 from crossface.training.folds import Roster
 
-_MOST_UNLABELLED = 2000
+_MOST_UNLABELLED = _MOST_LABELLED = 2000
+# A stray lies this many times nearer another view's images than its own view's.
+_STRAY = 2
 # A squared gap between two groups' means, against what chance gives and against their variance.
 _BEYOND_CHANCE, _LARGE_GAP = 2.5, 0.2
 
@@ -20,6 +33,78 @@ def limit_unlabelled(store: FeatureStore) -> tuple[FeatureStore, list[str]]:
         if len(rows) > _MOST_UNLABELLED:
             notes.append(f"Drew {_MOST_UNLABELLED:,} of the {len(rows):,} unlabelled {view} images")
     return store.take(kept), notes
+
+
+def without_strays(store: FeatureStore) -> tuple[FeatureStore, tuple[str, ...]]:
+    """The store without unlabelled images that are plainly of another view, and a note on each."""
+    if store.dataset.labelled.all():
+        return store, ()
+    drawn = limit_unlabelled(store)[0]
+    dataset = drawn.dataset
+    rows, usable = drawn.vectors(first_feature(store.saved) if store.saved else Tone())
+    views, codes = np.unique(dataset.views, return_inverse=True)
+    # Medians, since up to half of a folder may be strays.
+    middles = np.array([np.median(rows[usable & (codes == c)], axis=0) for c in range(len(views))])
+    spreads = np.median(np.abs(rows - middles[codes])[usable], axis=0)
+    spreads += 0.2 * spreads.mean() + 1e-9
+    distances = np.array([np.linalg.norm((rows - each) / spreads, axis=1) for each in middles]).T
+    own, nearest = distances[np.arange(len(rows)), codes], distances.argmin(axis=1)
+    are_strays = usable & ~dataset.labelled & (own > _STRAY * distances.min(axis=1))
+    # Where views merely overlap, as many images lie between them.
+    if np.sum(usable & (nearest != codes)) > 1.5 * are_strays.sum():
+        return store, ()
+    lines = (
+        f"{dataset.samples[row].name} looks like {views[nearest[row]]}, not {views[codes[row]]}, "
+        "and was left out"
+        for row in np.flatnonzero(are_strays)
+    )
+    strays = set(drawn.take(are_strays).records)
+    return store.take(np.array([each not in strays for each in store.records])), tuple(lines)
+
+
+def guess_subjects(
+    roster: Roster, embeddings: Floats, learn: Callable[[Roster], Floats], copies: Indices
+) -> Roster:
+    """The roster with its unlabelled samples grouped, first within views and then across them.
+
+    Left as strangers, repeated people would pass for impostors and push every threshold up.
+
+    Args:
+        embeddings: The samples' plain vectors.
+        learn: Gives their vectors in the space that is learnt from a roster.
+        copies: Pairs of rows that are known to show one person, as two rows of indices.
+    """
+    rows = np.union1d(np.flatnonzero(roster.guessed), roster.sample(_MOST_LABELLED, 1))
+    in_views = [rows[roster.codes[rows] == code] for code in range(len(roster.views))]
+    links = [copies]
+    for own in filter(len, in_views):
+        people = link_rows(embeddings[own])
+        links.append(np.array([own, own[np.unique(people, return_index=True)[1]][people]]))
+    roster = _merged(roster, links)
+
+    vectors, means = learn(roster), []
+    for own in in_views:
+        _, firsts, groups = np.unique(roster.subjects[own], return_index=True, return_inverse=True)
+        means.append((own[firsts], unit_rows(averaging(groups, len(firsts)) @ vectors[own])))
+    links = []
+    for (probes, first), (gallery, second) in combinations(means, 2):
+        i, j = pair_up(first @ second.T)
+        links.append(np.array([probes[i], gallery[j]]))
+    return _merged(roster, links)
+
+
+def _merged(roster: Roster, links: list[Indices]) -> Roster:
+    """The roster with the subjects of linked rows made one. A label is never changed."""
+    first, second = roster.subjects[np.hstack(links)]
+    named = roster.labelled.subjects
+    kept = ~(np.isin(first, named) & np.isin(second, named))
+    size = int(roster.subjects.max()) + 1
+    graph = sparse.coo_array((np.ones(kept.sum()), (first[kept], second[kept])), (size, size))
+    components = connected_components(graph, directed=False)[1]
+    # Labelled subjects have the lowest numbers, so a group takes its label if it has one.
+    lowest = np.unique(components, return_index=True)[1][components]
+    lowest[named] = named
+    return replace(roster, subjects=lowest[roster.subjects])
 
 
 def unlike_the_pairs(roster: Roster, embeddings: Floats) -> Mask:

@@ -68,16 +68,11 @@ class Track:
 
 @dataclass(frozen=True, eq=False)
 class Sighting:
-    """A track's face, placed precisely, in the best frame of the span from `first` to `last`.
-
-    Attributes:
-        jumped: Whether the face changed suddenly or was hidden since the previous sighting.
-    """
+    """A track's face, placed precisely, in the best frame of the span from `first` to `last`."""
 
     track: Track
     first: float
     last: float
-    jumped: bool
     frame: Frame
     face: Face
 
@@ -89,7 +84,6 @@ class _Span:
     first: float
     last: float
     due: float
-    jumped: bool
     quality: float
     frame: Frame
     face: Detection
@@ -104,7 +98,6 @@ class _Follower:
     patch: Pixels
     velocity: Floats = field(default_factory=lambda: np.zeros(2))
     usual_change: float = 0.05
-    jumped: bool = False
     spans: list[_Span] = field(default_factory=list)
 
     def expect(self, time: float) -> Floats:
@@ -118,14 +111,14 @@ class _Follower:
         self.landmarks, self.patch, self.track.last = face.landmarks, patch, time
         length = min(max(_SPAN_PER_AGE * (time - self.track.first), _SHORTEST_SPAN), _LONGEST_SPAN)
         is_sudden = change > _SUDDEN_FACTOR * self.usual_change + _SUDDEN_MARGIN
-        if jumped := is_sudden or elapsed > _STEADY_GAP:
+        if is_sudden or elapsed > _STEADY_GAP:
             length = _SHORTEST_SPAN
             for span in self.spans:
                 span.due = time
         self.usual_change += (change - self.usual_change) / 4
         quality = _rough_quality(frame.pixels, face)
         if not self.spans or time >= self.spans[-1].due:
-            self.spans.append(_Span(time, time, time + length, jumped, quality, frame, face))
+            self.spans.append(_Span(time, time, time + length, quality, frame, face))
         span = self.spans[-1]
         span.last = time
         if quality > span.quality:
@@ -135,11 +128,9 @@ class _Follower:
         """The best frame of each span that is over, if close-ups agree that it shows a face."""
         while self.spans and self.spans[0].due <= time:
             span = self.spans.pop(0)
-            self.jumped |= span.jumped
             if found := locator.confirm(span.frame.pixels, span.face):
                 face = Face(span.frame.pixels, Place(found.landmarks, confidence=found.confidence))
-                yield Sighting(self.track, span.first, span.last, self.jumped, span.frame, face)
-                self.jumped = False
+                yield Sighting(self.track, span.first, span.last, span.frame, face)
 
 
 def follow_faces(locator: Locator, video: Video) -> Iterator[Sighting | Track]:

@@ -29,11 +29,11 @@ const isStill = () => probe.files.length === 1 && !probe.preview.video;
 // The face that is being shown, and the fields by which the server finds it again.
 export function currentFace() {
   if (!probe?.answer) return null;
-  const { answer, files, marked, isCrowd } = probe;
-  const fields = { image: files, view: $("view").value };
+  const { answer, files, marked, isCrowd, force } = probe;
+  const fields = { image: files, view: $("view").value, force };
   if (marked || isCrowd) fields.eyes = (marked?.points ?? answer.landmarks).join();
   if (files.length === 1 && probe.preview.video) fields.frame = answer.origin.best_frame;
-  return { fields, thumbnail: answer.thumbnail };
+  return { fields, thumbnail: answer.thumbnail, match: answer.match };
 }
 
 export async function choose(chosen) {
@@ -49,7 +49,7 @@ export async function choose(chosen) {
       files.slice(0, 3).map((image) => call("POST", "preview", { image })),
     );
     if (turn !== latest) return;
-    probe = { files, preview, people: [], picked: null, marked: null, answer: null };
+    probe = { files, preview, people: [], picked: null, marked: null, answer: null, force: false };
     showProbe();
     await search();
   } catch (error) {
@@ -93,7 +93,7 @@ async function runSearch() {
   }
 }
 
-async function findPeople({ files, preview, marked, isCrowd }) {
+async function findPeople({ files, preview, marked, isCrowd, force }) {
   const settings = {
     view: $("view").value,
     fpir: $("fpir").value,
@@ -102,7 +102,7 @@ async function findPeople({ files, preview, marked, isCrowd }) {
   };
   const fields = { image: files, pupils: true, ...settings };
   const one = async (eyes = "") => ({
-    people: [await call("POST", "identify", { ...fields, eyes })],
+    people: [await call("POST", "identify", { ...fields, eyes, force })],
   });
   const all = async () => ({
     people: (await call("POST", "identify-all", fields)).results,
@@ -193,7 +193,7 @@ function showNoAnswer(text, kind, isPending) {
   showVerdict(text, kind);
   $("results").ariaBusy = isPending;
   for (const id of ["crowd", "faces", "notes", "rule"]) $(id).replaceChildren();
-  $("crowd-panel").hidden = $("enrol").hidden = true;
+  $("crowd-panel").hidden = $("enrol").hidden = $("pool-anyway").hidden = true;
 }
 
 function showPending() {
@@ -207,6 +207,7 @@ function showPending() {
 function showProblem(error) {
   if (probe) probe.answer = null;
   showNoAnswer(error.message, "problem", false);
+  $("pool-anyway").hidden = !(error.status === 409 && probe?.files.length > 1);
   showProbe();
 }
 
@@ -281,3 +282,7 @@ on($("uncorrect"), "click", () => {
 on($("view"), "change", search);
 on($("settings"), "change", search);
 on($("settings"), "submit", () => {});
+on($("pool-anyway"), "click", () => {
+  probe.force = true;
+  return search();
+});

@@ -1,4 +1,4 @@
-// The enrolled subjects: listing, enrolling and erasing them.
+// The enrolled subjects: listing, enrolling, renaming, merging and erasing them.
 
 import { call, checkHealth } from "./api.js";
 import {
@@ -16,6 +16,8 @@ import { currentFace } from "./probe.js";
 const PAGE_LENGTH = 24;
 const PICTURES_IN_QUESTION = 5;
 const FINAL = "This can't be undone.";
+const SHARED = "Once two people share a name, each is matched as the other.";
+const OTHER = "If this is someone else, cancel and give another name.";
 
 // The last name of each earlier page, and of this one.
 let earlierPages = [];
@@ -73,7 +75,7 @@ function subjectRow({ name, templates, images }) {
 
 async function openSubject(name) {
   opened = name;
-  $("subject-title").textContent = name;
+  $("subject-title").textContent = $("new-name").value = name;
   $("claim").replaceChildren();
   $("check").hidden = !currentFace();
   if (await showImages()) await answerOf($("subject"));
@@ -99,7 +101,7 @@ async function showImages() {
 
 async function eraseSubject(subject, button) {
   if (button.ariaDisabled) return;
-  const images = await call("GET", "images", { subject, limit: PICTURES_IN_QUESTION });
+  const images = await picturesOf(subject);
   const text = `Their name, templates and pictures are erased from the gallery. ${FINAL}`;
   if ($("question").open || !(await ask(`Erase ${subject}?`, text, "Erase", images.map(imageCard))))
     return;
@@ -125,25 +127,34 @@ function erase(button, path, query, what) {
   });
 }
 
+const picturesOf = (subject) => call("GET", "images", { subject, limit: PICTURES_IN_QUESTION });
+const folded = (name) => name.normalize("NFKC").toLowerCase().replace(/\s+/g, " ");
+
+// The name to enrol under, after asking about any subject whom the face or the name resembles.
+async function settleName(typed, match, face) {
+  const named = await call("GET", "subjects", { containing: typed, limit: 1000 });
+  const alike = named.map(({ name }) => name).filter((name) => folded(name) === folded(typed));
+  const subject = alike.includes(typed) ? typed : (alike[0] ?? typed);
+  const cardsWith = async (name) => [face, ...(await picturesOf(name)).map(imageCard)];
+  if (match !== null && match !== subject) {
+    const text = `If it is ${match}, cancel and enrol it under that name.`;
+    const title = `This face already matches ${match}`;
+    if (!(await ask(title, text, `Enrol as ${subject}`, await cardsWith(match)))) return null;
+  }
+  const title = `${subject} is already enrolled. Is this the same person?`;
+  const isSettled = !alike.length || (await ask(title, OTHER, "Add to them", await cardsWith(subject)));
+  return isSettled ? subject : null;
+}
+
 async function enrol() {
-  const { fields, thumbnail } = currentFace();
-  const subject = $("name").value.trim();
-  const enrolled = await call("GET", "images", { subject, limit: PICTURES_IN_QUESTION });
-  const cards = [faceCard("probe", thumbnail, "New face"), ...enrolled.map(imageCard)];
-  const advice = "If this is someone else, cancel and give another name.";
-  if (
-    enrolled.length &&
-    !(await ask(
-      `${subject} is already enrolled. Is this the same person?`,
-      advice,
-      "Add to them",
-      cards,
-    ))
-  )
-    return;
+  const { fields, thumbnail, match } = currentFace();
+  const face = faceCard("probe", thumbnail, "New face");
+  const subject = await settleName($("name").value.trim(), match, face);
+  if (subject === null) return;
   const done = await call("POST", "enroll", { ...fields, subject }).catch(async (error) => {
     if (error.status !== 409) throw error;
-    const text = `Once two people share a name, each is matched as the other. ${advice}`;
+    const text = `${SHARED} ${OTHER}`;
+    const cards = [face, ...(await picturesOf(subject)).map(imageCard)];
     const isSure = await ask(`This face doesn't look like ${subject}`, text, "Add anyway", cards);
     return isSure && call("POST", "enroll", { ...fields, subject, force: true });
   });
@@ -155,6 +166,46 @@ async function enrol() {
   $("name").value = "";
   await checkHealth();
   tell([said, ...leftOut].join(" "), leftOut.length > 0);
+}
+
+async function rename() {
+  const [subject, name] = [opened, $("new-name").value.trim()];
+  if (name === subject) return;
+  if (name && (await picturesOf(name)).length) return merge(name, subject);
+  await call("POST", "rename", { subject, name });
+  $("subject-title").textContent = opened = name;
+  await checkHealth();
+  tell(`Renamed ${subject} to ${name}.`);
+}
+
+async function merge(keep, other) {
+  const cards = (await Promise.all([keep, other].map(picturesOf))).flat().map(imageCard);
+  const text = `Their images move to ${keep}, and the name ${other} is erased. ${FINAL}`;
+  if (!(await ask(`Merge ${other} into ${keep}?`, text, "Merge", cards))) return;
+  const done = await call("POST", "merge", { keep, other }).catch(async (error) => {
+    if (error.status !== 409) throw error;
+    const isSure = await ask(`${other} doesn't look like ${keep}`, SHARED, "Merge anyway", cards);
+    return isSure && call("POST", "merge", { keep, other, force: true });
+  });
+  if (!done) return;
+  for (const row of [...$("duplicates").children]) if (row.subjects.includes(other)) row.remove();
+  await checkHealth();
+  tell(`Merged ${other} into ${keep}.`);
+}
+
+async function findDuplicates() {
+  const { results } = await call("GET", "duplicates");
+  const rows = results.map(({ subjects }) => {
+    const keep = (name, i) =>
+      makeButton(`Keep ${name}`, `Merge ${subjects[1 - i]} into ${name}`, () =>
+        merge(name, subjects[1 - i]),
+      );
+    return Object.assign(make("li", "row", ...subjects.map(keep)), { subjects });
+  });
+  $("duplicates").replaceChildren(...rows);
+  $("duplicates-found").textContent = rows.length
+    ? "Each pair seems to be one person. Pick the name to keep, and check their pictures."
+    : "Nobody seems to be enrolled twice.";
 }
 
 async function checkClaim() {
@@ -189,3 +240,10 @@ on(
 );
 on($("enrol"), "submit", () => busy($("enrol-button"), "Enrolling…", enrol));
 on($("check"), "click", () => busy($("check"), "Comparing…", checkClaim));
+on($("rename"), "click", () => busy($("rename"), "Renaming…", rename));
+on($("new-name"), "keydown", (event) => {
+  if (event.key !== "Enter") return;
+  event.preventDefault();
+  $("rename").click();
+});
+on($("find-duplicates"), "click", () => busy($("find-duplicates"), "Comparing…", findDuplicates));
