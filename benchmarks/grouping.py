@@ -75,7 +75,7 @@ def sketches():
 
 def duplicates(split, n_rounds=5):
     """Second photos of twenty people, under other names, in a gallery of 1,000."""
-    first = 220 * (split == "test")
+    first = 100 * (split == "test")
     photos = listed("lfw-lowres", "photo", "train", slice(first, first + 20 * n_rounds))
     with tempfile.TemporaryDirectory() as folder:
         gallery = Gallery(Path(folder, "gallery.db"), Matcher())

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, compress
 
 from crossface.errors import FORCE_ADVICE, InputError, MismatchError
 from crossface.gallery.catalog import Catalog
@@ -13,6 +13,9 @@ from crossface.model.grouping import group, odd_ones
 from crossface.model.pooling import pool
 from crossface.model.scores import score_pairs
 from crossface.training.cohorts import calibrated_on
+
+# The share of subjects who may be listed with a stranger. Each pair must pass this by itself.
+_FALSE_PAIRS = 0.003
 
 
 @dataclass(frozen=True)
@@ -41,8 +44,11 @@ def find_duplicates(stored: StoredModel) -> list[Duplicate]:
     pairs = [
         (i, j) for own in rows.values() for i, j in combinations(own, 2) if names[i] != names[j]
     ]
-    views = model.views[0], model.views[-1]
-    scores, _ = score_pairs(model, [(pooled[i], pooled[j]) for i, j in pairs], views)
+    views, listed = (model.views[0], model.views[-1]), [(pooled[i], pooled[j]) for i, j in pairs]
+    least = model.calibration(*views).threshold(_FALSE_PAIRS / max(len(pooled), 1))
+    pairs = list(compress(pairs, score_pairs(model, listed, views)[0] >= least))
+    # The scores that are reported are the model's own, as `verify` would give them.
+    scores, _ = score_pairs(stored.model, [(pooled[i], pooled[j]) for i, j in pairs], views)
     best: dict[tuple[str, str], float] = {}
     for score, (i, j) in sorted(zip(scores.clip(-1).tolist(), pairs, strict=True), reverse=True):
         best.setdefault((names[i], names[j]), score)

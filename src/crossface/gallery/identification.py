@@ -110,7 +110,10 @@ class Search:
         self, db: sqlite3.Connection, kind: Kind, found: Sequence[Hits], judged: Sequence[Shortlist]
     ) -> list[_List]:
         fmr = comparison_fmr(self.fpir, sum(hits.n_templates for hits in found))
-        view = max(found, key=lambda hits: hits.n_templates).kind.view
+        view = max(
+            self.model.views[::-1],
+            key=lambda v: sum(h.n_templates for h in found if h.kind.view == v),
+        )
         scale = self.model.calibration(kind.view, view)
         scores, rarities, thresholds = _on_one_scale(judged, scale, fmr)
         owners = np.hstack([hits.owners for hits in found])

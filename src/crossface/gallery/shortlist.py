@@ -51,14 +51,22 @@ def shortlists(model: Model, kind: Kind, probes: Stack, found: Sequence[Hits]) -
         is_plain = comparator_at_hand(model, kind, hits.kind).plain or not model.trained
         pools[is_plain or hits.kind.view].append(hits)
     ours, judged = probes.take(np.s_[:, None]), dict[Hits, Shortlist]()
-    for pool in pools.values():
-        judged.update(zip(pool, _judge(model, kind, ours, pool, found), strict=True))
+    plain = None
+    for key, pool in sorted(pools.items(), key=lambda each: each[0] is not True):
+        judged.update(zip(pool, _judge(model, kind, ours, pool, found, plain), strict=True))
+        plain = judged[pool[0]].tail if key is True else plain
     return [judged[hits] for hits in found]
 
 
 def _judge(
-    model: Model, kind: Kind, probes: Stack, pool: Sequence[Hits], found: Sequence[Hits]
+    model: Model,
+    kind: Kind,
+    probes: Stack,
+    pool: Sequence[Hits],
+    found: Sequence[Hits],
+    plain: Tail | None,
 ) -> Iterator[Shortlist]:
+    """Judge one cohort's shelves. `plain` is the tail of those that are compared plainly."""
     largest = max(pool, key=lambda hits: hits.n_templates).kind
     comparator = comparator_at_hand(model, kind, largest)
     curve = comparator.calibration or model.calibration(kind.view, largest.view)
@@ -90,6 +98,11 @@ def _judge(
             )
             # The gallery lowers no threshold for any other.
             scores = np.maximum(at_hand, np.minimum(scores, tail.score_at(curve.rarity(scores))))
+        if plain and alone.plain and not comparator.plain:
+            # If they are of one view, that view's strangers count against them too.
+            most = tail.score_at(plain.rarity(alone.products(probes, theirs)[:, 0]))
+            alike = look_alike(probes.traits, theirs.traits, by_blur=False)[:, 0]
+            scores = np.where(alike, np.minimum(scores, most), scores)
         chosen = np.where((scores == at_hand) & ~np.asarray(tail.stands), len(listed), chosen)
         listed.append(Evidence("gallery", measured))
         declined &= np.isneginf(at_hand)
