@@ -33,8 +33,8 @@ def run(n_faces=50_000):
     model, found = Matcher().model, {}
     templates, subjects = made_up(model, n_faces)
     vectors = np.array([each.vector for each in templates], np.float32)
-    # On unit vectors this is a cosine of 0.5, and is quicker than metric="cosine".
-    dbscan = DBSCAN(1.0, min_samples=1, algorithm="brute", n_jobs=-1)
+    # On unit vectors this is a cosine of 0.6, and is quicker than metric="cosine".
+    dbscan = DBSCAN(0.894, min_samples=1, algorithm="brute", n_jobs=-1)
     ours, peer = race(
         lambda: found.update(ours=group(calibrated_on(model, templates), templates)),
         lambda: found.update(peer=dbscan.fit_predict(vectors)),

@@ -8,24 +8,26 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, combinations
+from functools import partial
+from itertools import chain, combinations, product
 
 import numpy as np
 
 from crossface.arrays import Floats, Indices, Mask
 from crossface.features.quality import CARTOON, SKETCH
 from crossface.learners.steps import unit_rows
-from crossface.model.calibration import NORMAL
+from crossface.model.calibration import NORMAL, Calibration
 from crossface.model.linkage import link
 from crossface.model.model import Model
-from crossface.model.scores import Comparator, Stack, by_kind, score_matrix, score_pairs
+from crossface.model.scores import Comparator, Stack, by_kind, score_matrix
 from crossface.model.template import Template
+from crossface.parallel import run_jobs
 
 # The share of faces that may be joined to a stranger's, however many there are.
 _FALSE_JOINS = 0.006
 _FEWEST_COMPARED = 100
 # Up to this many faces are linked in one table. More are first cut into neighbourhoods.
-_MOST_AT_ONCE, _PACKED = 2000, 96
+_MOST_AT_ONCE, _PACKED = 2000, 64
 # A neighbour's bare product passes this FMR, and a face has this many strangers as neighbours.
 _NEIGHBOUR_FMR, _NEIGHBOURS = 1e-3, 0.3
 _TILE = 256, 4096
@@ -156,24 +158,30 @@ def _neighbours(model: Model, templates: Sequence[Template]) -> tuple[Indices, I
     kinds = [
         (k, np.array([*own]), Stack.of([*own.values()])) for k, own in by_kind(templates).items()
     ]
-    pairs = []
-    for kind, rows, ours in kinds:
-        for other, columns, theirs in kinds:
-            comparator = Comparator.between(model, kind, other)
-            curve = comparator.calibration or model.calibration(kind.view, other.view)
-            floor, queries = curve.threshold(_NEIGHBOUR_FMR), comparator.queries(ours)
-            keys = theirs.embeddings if comparator.plain else theirs.vectors
-            for top in range(0, len(rows), _TILE[0]):
-                for left in range(top * (kind == other), len(columns), _TILE[1]):
-                    products = queries[top : top + _TILE[0]] @ keys[left : left + _TILE[1]].T
-                    if kind == other and left == top:
-                        products[np.tril_indices(len(products))] = -np.inf
-                    best = products.argmax(axis=1)
-                    (kept,) = np.nonzero(products[np.arange(len(best)), best] >= floor)
-                    pairs.append((rows[top + kept], columns[left + best[kept]]))
+    scale = model.calibration(model.views[0], model.views[-1])
+    least, found = scale.threshold(_NEIGHBOURS / len(templates)), []
+    for (kind, rows, ours), (other, columns, theirs) in product(kinds, repeat=2):
+        comparator = Comparator.between(model, kind, other)
+        search = partial(_best_in_tiles, comparator, ours, theirs, scale)
+        tops = range(0, len(rows), _TILE[0])
+        found += [(rows[i], columns[j], s) for i, j, s in run_jobs(search, tops, "Comparing faces")]
+    first, second, scores = map(np.concatenate, zip(*found, strict=True))
+    return first[scores >= least], second[scores >= least], scores[scores >= least]
+
+
+def _best_in_tiles(
+    comparator: Comparator, ours: Stack, theirs: Stack, scale: Calibration, top: int
+) -> tuple[Indices, Indices, Floats]:
+    """The pairs and scores for the rows from `top`. Within one stack, each pair comes once."""
+    floor, pairs = (comparator.calibration or scale).threshold(_NEIGHBOUR_FMR), []
+    some, are_same = ours.take(np.s_[top : top + _TILE[0]]), ours is theirs
+    for left in range(top * are_same, len(theirs.traits), _TILE[1]):
+        products = comparator.products(some, theirs.take(np.s_[left : left + _TILE[1]]))
+        if are_same and left == top:
+            products[np.tril_indices(len(products))] = -np.inf
+        best = products.argmax(axis=1)
+        (kept,) = np.nonzero(products[np.arange(len(best)), best] >= floor)
+        pairs.append((top + kept, left + best[kept]))
     first, second = np.hstack(pairs)
-    views = model.views[0], model.views[-1]
-    listed = [(templates[i], templates[j]) for i, j in zip(first, second, strict=True)]
-    scores, _ = score_pairs(model, listed, views)
-    likely = scores >= model.calibration(*views).threshold(_NEIGHBOURS / len(templates))
-    return first[likely], second[likely], scores[likely]
+    scores, *_ = comparator.judge(ours.take(first[:, None]), theirs.take(second[:, None]), scale)
+    return first, second, scores.ravel()

@@ -41,16 +41,15 @@ def link(
     both = np.outer(weights, weights)
     # Sums over the pairs of two groups. A huge finite score keeps faces apart through any sum.
     parts = np.maximum(deviates, -1e12), limits, 1, 1 if cosines is None else cosines
-    sums = np.array([both * each for each in parts])
+    sums = np.array([both * each for each in parts], np.float32)
     people = np.arange(n_faces) if people is None else people
     groups = people = _in_order(people)
     while True:
-        order = np.argsort(groups, kind="stable")
-        if (starts := np.flatnonzero(np.diff(groups[order], prepend=-1))).size < len(groups):
-            sums = np.add.reduceat(
-                np.add.reduceat(sums[:, order], starts, 1)[..., order], starts, 2
-            )
-        if len(starts) < 2:
+        # Two products with a table of members add up each pair of groups.
+        members = np.equal.outer(np.arange(groups.max() + 1), groups).astype(np.float32)
+        if len(members) < len(groups):
+            sums = members @ sums @ members.T
+        if len(members) < 2:
             return people
         scores, needed, total, products = sums
         lengths = np.maximum(products.diagonal() / total.diagonal(), _LEAST_LENGTH) ** _GAIN

@@ -74,7 +74,7 @@ def calibrate(model: Model, records: Sequence[Record]) -> tuple[Model, list[Fail
 
 def calibrated_on(model: Model, templates: Sequence[Template]) -> Model:
     """The model with the cohorts that some templates make, if they make any."""
-    groups = find_groups(model, templates[:: len(templates) // MOST_IMAGES + 1])
+    groups = find_groups(model, templates[:: 2 * len(templates) // MOST_IMAGES + 1])
     return with_cohorts(model, [cohort for cohort, *_ in fit_cohorts(model, groups)])
 
 
