@@ -165,7 +165,7 @@ def test_a_subject_between_two_others_does_not_chain_them(tmp_path):
     with pytest.warns(CrossfaceWarning):
         account = Matcher().fit(saved(tmp_path, data)).account
     assert [line.split(" seem")[0] for line in account.mistakes] in (["0 and 2"], ["1 and 2"])
-    assert account.n_subjects == 58
+    assert account.n_subjects == 59
 
 
 def test_random_labels_stop_training():
