@@ -155,11 +155,12 @@ class Comparator:
         if knows_strange and (encoder.embeds_with_sface or not encoder.has_network):
             return strange
         # Training allows for what its own images share, so the rules come in with strangeness.
-        weight = np.minimum(strange / RULES.strangeness_weight, 1) if knows_strange else strange > 0
+        weight = np.minimum(strange / RULES.strangeness_weight, 1)
         if not knows_strange and self.kinds[0].view == self.kinds[1].view:
             weight = np.ones_like(strange)  # An old model never measured such pairs.
-        general = RULES.shared(first * (np.arange(N_TRAITS) != CARTOON), second)
-        both: Floats = strange + weight * general
+        general = weight * RULES.shared(first * (np.arange(N_TRAITS) != CARTOON), second)
+        # An old model's strangeness is rough, and adding to it would cost true pairs.
+        both: Floats = strange + general if knows_strange else np.maximum(strange, general)
         return both
 
     def judge(
