@@ -17,7 +17,7 @@ from crossface.arrays import Floats, Indices, Mask
 from crossface.features.quality import CARTOON, SKETCH
 from crossface.learners.steps import unit_rows
 from crossface.model.calibration import NORMAL, Calibration
-from crossface.model.linkage import link
+from crossface.model.linkage import first_of_each, link
 from crossface.model.model import Model
 from crossface.model.scores import Comparator, Stack, by_kind, score_matrix
 from crossface.model.template import Template
@@ -47,7 +47,7 @@ def group(model: Model, templates: Sequence[Template]) -> Indices:
         some = [templates[row] for row in rows]
         deviates = np.where(_seen_together(some), -np.inf, _deviates(model, some))
         found = link(deviates, limit, _weights(some), _cosines(model, some))
-        people[rows] = rows[np.unique(found, return_index=True)[1]][found]
+        people[rows] = rows[first_of_each(found)]
     return np.unique(people, return_inverse=True)[1]
 
 

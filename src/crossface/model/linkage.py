@@ -64,6 +64,12 @@ def link(
         people = groups[people]
 
 
+def first_of_each(people: Indices) -> Indices:
+    """For each face, the position of its person's first face. People are numbered from 0."""
+    firsts: Indices = np.unique(people, return_index=True)[1][people]
+    return firsts
+
+
 def standardise(scores: Floats) -> Floats:
     """Scores as z-scores among the strangers, by their lower half, which true pairs don't reach."""
     low, middle = np.quantile(scores, (0.16, 0.5))

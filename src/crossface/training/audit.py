@@ -16,7 +16,7 @@ from crossface.features.store import FeatureStore
 from crossface.learners.cells import averaging
 from crossface.learners.steps import unit_rows
 from crossface.model.encoder import condition
-from crossface.model.linkage import beyond_chance, link, standardise
+from crossface.model.linkage import beyond_chance, first_of_each, link, standardise
 from crossface.model.model import Model
 from crossface.training.cross_validation import by_view
 from crossface.training.folds import Roster
@@ -130,7 +130,7 @@ def _duplicates(cosines: Floats, views: Sequence[_View]) -> Iterator[tuple[int, 
     agree = (margins + margins.T > 0) | (cosines > _NEAR_COPY)
     deviates = np.where(agree, standardise(cosines), 0)
     people = link(deviates, beyond_chance(len(cosines) ** 2 / 2) + 1)
-    firsts = np.unique(people, return_index=True)[1][people].tolist()
+    firsts = first_of_each(people).tolist()
     return ((first, second) for second, first in enumerate(firsts) if first != second)
 
 

@@ -14,7 +14,7 @@ from crossface.features.names import first_feature
 from crossface.features.store import FeatureStore
 from crossface.learners.cells import averaging
 from crossface.learners.steps import unit_rows
-from crossface.model.linkage import link_rows, pair_up
+from crossface.model.linkage import first_of_each, link_rows, pair_up
 from crossface.training.folds import Roster
 
 _MOST_UNLABELLED = _MOST_LABELLED = 2000
@@ -79,7 +79,7 @@ def guess_subjects(
     links = [copies]
     for own in filter(len, in_views):
         people = link_rows(embeddings[own])
-        links.append(np.array([own, own[np.unique(people, return_index=True)[1]][people]]))
+        links.append(np.array([own, own[first_of_each(people)]]))
     roster = _merged(roster, links)
 
     vectors, means = learn(roster), []
@@ -102,7 +102,7 @@ def _merged(roster: Roster, links: list[Indices]) -> Roster:
     graph = sparse.coo_array((np.ones(kept.sum()), (first[kept], second[kept])), (size, size))
     components = connected_components(graph, directed=False)[1]
     # Labelled subjects have the lowest numbers, so a group takes its label if it has one.
-    lowest = np.unique(components, return_index=True)[1][components]
+    lowest = first_of_each(components)
     lowest[named] = named
     return replace(roster, subjects=lowest[roster.subjects])
 
