@@ -28,6 +28,7 @@ from crossface.model.template import Kind, Template
 
 # A probe's hits are held as float32, so a batch of probes is cut to about this many values.
 _MOST_VALUES = 1 << 26
+_JPEG = bytes | None
 
 _List: TypeAlias = tuple[list[Candidate], float, list[str]]
 """One probe's candidates, threshold and notes."""
@@ -127,9 +128,7 @@ class Search:
                 LikelihoodRatio.of(self.model, e.calibration, kind, hits.kind) for e in own.listed
             ]
             tables = {each: each(rarities[columns]) for each in ratios if each}
-            # In the order of their places, so that each page is read once.
-            rows, slots = np.nonzero(listed[columns])
-            index = tuple(each[np.argsort(hits.places[rows, slots])] for each in (rows, slots))
+            index = np.nonzero(listed[columns])
             figures = listed[columns], scores[columns], rarities[columns], own.chosen, own.declined
             for probe, slot, image, rank, score, rarity, chosen, declined in zip(
                 *(each.tolist() for each in index),
@@ -161,17 +160,19 @@ class Search:
     ) -> Iterator[tuple[str, dict[str, Any], bytes | None]]:
         """Some hits' subjects, metadata and thumbnails. Their templates are checked too."""
         jpeg = "(SELECT jpeg FROM thumbnails WHERE id = thumbnail)" if self.thumbnails else "NULL"
-        query = (
-            f"SELECT name, metadata, checksum, {jpeg} FROM images "
-            "JOIN subjects ON subjects.id = subject WHERE block = ? AND slot = ? AND subject = ?"
-        )
-        columns = hits.places[index].tolist(), hits.owners[index].tolist(), hits.templates[index]
-        for place, owner, template in zip(*columns, strict=True):
-            row = db.execute(query, (*divmod(place, 1 << 32), owner)).fetchone()
-            subject, metadata, checksum, thumbnail = expect(row, str, str, bytes, bytes | None)
-            if checksum_of(template) != checksum:
-                raise sqlite3.DatabaseError(f"a template of {subject!r} doesn't match its checksum")
-            yield subject, decode_metadata(metadata), thumbnail
+        places, firsts, which = np.unique(hits.places[index], True, True)
+        owners, templates = hits.owners[index][firsts].tolist(), hits.templates[index][firsts]
+        rows = db.execute(
+            f"SELECT name, metadata, checksum, {jpeg}, subject FROM json_each(?) "
+            "LEFT JOIN images ON block = value >> 32 AND slot = value & 0xFFFFFFFF "
+            "LEFT JOIN subjects ON subjects.id = subject",
+            (str(places.tolist()),),
+        ).fetchall()
+        for row, owner, template in zip(rows, owners, templates, strict=True):
+            expect(row, str, str, bytes, _JPEG, int)
+            if row[2::2] != (checksum_of(template), owner):
+                raise sqlite3.DatabaseError(f"a template of {row[0]!r} doesn't match its checksum")
+        return ((rows[i][0], decode_metadata(rows[i][1]), rows[i][3]) for i in which.tolist())
 
 
 def comparison_fmr(fpir: float, n_templates: int) -> float:

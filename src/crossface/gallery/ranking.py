@@ -71,10 +71,17 @@ class Ranking:
 
     def _merge(self) -> None:
         probes, scores, owners, places = map(np.concatenate, zip(*self._hits, strict=True))
-        order = np.lexsort((places, -scores, probes))
-        _, firsts = np.unique((probes << 32 | owners)[order], return_index=True)
-        order = order[np.sort(firsts)]
-        ranks = np.arange(len(order)) - np.searchsorted(probes[order], probes[order])
+        # A float's bits sort as it does, once a negative one's are flipped. One key sorts fastest.
+        bits = (0 - scores).astype(np.float32).view(np.int32)
+        keys = (probes << 32) + (bits ^ (bits >> 31 & 0x7FFFFFFF))
+        order = np.argsort(keys)
+        if not np.diff(keys[order]).all():
+            order = np.lexsort((places, keys))
+        pairs = (probes << 32 | owners)[order]
+        if not np.diff(np.sort(pairs)).all():
+            order = order[np.sort(np.unique(pairs, return_index=True)[1])]
+        counts = np.bincount(probes[order])
+        ranks = np.arange(len(order)) - np.repeat(counts.cumsum() - counts, counts)
         last, kept = order[ranks == self.top - 1], order[ranks < self.top]
         self.floors[probes[last]] = scores[last]
         self._hits = [(probes[kept], scores[kept], owners[kept], places[kept])]
