@@ -268,3 +268,12 @@ def test_mislabelled_sketches_are_named_and_dont_raise_the_threshold(cufs, sketc
     assert len(named) == len(matcher.account.mistakes) >= 15
     assert all(any(subject in line.split()[0] for subject in wrong) for line in named)
     assert matcher.threshold(1e-4) < sketch_model.threshold(1e-4) + 0.05
+
+
+def test_web_photos_dont_vouch_for_a_few_studio_ones(sketch_model, images, real_data, tmp_path):
+    gallery = Gallery(tmp_path / "g.db", sketch_model)
+    gallery.enroll(sorted((real_data / "strangers").rglob("*.jpg"))[:150])
+    for number, photo in enumerate(images("photo", "watermark", slice(3))):
+        gallery.enroll(photo, str(number))
+    strangers = gallery.identify_all(images("sketch", "watermark", slice(3, 43)))
+    assert sum(map(bool, strangers)) <= 1

@@ -16,6 +16,8 @@ from crossface.model.model import Model
 from crossface.model.scores import Comparator, Evidence, Stack
 from crossface.model.template import Kind
 
+_ONE_DEVIATION_BELOW = 0.16
+
 
 @dataclass(frozen=True, eq=False)
 class Shortlist:
@@ -123,7 +125,10 @@ def _fit(
     stack = Stack(*map(np.hstack, zip(*best, strict=True)))
     scores, model = comparator.products(probes, stack)[:, 0], comparator.model
     runners_up = np.arange(len(scores))[:, None], np.argsort(-scores)[:, N_LEADERS:DEPTH]
-    mutual = comparator.products(*[stack.take(runners_up)] * 2)
+    against = comparator.products(stack, stack.take(runners_up))
+    mutual, likeness = against[runners_up], np.median(against, axis=2)
+    # The runners-up can't vouch for a hit who is clearly less like them than they are each other.
+    are_apart = likeness < np.quantile(mutual, _ONE_DEVIATION_BELOW, axis=(1, 2))[:, None]
     if model.trained and not comparator.plain:
         # Learning treats pairs within a view differently, so their spread is put right.
         within = model.calibration(*[comparator.kinds[1].view] * 2)
@@ -138,5 +143,5 @@ def _fit(
     widths = [each.traits.shape[1] for each in best]
     familiar = np.repeat([hits.kind.familiar for hits in stacks], widths)
     vouched = tail.vouch(scores, probes.traits, stack.traits, familiar, n_templates)
-    parts = np.split(vouched, np.cumsum(widths), axis=1)
+    parts = np.split(np.where(are_apart, -np.inf, vouched), np.cumsum(widths), axis=1)
     return tail, dict(zip(stacks, parts, strict=False))
