@@ -25,6 +25,7 @@ nav:
   - index.md
   - Tutorials:
       - tutorials/second-camera.md
+      - tutorials/validate.md
       - tutorials/search.md
       - tutorials/video.md
       - tutorials/who-is-who.md
@@ -42,6 +43,7 @@ nav:
       - gallery.md
       - video.md
       - server.md
+      - records.md
       - templates.md
       - responsible-use.md
   - Measuring:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from crossface.errors import InputError
+
 Bound = Literal["under", "at least"] | None
 """Set where a figure was clipped to what its evidence supports, and the truth lies beyond it."""
 
@@ -28,3 +30,9 @@ def one_in(rate: float, bound: Bound = None) -> str:
 def ratio_text(ratio: float | None, bound: Bound = None) -> str:
     """A likelihood ratio to two digits, such as "0.013" or "at least 1,200"; or "" for none."""
     return "" if ratio is None else f"{bound or ''} {float(f'{ratio:.2g}'):,.15g}".lstrip()
+
+
+def check_fmr(fmr: float) -> None:
+    """Refuse a false match rate that isn't one."""
+    if not 0 < fmr < 1:
+        raise InputError(f"an FMR lies between 0 and 1, not {fmr:g}; for 0.1%, give 0.001")

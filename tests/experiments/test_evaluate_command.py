@@ -2,6 +2,7 @@ import json
 import shlex
 import sys
 from html import unescape
+from pathlib import Path
 
 import pytest
 
@@ -45,10 +46,19 @@ def test_the_report_holds_groups_and_a_command_that_repeats_the_run(cli, manifes
 
 @pytest.mark.parametrize(
     "methods",
-    [[], ["--method", "hda", "--sweep", "shrinkage=0.3"], ["--method", "lda", "--tune"]],
-    ids=["auto", "swept", "tuned"],
+    [
+        [],
+        ["--method", "hda", "--sweep", "shrinkage=0.3"],
+        ["--method", "lda", "--tune"],
+        ["--method", "khda"],
+        ["--method", "mcm2l,metric=euclidean,max_iter=5"],
+        ["--method", "crossface:HDA"],
+        ["--method", "none"],
+        ["--unpaired"],
+    ],
+    ids=["auto", "swept", "tuned", "kernel", "distance", "own", "unlearnt", "unpaired"],
 )
-def test_the_reports_command_trains_the_model_whose_threshold_it_gives(
+def test_the_reports_command_trains_the_model_whose_figures_it_gives(
     methods, cli, drawn_manifest, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
@@ -68,8 +78,21 @@ def test_the_reports_command_trains_the_model_whose_threshold_it_gives(
     rates = (impostor >= threshold).mean(), (genuine < threshold).mean()
     assert (model["fmr"], model["fnmr"]) == pytest.approx(rates)
 
+    again = json.loads(cli("evaluate", drawn_manifest, "--model", "model.cfm", "--json").out)
+    (scores,) = [each for each in Path("report/scores").iterdir() if is_leaders(each, methods)]
+    filed = json.loads(cli("metrics", scores, "--json").out)
+    for name in "rank1", "eer", "auc", "map":
+        others = again["results"][0][name], filed["results"][0][name]
+        assert others == pytest.approx((result[name],) * 2)
+    for name in "threshold", "fmr", "fnmr", "fmr_upper", "fnmr_upper":
+        assert again["results"][0]["model"][name] == pytest.approx(model[name], rel=1e-5)
 
-def test_each_probe_view_gets_its_threshold_unless_train_would_refuse(cli, tmp_path):
+
+def is_leaders(score_file, methods):
+    return score_file.stem.endswith("none") == ("none" in methods)
+
+
+def test_each_probe_view_gets_its_threshold_and_a_command_if_train_takes_them_all(cli, tmp_path):
     data = write_faces(make_faces(12, views=("photo", "sketch", "infrared")), tmp_path / "faces")
 
     def report(method):
@@ -81,8 +104,8 @@ def test_each_probe_view_gets_its_threshold_unless_train_would_refuse(cli, tmp_p
     assert len({fold["model"]["threshold"] for r in results for fold in r["folds"]}) == 10
     assert (page.count("models set their thresholds"), page.count("<pre>crossface train")) == (2, 1)
     results, page = report("cca")
-    assert [(r["train_command"], r["folds"][0]["model"]) for r in results] == [(None, None)] * 2
-    assert all(text in page for text in ("no threshold to use", "cca takes two views"))
+    assert [r["train_command"] for r in results] == [None] * 2
+    assert "<pre>crossface train" not in page
 
 
 def test_a_method_is_found_in_the_current_folder(cli, manifest, tmp_path, monkeypatch):

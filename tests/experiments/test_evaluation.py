@@ -65,7 +65,7 @@ def fits():
 def test_no_learner_scores_a_subject_that_it_was_fitted_on(faces, fits, protocol):
     values, _ = FeatureStore.open(faces, detector="haar").vectors("hog")
     owners = {row.tobytes(): subject for row, subject in zip(values, faces.subjects, strict=True)}
-    run(faces, SPY, protocol=protocol, tune=True)
+    run(faces, SPY, protocol=protocol, tune=True, calibrate=False)
     assert len(fits) > 20
     for fit in fits:
         assert {owners[row.tobytes()] for row in fit.rows} == fit.subjects
@@ -174,7 +174,9 @@ def test_given_folds_are_used_and_tuned_on_dev(faces, fits):
         trained = {"split_1": n <= 7, "split_2": n > 7, "split_dev": n % 2}
         return {"groups": {name: "train" if yes else "test" for name, yes in trained.items()}}
 
-    result = run(changed(faces, parts), SPY, protocol="casia", tune=True).results[0]
+    result = run(changed(faces, parts), SPY, protocol="casia", tune=True, calibrate=False).results[
+        0
+    ]
     assert [fold.parameters for fold in result.folds] == [{"sign": 1}] * 2
     assert [fit.subjects for fit in fits[:4]] == [{f"s{n:03}" for n in range(1, 15, 2)}] * 4
     assert len(fits) == 6

@@ -38,7 +38,7 @@ def test_the_figures_are_those_of_the_pairs_decisions(cli, listed, world):  # no
         "-o",
         folder / "run",
     )
-    baseline, result = json.loads(run.out)["results"]
+    result, baseline = json.loads(run.out)["results"]
     decisions = world.matcher.verify_pairs(read_pairs(listed, folder / "lfw"))
     scores, ratios = np.array([(d.score, d.likelihood_ratio or 1) for d in decisions]).T
     same, first = np.equal(*np.transpose(PAIRS)), np.arange(12) < 6
@@ -65,7 +65,7 @@ def test_a_table_needs_only_labels_and_a_failed_image_is_a_miss(cli, listed):
     rows = [f"n{i}/n{i}_0002.jpg,n{j}/n{j}_0002.jpg,{i == j}" for i, j in PAIRS]
     table.write_text("\n".join(["probe,gallery,same", *rows, "n1/n1_0002.jpg,none.jpg,YES"]))
     run = cli("evaluate", table, "--model", listed.with_name("m.cfm"))
-    assert "1 of 7 pairs of the same person were missed" in run.err
+    assert "1 of 7 pairs of the same person were missed" in run.out
     assert "Accuracy" not in run.out
 
 

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 from crossface import Matcher
+from crossface.errors import StorageError
 from crossface.features.quality import N_TRAITS
 from crossface.gallery import database
 from crossface.gallery.blocks import Blocks
 from crossface.gallery.catalog import Catalog
-from crossface.gallery.database import StorageError, read_settings, transaction
+from crossface.gallery.database import read_settings, transaction
 from crossface.gallery.entries import Entry
 
 SIZE = 512

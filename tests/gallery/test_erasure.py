@@ -3,9 +3,8 @@ import pytest
 
 from crossface import FaceSet
 from crossface.datasets import Dataset
-from crossface.errors import InputError
+from crossface.errors import InputError, StorageError
 from crossface.features.cache import cache_path
-from crossface.gallery.database import StorageError
 from crossface.matcher import FeatureStore
 
 

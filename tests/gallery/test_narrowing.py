@@ -1,14 +1,14 @@
 import json
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from crossface import Gallery, Matcher
-from crossface.errors import InputError
+from crossface.errors import InputError, StorageError
 from crossface.gallery.catalog import UnknownSubjectError
-from crossface.gallery.database import StorageError
 from tests.matcher.vectors import saved, two_views
 
 
@@ -124,7 +124,7 @@ def test_one_enrolled_image_verifies_as_the_image_does(world, tmp_path):
     for probe in "s021", "s022":
         ours = gallery.verify(world.sketch(probe), "s021", fmr=0.05)
         theirs = world.matcher.verify(world.sketch(probe), world.photo("s021"), 0.05)
-        assert vars(ours) == vars(theirs) | {"estimated_fmr": pytest.approx(theirs.estimated_fmr)}
+        assert ours == replace(theirs, estimated_fmr=pytest.approx(theirs.estimated_fmr))
     with pytest.raises(UnknownSubjectError, match="'s022'"):
         gallery.verify(world.sketch("s021"), "s022")
     with pytest.raises(InputError, match="between 0 and 1"):

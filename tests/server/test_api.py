@@ -1,4 +1,5 @@
 import io
+import json
 import subprocess
 import sys
 
@@ -128,7 +129,7 @@ def test_advice_names_no_command_line_option(client, world):
     assert post(client, "identify", faceless).json()["detail"] == no_face
     assert client.post("/api/verify", files=pair).json()["detail"] == f"gallery image: {no_face}"
     other = post(client, "enroll", world.photo("s022"), subject="s021").json()["detail"]
-    assert other.endswith("or force it if they are one person")
+    assert other.endswith("; force it if they are one person")
     narrowed = post(client, "identify", world.photo("s022"), where='{"a": 1}').json()["detail"]
     assert narrowed.endswith("enrol images with metadata")
 
@@ -236,6 +237,8 @@ def test_every_route_of_the_api_needs_the_token(gallery):
     client = connect(gallery, Access("0.0.0.0", TOKEN, ["faces.example"]))
     routes = client.get("/openapi.json").json()["paths"]
     assert {f"/api/{name}" for name in ("verify", "identify", "enroll", "health")} < set(routes)
+    assert client.get("/livez").text == "ok"
+    del routes["/livez"]
     for route, methods in routes.items():
         for method in methods:
             for headers in ({}, {"Authorization": f"Bearer {TOKEN}x"}):
@@ -261,3 +264,57 @@ def test_without_the_extra_the_error_names_it(cli, gallery, monkeypatch):
     run = cli("serve", gallery.path)
     assert run.status == 2
     assert "'serve' extra" in run.err
+
+
+def test_the_search_token_changes_nothing(gallery, world):
+    before, photo = gallery.path.read_bytes(), world.photo("s021")
+    client = connect(gallery, Access(token=TOKEN, search_token=TOKEN[::-1]))
+    client.headers["Authorization"] = f"Bearer {TOKEN[::-1]}"
+    assert post(client, "identify", photo).json()["candidates"][0]["subject"] == "s021"
+    assert not client.get("/api/health").json()["may_change"]
+    for reply in (
+        post(client, "enroll", photo, subject="ann"),
+        client.post("/api/rename", data={"subject": "s021", "name": "ann"}),
+        client.post("/api/merge", data={"keep": "s021", "other": "s022", "force": True}),
+        client.delete("/api/subjects?subject=s021"),
+        client.delete("/api/images?subject=s021&key=0"),
+    ):
+        assert (reply.status_code, reply.json()["code"]) == (403, "forbidden")
+    assert gallery.path.read_bytes() == before
+    client.headers["Authorization"] = f"Bearer {TOKEN}"
+    assert client.delete("/api/subjects?subject=s021").status_code == 200
+
+
+def test_a_field_that_would_be_ignored_is_refused(client, world):
+    photo = world.photo("s021")
+    for reply, name in [
+        (post(client, "identify", photo, threshold=0.9), "threshold"),
+        (post(client, "identify?top=1", photo), "top"),
+        (client.get("/api/subjects?name=s021"), "name"),
+    ]:
+        assert (reply.status_code, reply.json()["code"]) == (422, "bad-input")
+        assert f"field {name!r}" in reply.json()["detail"]
+
+
+def test_answers_are_logged_and_counted(gallery, world, tmp_path):
+    log, photo = tmp_path / "log.jsonl", world.photo("s021")
+    client = TestClient(make_app(Gallery(gallery.path), log=log), base_url="http://127.0.0.1")
+    reply = post(client, "identify", photo, case="7").json()
+    assert reply["revision"] == client.get("/api/health").json()["revision"]
+    assert (
+        post(client, "identify", encoded(Image.linear_gradient("L"), "PNG")).json()["code"]
+        == "no-face"
+    )
+    with Image.open(photo) as image:
+        odd = post(client, "identify", encoded(image.resize((40, 50)).resize(image.size), "PNG"))
+    client.delete("/api/subjects?subject=s021&case=8")
+    lines = [json.loads(line) for line in log.read_text().splitlines()]
+    assert [line["case"] for line in lines] == ["7", None, None, "8"]
+    for name in "time", "version", "model", "revision", "case", "probe_sha256":
+        assert lines[0][name] == reply[name]
+    assert "unfamiliar" in odd.json()["note_codes"]
+    text = client.get("/metrics").text
+    assert 'crossface_answers_total{action="identify",verdict="failed"} 1.0' in text
+    assert 'crossface_noted_answers_total{code="unfamiliar"} 1.0' in text
+    assert 'crossface_request_seconds_count{route="identify",status="200"} 2.0' in text
+    assert "s021" not in text

@@ -4,6 +4,7 @@ Command modules import only Click at the top and the rest when they run, so that
 """
 
 import atexit
+import errno
 import gc
 import signal
 import sys
@@ -14,9 +15,11 @@ from typing import NoReturn
 
 import click
 
-from crossface.cli.output import say, tolerant_streams
+from crossface.cli.output import say, say_coded, tolerant_streams
 from crossface.errors import CrossfaceError, CrossfaceWarning
 from crossface.progress import show_progress
+
+_FULL_DISK = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 class _Signalled(KeyboardInterrupt):
@@ -46,15 +49,17 @@ def _run(arguments: list[str] | None) -> int:
         error.show()
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "crossface"
-        say(f"error: {error.format_message()} See '{command} --help'.")
+        say(f"error: {error.format_message()} See '{command} --help'. [bad-input]")
     except (click.Abort, KeyboardInterrupt) as error:
         say("Interrupted.")
         cause = error.__cause__ or error
         return 128 + int(cause.args[0] if isinstance(cause, _Signalled) else signal.SIGINT)
     except CrossfaceError as error:
-        say(f"error: {error}")
+        say_coded("error", error.message)
     except OSError as error:
-        say(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
+        what = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        cure = "; free some space, and run this again" * (error.errno in _FULL_DISK)
+        say(f"error: {what}{cure} [storage]")
     except MemoryError:
         say("error: out of memory; free some, raise the limit, or use fewer or smaller images")
     except Exception:

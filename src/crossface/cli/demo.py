@@ -21,7 +21,7 @@ from crossface.errors import InputError
 @options.as_json
 def demo(output: Path, as_json: bool) -> None:
     """Train and test on drawn faces. Needs no data and no network."""
-    from crossface.experiments.demo import N_TEST, N_TRAIN, run_demo
+    from crossface.demo import N_TEST, N_TRAIN, run_demo
 
     if output.is_file():
         raise InputError(f"{output} is a file; name a folder to write into")

@@ -6,7 +6,15 @@ from pathlib import Path
 import click
 
 from crossface.cli import options
-from crossface.cli.output import by_view, counted, print_json, printable, say, say_notes
+from crossface.cli.output import (
+    by_view,
+    counted,
+    print_json,
+    printable,
+    say_failures,
+    say_notes,
+    with_codes,
+)
 from crossface.errors import InputError
 
 
@@ -33,6 +41,8 @@ from crossface.errors import InputError
 @click.option("--all-faces", is_flag=True, help="Add everybody in every photo and video.")
 @options.subject_pattern
 @options.scheduler
+@options.log
+@options.case
 @options.as_json
 def enroll(
     path: Path,
@@ -46,6 +56,7 @@ def enroll(
     all_faces: bool,
     subject_pattern: str | None,
     scheduler: str | None,
+    log: Path | None,
     as_json: bool,
 ) -> None:
     """Add images to a gallery, making it if need be. Running it again adds nothing twice."""
@@ -60,7 +71,7 @@ def enroll(
     is_new = holds_nothing(path)
     matcher = model or (Matcher() if is_new else None)
     try:
-        gallery = Gallery(path, matcher, thumbnails=not no_thumbnails)
+        gallery = Gallery(path, matcher, thumbnails=not no_thumbnails, log=log)
         with cluster(scheduler):
             done = gallery.enroll(
                 images,
@@ -75,12 +86,12 @@ def enroll(
         if is_new:
             discard_if_empty(path)
         raise
-    for failure in done.failures:
-        say(f"warning: left out {failure}")
+    say_failures(done.failures)
     say_notes(done.notes)
     held = gallery.info()
     if as_json:
-        print_json(asdict(done) | {"n_subjects": held.n_subjects, "n_templates": held.n_templates})
+        counts = {"n_subjects": held.n_subjects, "n_templates": held.n_templates}
+        print_json(with_codes(asdict(done)) | counts | vars(gallery.provenance()))
         return
     added = counted(done.added, "face" if all_faces else "image")
     n_failed = len(done.failures)

@@ -55,8 +55,16 @@ from crossface.errors import InputError
     help="Give error rates for each group of a column. Repeatable.",
 )
 @click.option(
-    "--model", type=options.PATH, metavar="MODEL", help="Measure this one, if DATA lists pairs."
+    "--model", type=options.PATH, metavar="MODEL", help="Measure this one, and train nothing."
 )
+@click.option(
+    "--fmr", type=float, default=1e-3, metavar="RATE", help="Count errors at this rate's threshold."
+)
+@click.option(
+    "--distractors", type=options.PATH, metavar="IMAGES", help="Add these people to the gallery."
+)
+@click.option("--versus", metavar="M", help="Give each method's paired difference from this one.")
+@click.option("--bare", is_flag=True, help="Measure learners without training their whole models.")
 @click.option(
     "--images", type=options.PATH, metavar="DIR", help="Where a list of pairs' paths start from."
 )
@@ -92,6 +100,10 @@ def evaluate(
     pool: str | None,
     by: tuple[str, ...],
     model: Path | None,
+    fmr: float,
+    distractors: Path | None,
+    versus: str | None,
+    bare: bool,
     images: Path | None,
     output: Path | None,
     no_images: bool,
@@ -104,76 +116,75 @@ def evaluate(
     scheduler: str | None,
     as_json: bool,
 ) -> None:
-    """Measure methods on new subjects, beside the unlearnt baseline.
+    """Measure methods on new subjects, beside the unlearnt baseline; or measure a saved model.
 
     DATA may also be a labelled list of pairs, such as LFW's pairs.txt.
     """
+    import hashlib
     from dataclasses import replace
 
     from crossface import experiments
     from crossface.cli.output import say
-    from crossface.cli.results import deliver
+    from crossface.cli.results import deliver, this_command
     from crossface.datasets.pairs import is_pair_list
-    from crossface.experiments.labels import command_line
+    from crossface.experiments.pair_lists import evaluate_pairs
+    from crossface.experiments.validation import evaluate_model
+    from crossface.matcher import Matcher
     from crossface.parallel import cluster
     from crossface.training.methods import parse_setting
 
     if output:
         from crossface.experiments import report
 
-        report.check_folder(output, [data])
-    if (model or images) and data.is_dir():
-        raise InputError("--model and --images are for a list of pairs; give that file as DATA")
-    if model or images or is_pair_list(data):
-        from crossface.cli.pairs import evaluate_pairs
-
-        if adapt:
-            raise InputError(
-                "a list of pairs trains nothing; leave out --adapt, and give a --model"
-            )
-        with cluster(scheduler):
-            evaluation = evaluate_pairs(data, images, model, features, detector, fast)
-        given = {"images": images, "model": model, "features": features, "detector": detector}
-        command = command_line("evaluate", [data], **given, fast=fast, output=output)
-        deliver(replace(evaluation, command=command), as_json, output, not no_images)
-        return
-    options.allow_own_methods(methods)
-    settings: dict[str, Any] = {
-        "protocol": protocol,
-        "recipe": recipe,
-        "unpaired": unpaired,
-        "adapt": adapt,
-        "pool": pool,
-        "seed": seed,
-        "detector": detector,
+        report.check_folder(output, [data, *filter(None, [model, distractors])])
+    if images and data.is_dir():
+        raise InputError("--images is for a list of pairs; give that file as DATA")
+    always = ["data", "model", "fmr", "output", "no_images", "no_cache", "scheduler", "as_json"]
+    shared: dict[str, Any] = {
+        "by": by,
+        "distractors": distractors,
         "gallery_view": gallery_view,
         "subject_pattern": subject_pattern,
     }
     with cluster(scheduler):
-        evaluation = experiments.evaluate(
-            data,
-            features,
-            methods,
-            sweep=dict(map(parse_setting, sweep)),
-            tune=tune,
-            effort=options.effort_of(adapt, effort),
-            by=by,
-            fast=fast,
-            cache=not no_cache,
-            keep_scores=output is not None,
-            calibrate=output is not None,
-            **settings,
-        )
-    views = dict.fromkeys(result.views[1] for result in evaluation.results if result.views)
-    say(f"Gallery view: {', '.join(views)}")
-    values = {
-        "features": features,
-        "method": methods,
-        "sweep": sweep,
-        "by": by,
-        **settings,
-        "effort": effort,
-    }
-    flags = {"fast": fast, "tune": tune, "no_tune": tune is False, "no_images": no_images}
-    command = command_line("evaluate", [data], **values, **flags, output=output)
-    deliver(replace(evaluation, command=command), as_json, output, not no_images)
+        if images or is_pair_list(data):
+            allowed = [*always, "images", "features", "detector", "fast"]
+            options.refuse_others(allowed, "a list of pairs measures a --model, and trains nothing")
+            matchers = [Matcher.load(model)] if model else []
+            for name in features or [None] * (not model):
+                matchers.append(Matcher(name, detector=detector, fast=fast))
+            evaluation = evaluate_pairs(data, matchers, images, fmr)
+        elif model:
+            options.refuse_others([*always, *shared], "--model is measured as it was saved")
+            evaluation = evaluate_model(data, Matcher.load(model), fmr=fmr, **shared)
+        else:
+            options.allow_own_methods(methods)
+            evaluation = experiments.evaluate(
+                data,
+                features,
+                methods,
+                protocol=protocol,
+                recipe=recipe,
+                sweep=dict(map(parse_setting, sweep)),
+                tune=tune,
+                detector=detector,
+                fast=fast,
+                cache=not no_cache,
+                seed=seed,
+                keep_scores=output is not None,
+                unpaired=unpaired,
+                pool=pool,
+                calibrate=not bare,
+                fmr=fmr,
+                versus=versus or "",
+                adapt=adapt,
+                effort=options.effort_of(adapt, effort),
+                **shared,
+            )
+    if model:
+        # A fingerprint tells of templates alone, and calibrating doesn't change it.
+        digest = hashlib.sha256(model.read_bytes()).hexdigest()
+        evaluation = replace(evaluation, settings={**evaluation.settings, "model_sha256": digest})
+    if views := dict.fromkeys(result.views[1] for result in evaluation.results if result.views):
+        say(f"Gallery view: {', '.join(views)}")
+    deliver(replace(evaluation, command=this_command()), as_json, output, not no_images)

@@ -36,13 +36,18 @@ def list_subjects(path: Path, as_json: bool) -> None:
 @gallery.command()
 @options.gallery_file
 @click.argument("subjects", nargs=-1, required=True, metavar="SUBJECT...", help="Whom to erase.")
+@options.log
+@options.case
 @options.as_json
-def remove(path: Path, subjects: tuple[str, ...], as_json: bool) -> None:
+def remove(path: Path, subjects: tuple[str, ...], log: Path | None, as_json: bool) -> None:
     """Erase subjects: their names, templates, thumbnails, paths and metadata."""
     from crossface.files.tables import tidy
     from crossface.gallery import Gallery
 
-    n_subjects, n_templates = len(set(map(tidy, subjects))), Gallery(path).remove(*subjects)
+    n_subjects, n_templates = (
+        len(set(map(tidy, subjects))),
+        Gallery(path, log=log).remove(*subjects),
+    )
     if as_json:
         print_json({"removed": n_templates})
     else:
@@ -56,9 +61,9 @@ def duplicates(path: Path, as_json: bool) -> None:
     """List the pairs of subjects who seem to be one person, surest first."""
     from crossface.gallery import Gallery
 
-    found = Gallery(path).duplicates()
+    found = (opened := Gallery(path)).duplicates()
     if as_json:
-        print_json({"results": list(map(asdict, found))})
+        print_json({"results": list(map(asdict, found)), **vars(opened.provenance())})
     elif found:
         rows = ((*each.subjects, f"{each.score:.3f}") for each in found)
         print_table(("Subject", "Seems to be", "Score"), rows, n_labels=2)
@@ -71,12 +76,16 @@ def duplicates(path: Path, as_json: bool) -> None:
 @click.argument("keep", metavar="KEEP", help="The name that stays.")
 @click.argument("others", nargs=-1, required=True, metavar="OTHER...", help="Their other names.")
 @click.option("--force", is_flag=True, help="Merge them even if their images don't agree.")
+@options.log
+@options.case
 @options.as_json
-def merge(path: Path, keep: str, others: tuple[str, ...], force: bool, as_json: bool) -> None:
+def merge(
+    path: Path, keep: str, others: tuple[str, ...], force: bool, log: Path | None, as_json: bool
+) -> None:
     """Make several subjects one. It can't be undone."""
     from crossface.gallery import Gallery
 
-    n_moved = Gallery(path).merge(keep, *others, force=force)
+    n_moved = Gallery(path, log=log).merge(keep, *others, force=force)
     if as_json:
         print_json({"moved": n_moved})
     else:
@@ -87,12 +96,14 @@ def merge(path: Path, keep: str, others: tuple[str, ...], force: bool, as_json: 
 @options.gallery_file
 @click.argument("old", metavar="OLD", help="The subject's name.")
 @click.argument("new", metavar="NEW", help="A name that nobody else has.")
+@options.log
+@options.case
 @options.as_json
-def rename(path: Path, old: str, new: str, as_json: bool) -> None:
+def rename(path: Path, old: str, new: str, log: Path | None, as_json: bool) -> None:
     """Give a subject another name."""
     from crossface.gallery import Gallery
 
-    Gallery(path).rename(old, new)
+    Gallery(path, log=log).rename(old, new)
     if as_json:
         print_json({"subject": new})
     else:
@@ -132,13 +143,17 @@ def info(path: Path, check: bool, as_json: bool) -> None:
 @options.gallery_file
 @click.option("--model", type=options.PATH, required=True, metavar="MODEL", help="The new model.")
 @options.scheduler
+@options.log
+@options.case
 @options.as_json
-def reenroll(path: Path, model: Path, scheduler: str | None, as_json: bool) -> None:
+def reenroll(
+    path: Path, model: Path, scheduler: str | None, log: Path | None, as_json: bool
+) -> None:
     """Move to a new model, from the stored paths. Nothing changes if an image is missing."""
     from crossface.gallery import Gallery
     from crossface.parallel import cluster
 
-    opened = Gallery(path)
+    opened = Gallery(path, log=log)
     with cluster(scheduler):
         n_templates = opened.reenroll(model)
     if as_json:

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from crossface.cli import options
-from crossface.cli.output import check_sheet, counted, print_json, print_table, say
+from crossface.cli.output import check_sheet, counted, print_json, print_table, say, say_failures
 from crossface.errors import InputError
 
 
@@ -46,19 +46,20 @@ def group(
         check_output(output, inputs)
         if output.suffix.lower() != ".csv":
             raise InputError(f"-o {output} isn't a manifest's name; end it in .csv")
-    found = (Matcher.load(model) if model else Matcher()).group(files, view, thumbnails=bool(html))
+    matcher = Matcher.load(model) if model else Matcher()
+    found = matcher.group(files, view, thumbnails=bool(html))
     starts = {each.absolute(): each for path in files for each in (path.parent, path)}
     faces = [replace(f, name=_as_given(f.path, starts)) if f.path else f for f in found.results]
     found = Grouping(faces, found.failures)
-    for failure in found.failures:
-        say(f"warning: left out {failure}")
+    say_failures(found.failures)
     if as_json:
         hidden = "origin", "landmarks", "path", "thumbnails", "scene"
         fields = (vars(face) | vars(face.origin) for face in faces)
         results = [
             {k: v for k, v in each.items() if k not in hidden and v is not None} for each in fields
         ]
-        print_json({"results": results, "failures": list(map(asdict, found.failures))})
+        failures = list(map(asdict, found.failures))
+        print_json({"results": results, "failures": failures, **vars(matcher.provenance())})
     else:
         rows = (
             (str(face.group), face.name, *(face.origin.facts().get(k, "") for k in ("box", "seen")))

@@ -14,7 +14,9 @@ from crossface.cli.output import (
     print_table,
     printable,
     say,
+    say_failures,
     say_notes,
+    with_codes,
 )
 from crossface.errors import Failure, InputError
 
@@ -51,6 +53,8 @@ if TYPE_CHECKING:
 @click.option("--same-person", is_flag=True, help="Pool all the probes into one.")
 @options.force_set
 @click.option("--html", type=options.PATH, metavar="FILE", help="Write the candidate sheet here.")
+@options.log
+@options.case
 @options.as_json
 def identify(
     path: Path,
@@ -63,6 +67,7 @@ def identify(
     same_person: bool,
     force: bool,
     html: Path | None,
+    log: Path | None,
     as_json: bool,
 ) -> None:
     """Rank a gallery's subjects for each probe, and say whether the first is a match.
@@ -82,7 +87,7 @@ def identify(
         )
     if html:
         check_sheet("--html", html, [path, *probes])
-    gallery = Gallery(path)
+    gallery = Gallery(path, log=log)
     answers = gallery.identify_all(
         FaceSet(probes, force=force) if same_person else probes,
         all_faces=all_faces,
@@ -94,12 +99,9 @@ def identify(
     )
     searched = [answer for answer in answers if not isinstance(answer, Failure)]
     failures = [answer for answer in answers if isinstance(answer, Failure)]
-    for failure in failures:
-        say(f"warning: left out {failure}")
+    say_failures(failures)
     shared = shared_notes(searched)
-    own = (
-        f"{each.probe}: {note}" for each in searched for note in each.notes if note not in shared
-    )
+    own = (note.about(each.probe) for each in searched for note in each.notes if note not in shared)
     say_notes([*shared, *own])
     seen = {
         name: [each.metadata for each in gallery.images(name) if "n_faces" in each.metadata]
@@ -109,7 +111,8 @@ def identify(
         results = [
             _as_json(each) | {"seen_in": seen.get(each.match or "", [])} for each in searched
         ]
-        print_json({"results": results, "failures": list(map(asdict, failures))})
+        provenance = vars(searched[0].provenance)
+        print_json({"results": results, "failures": list(map(asdict, failures)), **provenance})
     else:
         _print_tables(searched, seen)
     if html:
@@ -122,7 +125,7 @@ def _as_json(answer: "Identification") -> dict[str, Any]:
         hidden = "thumbnail", "thumbnails", "landmarks"
         return {name: value for name, value in fields if name not in hidden}
 
-    entry = asdict(answer, dict_factory=without_faces)
+    entry = with_codes(asdict(answer, dict_factory=without_faces))
     origin = entry.pop("origin") or {}
     return entry | {name: value for name, value in origin.items() if value is not None}
 
@@ -135,6 +138,9 @@ def _print_tables(answers: "list[Identification]", seen: dict[str, list[dict[str
     searched = (
         f"Searched {counted(answers[0].n_templates, 'template')} at FPIR {answers[0].fpir:g}."
     )
+    if where := answers[0].provenance.where:
+        only = " and ".join(f"{key}={' or '.join(values)}" for key, values in where.items())
+        searched += printable(f" Only where {only}.")
     print(searched if answers[0].n_templates else "The gallery is empty.")
     for answer in answers:
         verdict = "no match" if answer.match is None else f"match: {answer.match}"

@@ -49,8 +49,7 @@ def metrics(
     """Measure a matcher from its score files."""
     from dataclasses import replace
 
-    from crossface.cli.results import deliver
-    from crossface.experiments.labels import command_line
+    from crossface.cli.results import deliver, this_command
     from crossface.experiments.score_files import evaluate_score_files
     from crossface.metrics.figures import FMRS
 
@@ -66,6 +65,4 @@ def metrics(
         by=by,
         distances=distances,
     )
-    values = {"genuine": genuine, "impostor": impostor, "fmr": fmr, "by": by}
-    command = command_line("metrics", scores, **values, distances=distances, output=output)
-    deliver(replace(evaluation, command=command), as_json, output)
+    deliver(replace(evaluation, command=this_command()), as_json, output)

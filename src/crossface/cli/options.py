@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from crossface.errors import InputError
+from crossface.log import for_case
 
 PATH = click.Path(path_type=Path, readable=False)
 
@@ -53,6 +54,19 @@ scheduler = click.option(
 force_set = click.option("--force", is_flag=True, help="Pool images even if they don't agree.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 gallery_file = click.argument("path", type=PATH, metavar="GALLERY", help="The gallery's file.")
+log = click.option(
+    "--log",
+    type=PATH,
+    metavar="FILE",
+    help="Append a JSON line for each action, before it is done.",
+)
+case = click.option(
+    "--case",
+    metavar="TEXT",
+    expose_value=False,
+    callback=lambda context, _, text: context.with_resource(for_case(text)),
+    help="A reference for the answers, the sheet and the log.",
+)
 
 
 def refuse_others(allowed: Iterable[str], reason: str) -> None:

@@ -4,13 +4,13 @@ import io
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any, TextIO
 
-from crossface.errors import InputError
+from crossface.errors import Failure, InputError, Message
 
 _MOST_NOTES = 10
 # A longer cell overflows its column, so that one long value doesn't pad every row.
@@ -61,11 +61,22 @@ def say(message: str) -> None:
     print(printable(message), file=sys.stderr)
 
 
-def say_notes(notes: Iterable[str]) -> None:
+def say_coded(kind: str, message: Message) -> None:
+    """Say an error or a note, with its code."""
+    say(f"{kind}: {message} [{message.code}]")
+
+
+def say_failures(failures: Iterable[Failure]) -> None:
+    """Name the images that were left out."""
+    for failure in failures:
+        say(f"warning: left out {failure} [{failure.code}]")
+
+
+def say_notes(notes: Iterable[Message]) -> None:
     """Say the first few distinct notes, and count the rest."""
     distinct = list(dict.fromkeys(notes))
     for note in distinct[:_MOST_NOTES]:
-        say(f"note: {note}")
+        say_coded("note", note)
     if distinct[_MOST_NOTES:]:
         say(f"note: and {len(distinct) - _MOST_NOTES:,} more; --json lists them all")
 
@@ -80,6 +91,12 @@ def printable(text: str) -> str:
 def print_json(value: object) -> None:
     """Print strict JSON."""
     print(json.dumps(value, indent=2, allow_nan=False))
+
+
+def with_codes(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """An answer's fields, with its notes' codes and without its provenance, which is given once."""
+    kept = {name: value for name, value in fields.items() if name != "provenance"}
+    return kept | {"note_codes": [note.code for note in fields["notes"]]}
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], n_labels: int = 1) -> None:

@@ -1,19 +1,16 @@
-"""`crossface verify --pairs`, and `crossface evaluate` on a list of pairs."""
+"""`crossface verify --pairs`."""
 
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from crossface.cli import options
-from crossface.cli.output import print_json, print_table, say, say_notes
+from crossface.cli.output import print_json, print_table, say, say_notes, with_codes
 from crossface.datasets.pairs import SIDES, read_pairs
 from crossface.files.atomic import check_output
 from crossface.files.tables import write_table
+from crossface.log import Log
 from crossface.matcher import Decision, Declined, Matcher
 from crossface.odds import one_in, ratio_text
-
-if TYPE_CHECKING:
-    from crossface.experiments.results import Evaluation
 
 _FIGURES = (
     "score",
@@ -33,15 +30,18 @@ def verify_pairs(
     fmr: float,
     views: tuple[str | None, str | None],
     output: Path | None,
+    log: Log,
     as_json: bool,
 ) -> None:
     """Print or write a verdict on each pair of a table."""
     pairs = read_pairs(path)
     if output:
         images = {s.image for pair in pairs.samples for s in pair if isinstance(s.image, Path)}
-        check_output(output, [path, *filter(None, [model]), *images])
+        check_output(output, [path, *filter(None, [model, log.path]), *images])
     matcher = Matcher() if model is None else Matcher.load(model)
-    outcomes = matcher.verify_pairs(pairs, fmr, *views)
+    with log.attempt("verify", matcher.provenance):
+        outcomes = matcher.verify_pairs(pairs, fmr, *views)
+    log.write("verify", provenance := matcher.provenance(), *(each.log_line() for each in outcomes))
     results = [
         {"probe": first.name, "gallery": second.name, **_described(outcome)}
         for (first, second), outcome in zip(pairs.samples, outcomes, strict=True)
@@ -52,7 +52,7 @@ def verify_pairs(
         rows = zip(results, *map(table.text, others), strict=True)
         write_table(output, ours + others, ([*map(row.get, ours), *more] for row, *more in rows))
     if as_json:
-        print_json({"results": results, "fmr": fmr})
+        print_json({"results": results, "fmr": fmr, **vars(provenance)})
     elif not output:
         header = "Probe", "Gallery", "Verdict", "Score", "Est. FMR", "LR", "Evidence", "Reason"
         print_table(header, map(_cells, results), n_labels=len(header))
@@ -62,36 +62,13 @@ def verify_pairs(
     say(f"At FMR {one_in(fmr)}: {tally}." + (f" Wrote {output}" if output else ""))
 
 
-def evaluate_pairs(
-    path: Path,
-    images: Path | None,
-    model: Path | None,
-    features: tuple[str, ...],
-    detector: str,
-    fast: bool,
-) -> "Evaluation":
-    """Measure a model and each feature's plain cosine. With neither, measure SFace's cosine."""
-    from crossface.experiments import pair_lists
-    from crossface.experiments.labels import mistakes_text
-
-    allowed = "data images model features detector fast output no_images no_cache scheduler as_json"
-    options.refuse_others(allowed.split(), "a list of pairs measures a --model, and trains nothing")
-    plain = [
-        Matcher(name, detector=detector, fast=fast) for name in features or [None] * (not model)
-    ]
-    trained = [Matcher.load(model)] if model else []
-    evaluation = pair_lists.evaluate_pairs(path, plain + trained, images)
-    if model:
-        say(f"At the model's threshold for FMR 0.1%, {mistakes_text(evaluation.results[-1])}.")
-    return evaluation
-
-
 def _described(outcome: Decision | Declined) -> dict[str, Any]:
     if isinstance(outcome, Decision):
-        about = {"basis": outcome.threshold.basis, "reason": None}
-        return {"verdict": "match" if outcome else "no match", **vars(outcome), **about}
+        about = {"basis": outcome.threshold.basis, "reason": None, "code": None}
+        return {"verdict": "match" if outcome else "no match", **with_codes(vars(outcome)), **about}
     unknown = dict.fromkeys([*Decision.__dataclass_fields__, "basis"])
-    return {"verdict": "declined", **unknown, "match": False, "notes": [], "reason": str(outcome)}
+    known = {"match": False, "notes": [], "reason": str(outcome), "code": outcome.code}
+    return {"verdict": "declined", **with_codes(unknown | known)}
 
 
 def _cells(result: dict[str, Any]) -> list[str]:

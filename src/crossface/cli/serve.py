@@ -33,12 +33,27 @@ from crossface.errors import missing_extra
     help="What clients must send. Set it in the environment, where others can't see it.",
 )
 @click.option(
+    "--search-token",
+    metavar="TOKEN",
+    envvar="CROSSFACE_SEARCH_TOKEN",
+    help="A second token, which can search and verify but change nothing.",
+)
+@click.option(
     "--allow-host",
     multiple=True,
     metavar="NAME",
     help="Another name that clients use for this server. Repeatable.",
 )
-def serve(path: Path, host: str, port: int, token: str | None, allow_host: tuple[str, ...]) -> None:
+@options.log
+def serve(
+    path: Path,
+    host: str,
+    port: int,
+    token: str | None,
+    search_token: str | None,
+    allow_host: tuple[str, ...],
+    log: Path | None,
+) -> None:
     """Serve a page and a JSON API, to search a gallery or to verify with a model."""
     try:
         from crossface.server import Access, listener
@@ -48,4 +63,4 @@ def serve(path: Path, host: str, port: int, token: str | None, allow_host: tuple
     def announce(address: str) -> None:
         say(f"Serving {path} at {address} (Ctrl-C stops it)")
 
-    listener.serve(path, host, port, Access(host, token, allow_host), announce)
+    listener.serve(path, host, port, Access(host, token, allow_host, search_token), announce, log)

@@ -3,12 +3,13 @@
 import os
 import threading
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from crossface.cli import options
-from crossface.cli.output import print_json, printable, say
+from crossface.cli.output import print_json, printable, say_notes, with_codes
 from crossface.errors import InputError
 
 
@@ -47,6 +48,8 @@ from crossface.errors import InputError
 @click.option("--probe-view", metavar="V", help="The first image's view. Default: recognised.")
 @click.option("--gallery-view", metavar="V", help="The second image's view. Default: recognised.")
 @options.force_set
+@options.log
+@options.case
 @options.as_json
 def verify(
     probe: Path | None,
@@ -59,6 +62,7 @@ def verify(
     probe_view: str | None,
     gallery_view: str | None,
     force: bool,
+    log: Path | None,
     as_json: bool,
 ) -> None:
     """Decide whether two images show one person. Exits with 1 if they don't.
@@ -67,6 +71,7 @@ def verify(
     """
     _check_networks_ahead()
     from crossface import FaceSet
+    from crossface.log import Log
     from crossface.matcher import Matcher
     from crossface.model.model_file import mapped
     from crossface.model.scores import SOURCES
@@ -75,7 +80,7 @@ def verify(
     if pairs and not (probe or subject):
         from crossface.cli.pairs import verify_pairs
 
-        verify_pairs(pairs, model, fmr, (probe_view, gallery_view), output, as_json)
+        verify_pairs(pairs, model, fmr, (probe_view, gallery_view), output, Log(log), as_json)
         return
     if probe is None or gallery_image is None or pairs or output:
         raise click.UsageError("Give PROBE_IMAGE and GALLERY_IMAGE, or else --pairs and any -o.")
@@ -87,7 +92,12 @@ def verify(
         matcher = (
             Matcher.from_bytes(mapped(model), str(model), model.parent) if model else Matcher()
         )
-        decision = matcher.verify(first, second, fmr, probe_view, gallery_view)
+        record = Log(log)
+        with record.attempt("verify", matcher.provenance):
+            decision = matcher.verify(first, second, fmr, probe_view, gallery_view)
+        if log or as_json:  # The fingerprint takes a while.
+            decision = replace(decision, provenance=(provenance := matcher.provenance()))
+            record.write("verify", provenance, decision.log_line())
     elif model or gallery_view:
         raise InputError(
             "a gallery knows its model and views; leave out --model and --gallery-view"
@@ -95,13 +105,13 @@ def verify(
     else:
         from crossface.gallery import Gallery
 
-        gallery = Gallery(gallery_image)
+        gallery = Gallery(gallery_image, log=log)
         matcher = gallery.matcher
         decision = gallery.verify(first, subject, fmr=fmr, view=probe_view)
     threshold = decision.threshold
     if as_json:
         about = {"fmr": fmr, "basis": threshold.basis, "miss_rate": threshold.miss_rate}
-        print_json({**vars(decision), **about})
+        print_json(with_codes(vars(decision)) | about | vars(decision.provenance))
     else:
         print("match" if decision else "no match")
         if matcher.trained:
@@ -114,8 +124,7 @@ def verify(
             print(f"LR         {ratio} (one person against two)")
         print(f"threshold  {threshold:.4g} (FMR {one_in(fmr)}; {threshold.describe()})")
         print(f"evidence   {SOURCES[decision.evidence]}")
-    for note in decision.notes:
-        say(f"note: {note}")
+    say_notes(decision.notes)
     if not decision:
         raise SystemExit(1)
 

@@ -50,12 +50,16 @@ def check_dataset(dataset: Dataset, gallery_view: str | None = None) -> None:
             _warn(f"{dataset.source} has no {view} image of {some(missing)}")
 
 
+def bare_name(name: str) -> str:
+    """A name without its case and spaces."""
+    return "".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
 def check_leaks(dataset: Dataset) -> None:
     """Refuse a subject under two spellings or in both splits, and an image under two subjects."""
     spellings: dict[str, Sample] = {}
     for sample in dataset.take(dataset.labelled).samples:
-        key = "".join(unicodedata.normalize("NFKC", sample.subject).casefold().split())
-        first = spellings.setdefault(key, sample)
+        first = spellings.setdefault(bare_name(sample.subject), sample)
         if first.subject != sample.subject:
             raise InputError(
                 f"{dataset.source}: subjects {first.subject!r} ({first.name}) and "

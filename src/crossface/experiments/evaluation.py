@@ -4,25 +4,29 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from statistics import mode
 from typing import Any
 
 from crossface.datasets import Dataset, load_dataset
 from crossface.errors import CrossfaceWarning, InputError, unknown
-from crossface.experiments.deployment import with_models
+from crossface.experiments.fold_data import POOLS
+from crossface.experiments.labels import command_line
 from crossface.experiments.measurement import check_groups
 from crossface.experiments.protocols import find_protocol
 from crossface.experiments.recipes import Recipe, find_recipe
 from crossface.experiments.results import Evaluation, Result, keeps_warnings
-from crossface.experiments.sets import POOLS
 from crossface.experiments.setups import Setup, given_views, resized_views
 from crossface.experiments.studies import Options, Study, run_studies
 from crossface.features.extractors import Feature
 from crossface.features.feature_file import is_feature_file
 from crossface.features.names import first_feature
 from crossface.features.network_function import Function
+from crossface.features.sources import Images
 from crossface.features.store import FeatureStore
 from crossface.files.atomic import StrPath
 from crossface.files.tables import column_name
+from crossface.learners import LEARNERS
+from crossface.odds import check_fmr
 from crossface.training.adaptation.checkpoints import resumable
 from crossface.training.adaptation.effort import Effort
 from crossface.training.methods import AUTO, UNLEARNT, Method, distinct, find_method, swept
@@ -48,7 +52,10 @@ def evaluate(
     keep_scores: bool = True,
     unpaired: bool = False,
     pool: str | None = None,
-    calibrate: bool = False,
+    calibrate: bool = True,
+    fmr: float = 1e-3,
+    distractors: Images | None = None,
+    versus: str = "",
     adapt: bool = False,
     effort: float = 1,
 ) -> Evaluation:
@@ -74,8 +81,11 @@ def evaluate(
         keep_scores: Keep what `report.write_report` needs for score files and pictures.
         unpaired: Train without the labels, which then serve only to split and to measure.
         pool: `"probes"`, `"gallery"` or `"both"`: there, each test subject's images are one set.
-        calibrate: Train the leading method's whole model in each fold, so that the report can
-            give its threshold and the `train` command. With `auto` this costs nothing.
+        calibrate: Score each method as the model that `train` makes of it. Without that, a learner
+            is quicker, but has bare scores and no threshold. A recipe's methods always have.
+        fmr: The rate at whose threshold errors are counted.
+        distractors: Images of other people, to add to every fold's gallery.
+        versus: One of the methods, to compare every other with.
         adapt: Have `auto` adapt the network to each view, in every fold.
         effort: How long that trains for, as a multiple of the usual.
 
@@ -97,6 +107,9 @@ def evaluate(
     asked = [each if each.name == UNLEARNT else replace(each, **training) for each in asked]
     for method in asked:
         method.check()
+    if versus and (versus := find_method(versus).label) not in (m.label for m in asked + baselines):
+        raise unknown("method of this run", versus, dict.fromkeys(m.label for m in asked))
+    check_fmr(fmr)
     columns = [column_name(column) for column in _listed(by)]
 
     if rules.sizes:
@@ -113,23 +126,27 @@ def evaluate(
         )
         store = store.for_features(list(map(store.feature, typed)), exact=paper is not None)
         setups = [given_views(store, rules, gallery_view, seed)]
+    check_groups(setups[0].store.dataset, columns)
     setups = [replace(setup, pool=pool) for setup in setups]
+    setups = [each.with_distractors(distractors) if distractors else each for each in setups]
     store = setups[0].store
-    check_groups(store.dataset, columns)
     named = {store.feature(name).on_crop(paper.crop if paper else ""): name for name in typed}
     named = {each: str(each) if callable(name) else name for each, name in named.items()}
 
-    pca = paper.pca if paper else None
-    options = Options(seed, columns, pca, rules.balanced_pairs, keep_scores)
+    # `train` knows neither a recipe's crop and PCA nor a protocol's own views.
+    is_special = bool(paper or rules.sizes)
+    bare = {m.name for m in baselines + asked * (is_special or not calibrate)} - {AUTO}
+    pca, methods = paper.pca if paper else None, asked + baselines * (not store.widths_differ)
+    options = Options(seed, columns, pca, rules.balanced_pairs, keep_scores, fmr, bare)
     with resumable():
-        results = _compare(setups, named, asked + baselines, options)
+        found = _compare(setups, named, methods, options)
     failures = list(dict.fromkeys(f for each in setups for f in each.store.failures.values()))
     for failure in failures:
         warnings.warn(f"couldn't use {failure}", CrossfaceWarning, stacklevel=2)
     settings = {"protocol": protocol, "recipe": recipe, "tuned": tune, "seed": seed}
     evaluation = Evaluation(
         store.source,
-        results,
+        [result for _, result in found],
         protocol=setups[0].plan.phrase
         + ", trained without labels" * unpaired
         + ", with the network adapted" * adapt
@@ -137,24 +154,41 @@ def evaluate(
         failures=failures,
         headline=rules.headline,
         inputs=[] if isinstance(data, Dataset) else [Path(data)],
-        settings={**settings, "detector": detector, "fast": fast},
+        settings={**settings, "detector": detector, "fast": fast, "fmr": fmr},
+        versus=versus,
     )
-    # `train` knows neither a recipe's crop and PCA nor a protocol's own views.
-    if not calibrate or paper or rules.sizes:
+    if is_special or not evaluation.inputs or any(each.functions for each in named):
         return evaluation
-    return with_models(
-        evaluation,
-        setups[0],
-        asked + baselines,
-        named,
-        detector=None if detector == "yunet" else detector,
-        fast=fast,
-        gallery_view=gallery_view,
-        subject_pattern=subject_pattern,
-        unpaired=unpaired,
-        adapt=adapt,
-        effort=None if effort == 1 else effort,
-    )
+    shared = {
+        "detector": None if detector == "yunet" else detector,
+        "fast": fast,
+        "gallery_view": gallery_view,
+        "subject_pattern": subject_pattern,
+        "unpaired": unpaired,
+        "adapt": adapt,
+        "effort": None if effort == 1 else effort,
+    }
+    fused = tuple(named.values())
+    results = [_with_command(evaluation, *each, fused, shared) for each in found]
+    return replace(evaluation, results=results)
+
+
+def _with_command(
+    evaluation: Evaluation,
+    method: Method,
+    result: Result,
+    fused: tuple[str, ...],
+    options: Mapping[str, object],
+) -> Result:
+    """A result with the command that trains its model, unless there is none or it did harm."""
+    can_be_typed = method.name in (AUTO, *LEARNERS) or ":" in method.name
+    takes_views = len(evaluation.by_views) == 1 or method.takes_many_views
+    if not (can_be_typed and takes_views and result.is_model) or -1 in evaluation.effects(result):
+        return result
+    tuned = mode(replace(method, asked=fold.parameters, sweep={}).label for fold in result.folds)
+    own = {"features": result.features, "method": tuned} if tuned != AUTO else {"features": fused}
+    words = command_line("train", evaluation.inputs, output="model.cfm", **own, **options)
+    return replace(result, train_command=words)
 
 
 def _listed(given: Any) -> list[Any]:
@@ -182,7 +216,7 @@ def _compare(
     features: Mapping[Feature, str],
     methods: Sequence[Method],
     options: Options,
-) -> list[Result]:
+) -> list[tuple[Method, Result]]:
     """Run the methods on the features, each of which comes with the name that the user typed."""
     first = next(iter(features), None) or first_feature(setups[0].store.saved)
     auto = [method for method in methods if method.name == AUTO]
@@ -205,4 +239,4 @@ def _compare(
             if chosen
         ]
     found += run_studies(studies, options)
-    return [result for _, result in sorted(found, key=lambda pair: methods.index(pair[0]))]
+    return sorted(found, key=lambda pair: methods.index(pair[0]))

@@ -10,24 +10,26 @@ import numpy as np
 from crossface.arrays import Floats, Indices, Mask
 from crossface.errors import Failure, InputError
 from crossface.experiments.protocols.splits import MIN_SUBJECTS
-from crossface.experiments.results import OperatingPoint
 from crossface.experiments.scatter import Scatter
-from crossface.experiments.sets import firsts, mean_scores, subject_sets
 from crossface.features.extractors import Feature
 from crossface.features.store import FeatureStore
 from crossface.learners import make_learner
 from crossface.learners.steps import unit_rows
+from crossface.model.calibration import Calibration
 from crossface.model.embed import embed_store
 from crossface.model.pooling import pool_set
 from crossface.model.scores import score_matrix
 from crossface.model.template import Template
 from crossface.training.folds import Fold, Roster
-from crossface.training.methods import AUTO, UNLEARNT, Method, Settings, call_with_view
+from crossface.training.methods import UNLEARNT, Method, Settings, call_with_view
 from crossface.training.trainer import train
 
 _INNER_FOLDS = 3
-# The rate whose threshold `crossface train` prints.
-_FMR = 1e-3
+POOLS = {
+    "probes": "each subject's probes pooled",
+    "gallery": "each subject's gallery images pooled",
+    "both": "each subject's images pooled on both sides",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +41,7 @@ class Scored:
         scores: (n_probes, n_gallery), with −inf for an image that failed.
         settings: Those that the learner was given.
         project: Takes rows of one view to the learnt space, if the method has one.
-        point: The model's own threshold, where a whole model was trained.
+        calibration: The model's, where a whole model was trained.
     """
 
     view: str
@@ -48,7 +50,7 @@ class Scored:
     settings: Settings
     project: Callable[[Indices, str], Floats] | None
     is_distance: bool = False
-    point: OperatingPoint | None = None
+    calibration: Calibration | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +80,7 @@ class FoldData:
 
     @cached_property
     def gallery(self) -> Indices:
-        return firsts(self._sets(self.views[-1]))
+        return _firsts(self._sets(self.views[-1]))
 
     @property
     def n_scores(self) -> int:
@@ -97,9 +99,7 @@ class FoldData:
         return [replace(shared, fold=Fold(rows[fold.train], rows[fold.test])) for fold in folds]
 
     def score(self, method: Method, settings: Settings) -> list[Scored]:
-        """Fit on the training rows, then compare each view's test probes with the gallery."""
-        if method.name == AUTO:
-            return self.score_model(method)
+        """A learner's bare scores, with none of a model's checks."""
         values, usable = self._plain if method.name == UNLEARNT else self._reduced
         rows = self.train[usable[self.train]]
         learner, settings = method.fit(
@@ -107,12 +107,12 @@ class FoldData:
         )
 
         def project(rows: Indices, view: str) -> Floats:
-            return np.asarray(call_with_view(learner.transform, values[rows], view=view))
+            return np.asarray(call_with_view(learner.transform, _dense(values[rows]), view=view))
 
         def compare(probes: Indices, gallery: Indices, view: str) -> Any:
             if hasattr(learner, "similarity"):
                 names = {"probe_view": view, "gallery_view": self.views[-1]}
-                return learner.similarity(values[probes], values[gallery], **names)
+                return learner.similarity(_dense(values[probes]), _dense(values[gallery]), **names)
             first, second = project(probes, view), project(gallery, self.views[-1])
             return unit_rows(first.astype(float)) @ unit_rows(second.astype(float)).T
 
@@ -126,9 +126,9 @@ class FoldData:
             if kept[0].any() and kept[1].any():
                 given = compare(probes[kept[0]], gallery[kept[1]], view)
                 scores[np.ix_(*kept)] = _checked(given, (kept[0].sum(), kept[1].sum()))
-            scores = mean_scores(scores.T, gallery, self._sets(self.views[-1])).T
-            scores = mean_scores(scores, probes, sets)
-            found.append(Scored(view, firsts(sets), scores, settings, projection, is_distance))
+            scores = _mean_scores(scores.T, gallery, self._sets(self.views[-1])).T
+            scores = _mean_scores(scores, probes, sets)
+            found.append(Scored(view, _firsts(sets), scores, settings, projection, is_distance))
         return found
 
     def unit(self, scored: Scored) -> float:
@@ -156,14 +156,14 @@ class FoldData:
         if len(i) == 0:
             return None
         after = scored.project(probes[i], scored.view), scored.project(gallery[j], self.views[-1])
-        return Scatter.of((values[probes[i]], values[gallery[j]]), after)
+        return Scatter.of((_dense(values[probes[i]]), _dense(values[gallery[j]])), after)
 
-    def score_model(self, method: Method) -> list[Scored]:
+    def score_model(self, method: Method, settings: Settings) -> list[Scored]:
         """Train a whole model, and score the test images exactly as a `Matcher` would."""
         model = train(
             self.store.take(self._in_views(self.fold.train, *self.views)),
             self.features,
-            method,
+            replace(method, asked=settings),
             self.views[-1],
         )
         test = self.fold.test
@@ -179,11 +179,10 @@ class FoldData:
 
         found, second = [], pooled(self.views[-1])
         for view in self.views[:-1]:
-            probes, first = firsts(self._sets(view)), pooled(view)
+            probes, first = _firsts(self._sets(view)), pooled(view)
             scores = score_matrix(model, first, second, (view, self.views[-1]))
-            threshold = model.calibration(view, self.views[-1]).threshold(_FMR)
-            point = OperatingPoint(float(threshold), _FMR, threshold.basis)
-            found.append(Scored(view, probes, scores, {}, project, point=point))
+            calibration = model.calibration(view, self.views[-1])
+            found.append(Scored(view, probes, scores, settings, project, calibration=calibration))
         return found
 
     @cached_property
@@ -207,11 +206,29 @@ class FoldData:
         """A view's test rows, one at a time unless its side is pooled."""
         rows = self._in_views(self.fold.test, view)
         if self.pool in ("both", "gallery" if view == self.views[-1] else "probes"):
-            return subject_sets(rows, self.store.dataset.subjects)
+            subjects = self.store.dataset.subjects[rows]
+            return [rows[subjects == name] for name in dict.fromkeys(subjects.tolist())]
         return list(rows[:, None])
 
     def _in_views(self, rows: Indices, *views: str) -> Indices:
         return rows.compress(np.isin(self.store.dataset.views[rows], views))
+
+
+def _dense(rows: Floats) -> Floats:
+    """One view's rows as a matrix, though other views' may differ in width."""
+    return np.array([*rows]) if rows.ndim == 1 else rows
+
+
+def _firsts(sets: list[Indices]) -> Indices:
+    return np.array([rows[0] for rows in sets], np.intp)
+
+
+def _mean_scores(scores: Floats, rows: Indices, sets: list[Indices]) -> Floats:
+    """The scores of `rows`, averaged over each set. A failed image's −inf is left out."""
+    if len(sets) == len(rows):
+        return scores
+    parts = (np.ma.masked_invalid(scores[np.isin(rows, own)]) for own in sets)
+    return np.array([part.mean(axis=0).filled(-np.inf) for part in parts], scores.dtype)
 
 
 def _checked(scores: Any, shape: tuple[Any, Any]) -> Any:

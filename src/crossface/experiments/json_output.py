@@ -1,11 +1,13 @@
 """An evaluation as JSON values, with rates between 0 and 1."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
+import crossface
+from crossface.experiments.labels import error_counts
 from crossface.experiments.results import Evaluation, FoldResult, Result
 from crossface.metrics import Estimate, GroupRates
 from crossface.metrics.groups import ErrorCount
@@ -19,6 +21,7 @@ def as_json(evaluation: Evaluation) -> Record:
     return {
         "results": [_result(result, evaluation) for result in evaluation.results],
         "source": evaluation.source,
+        "version": crossface.__version__,
         "protocol": evaluation.protocol,
         "failures": list(map(asdict, evaluation.failures)),
         "warnings": list(evaluation.warnings),
@@ -29,6 +32,7 @@ def as_json(evaluation: Evaluation) -> Record:
 def _result(result: Result, evaluation: Evaluation) -> Record:
     probe_view, gallery_view = result.views or (None, None)
     differences = evaluation.differences(result)
+    versus = evaluation.differences(result, evaluation.versus) if evaluation.versus else {}
     baselines = {name: evaluation.baseline_of(result, name) for name in differences}
     return {
         "features": result.features,
@@ -41,35 +45,49 @@ def _result(result: Result, evaluation: Evaluation) -> Record:
         "intervals": _nested(result.figures, _interval),
         "baseline": result.baseline,
         "compared_with": _nested(baselines, lambda baseline: baseline.features),
-        "difference_from_baseline": _nested(
-            differences,
-            lambda estimate: {"value": estimate.value, "interval": _interval(estimate)},
-        ),
+        "difference_from_baseline": _nested(differences, _difference),
+        "difference_from_versus": _nested(versus, _difference),
+        "fingerprint": result.fingerprint,
+        "model": _model(result),
+        "rank1_by_gallery_size": None if result.by_size is None else result.by_size.T.tolist(),
         "probe_view": probe_view,
         "gallery_view": gallery_view,
         "sweep": _plain(result.sweep),
         "groups": {column: list(map(_group, groups)) for column, groups in result.groups.items()},
-        "folds": [_fold(fold, evaluation) for fold in result.folds],
+        "folds": [_fold(fold, result, evaluation) for fold in result.folds],
         "train_command": list(result.train_command) or None,
     }
 
 
-def _fold(fold: FoldResult, evaluation: Evaluation) -> Record:
-    model = {
-        "threshold": fold.point.threshold,
+def _model(result: Result) -> Record | None:
+    """The errors at the models' own thresholds. Only a single model has a threshold and bounds."""
+    (false_matches, n_impostor, misses, n_genuine), (fold, *more) = (
+        error_counts(result),
+        result.folds,
+    )
+    if not (result.is_model and fold.bounds):
+        return None
+    own = fold.point.threshold, *fold.bounds
+    return {
+        **dict(
+            zip(("threshold", "fmr_upper", "fnmr_upper"), [None] * 3 if more else own, strict=True)
+        ),
         "threshold_fmr": fold.point.fmr,
         "basis": fold.point.basis,
-        "fmr": fold.n_false_matches / fold.n_impostor,
-        "fnmr": fold.n_misses / fold.n_genuine,
+        "fmr": false_matches / n_impostor,
+        "fnmr": misses / n_genuine,
     }
+
+
+def _fold(fold: FoldResult, result: Result, evaluation: Evaluation) -> Record:
     return {
         **_nested(fold.figures, lambda estimate: estimate.value),
         "n_genuine": fold.n_genuine,
         "n_impostor": fold.n_impostor,
         "failure_to_acquire": fold.failure_to_acquire,
-        "threshold": evaluation.as_given(fold.threshold),
-        "threshold_fmr": fold.threshold_fmr,
-        "model": None if fold.point.basis == "test" else model,
+        "threshold": evaluation.as_given(fold.point.threshold),
+        "threshold_fmr": fold.point.fmr,
+        "model": _model(replace(result, folds=[fold])),
         "parameters": _plain(fold.parameters),
     }
 
@@ -90,6 +108,10 @@ def _group(group: GroupRates) -> Record:
         **tally("fmr", group.fmr),
         **tally("fmr_within", group.fmr_within),
     }
+
+
+def _difference(estimate: Estimate) -> Record:
+    return {"value": estimate.value, "interval": _interval(estimate)}
 
 
 def _interval(estimate: Estimate) -> list[float] | None:

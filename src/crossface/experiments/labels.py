@@ -85,19 +85,14 @@ def target_text(fmr: float | None) -> str:
     return "the EER" if fmr is None else f"FMR {fmr * 100:g}%"
 
 
-def common_threshold_text(folds: Sequence[FoldResult]) -> str:
-    """Names the threshold that is read off the test scores. Its value is not for deployment."""
-    target = " or ".join(dict.fromkeys(target_text(fold.threshold_fmr) for fold in folds))
-    scores = "each fold's own scores" if len(folds) > 1 else "these scores"
-    return f"the threshold that gives {target} on {scores}"
-
-
 def threshold_text(folds: Sequence[FoldResult]) -> str:
-    """Names the threshold at which mistakes are counted."""
+    """Names the threshold at which errors are counted."""
+    target = " or ".join(dict.fromkeys(target_text(fold.point.fmr) for fold in folds))
     if folds[0].point.basis == "test":
-        return common_threshold_text(folds)
+        scores = "each fold's own scores" if len(folds) > 1 else "these scores"
+        return f"the threshold that gives {target} on {scores}"
     whose = "each fold's model's" if len(folds) > 1 else "the model's"
-    return f"{whose} threshold for {target_text(folds[0].point.fmr)}"
+    return f"{whose} threshold for {target}"
 
 
 def views_text(views: Views, evaluation: Evaluation) -> str:
@@ -162,13 +157,17 @@ def slug(text: str) -> str:
 
 
 def mistakes_text(result: Result) -> str:
-    """The false matches and misses of every fold, as counts and rates."""
+    """The false matches and misses of every fold, as counts and rates. One model's have bounds."""
     false_matches, n_impostor, misses, n_genuine = error_counts(result)
-    return (
+    text = (
         f"{false_matches:,} of {n_impostor:,} pairs of different people matched "
         f"(FMR {_rate(false_matches / n_impostor)}), and {misses:,} of {n_genuine:,} pairs of the "
         f"same person were missed (FNMR {_rate(misses / n_genuine)})"
     )
+    if len(result.folds) == 1 and (bounds := result.folds[0].bounds):
+        fmr, fnmr = map(_rate, bounds)
+        text += f". With 95% confidence, the FMR is under {fmr} and the FNMR under {fnmr}"
+    return text
 
 
 def error_counts(result: Result) -> list[int]:

@@ -1,18 +1,17 @@
 """From one fold's scores to its `FoldResult`."""
 
-import unicodedata
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
 import numpy as np
 
 from crossface.arrays import Floats, Indices
+from crossface.datasets.checks import bare_name
 from crossface.datasets.dataset import Dataset
 from crossface.errors import CrossfaceWarning, unknown
 from crossface.experiments.results import FMR_GRID, FoldResult, OperatingPoint
-from crossface.experiments.scatter import Scatter
 from crossface.metrics import (
     Comparisons,
     Estimate,
@@ -24,6 +23,7 @@ from crossface.metrics import (
 )
 from crossface.metrics.figures import (
     FMRS,
+    FPIR,
     MIN_FALSE_MATCHES,
     identification_figures,
     verification_figures,
@@ -40,9 +40,8 @@ def measure_fold(
     *,
     by: Sequence[str] = (),
     pair_seed: int | None = None,
-    training: Verification | None = None,
-    scatter: Scatter | None = None,
-    parameters: Mapping[str, object] | None = None,
+    balanced: float | None = None,
+    fmr: float = FMRS[-1],
     keep_scores: bool = True,
     point: OperatingPoint | None = None,
 ) -> FoldResult:
@@ -56,23 +55,19 @@ def measure_fold(
         by: Group columns.
         pair_seed: Asks for `verification_rate_best`, on every genuine pair and as many impostor
             pairs drawn with this seed. Give every method of a fold the same one.
-        training: Out-of-fold scores of training subjects. Adds `verification_rate`: the same
-            pairs, at the threshold that is best for these.
-        scatter: Points for the before-and-after picture. Only a first fold's are drawn.
-        parameters: The settings that tuning chose.
+        balanced: A threshold from the training subjects. Adds `verification_rate`, on those pairs.
+        fmr: A further rate at which to give the TAR.
         keep_scores: Whether the scores are wanted later, for score files.
         point: The model's own threshold, set without the test subjects.
     """
     comparisons = Comparisons(scores, _side(dataset, probes, by), _side(dataset, gallery, by))
-    fold = measure_comparisons(comparisons, by, point=point)
-    paired = {} if pair_seed is None else _balanced_pairs(comparisons, pair_seed, training)
+    fold = measure_comparisons(comparisons, by, sorted({*FMRS, fmr}, reverse=True), point)
+    paired = {} if pair_seed is None else _balanced_pairs(comparisons, pair_seed, balanced)
     return replace(
         fold,
         figures=fold.figures | paired,
         comparisons=comparisons if keep_scores else None,
         rows=(probes, gallery),
-        scatter=scatter,
-        parameters=parameters or {},
     )
 
 
@@ -84,18 +79,24 @@ def measure_comparisons(
 ) -> FoldResult:
     """Measure scores whose subjects are known."""
     fold = measure_scores(Verification(*comparisons.split()), fmrs, comparisons, point)
-    ranked = identification_figures(comparisons)
+    ranked, threshold = identification_figures(comparisons), fold.point.threshold
+    if ranked:
+        searches = Searches(comparisons)
+        fold = replace(fold, cmc=searches.cmc())
+        if len((by_size := searches.rates_by_size())[0]):
+            found = _tars(Verification(*searches.open_set(FPIR)[:2]))
+            fold = replace(fold, by_size=by_size, fnir=1 - found)
     probes, gallery = comparisons.failed()
     failed = [("probe", str(name)) for name in comparisons.probes.names[probes]]
     failed += [("gallery", str(name)) for name in comparisons.gallery.names[gallery]]
     return replace(
         fold,
         figures=ranked | fold.figures,
-        cmc=Searches(comparisons).cmc() if ranked else fold.cmc,
-        groups={column: GroupErrors.at(fold.threshold, comparisons, column) for column in by},
+        bounds=comparisons.upper_bounds(threshold) if point else None,
+        groups={column: GroupErrors.at(threshold, comparisons, column) for column in by},
         failed=frozenset(failed),
         failure_to_acquire=len(failed) / (len(probes) + len(gallery)),
-        hardest=_hardest(comparisons, fold.point.threshold),
+        hardest=_hardest(comparisons, threshold),
         comparisons=comparisons,
     )
 
@@ -117,9 +118,7 @@ def measure_scores(
     n_scores = len(scores.genuine) + len(scores.impostor)
     return FoldResult(
         figures=verification_figures(scores, comparisons, fmrs),
-        tar=np.where(scores.lowest_fmr <= FMR_GRID, scores.curve_at(FMR_GRID).tar, np.nan),
-        threshold=threshold,
-        threshold_fmr=strictest,
+        tar=_tars(scores),
         point=point,
         n_misses=round(fnmr * len(scores.genuine)),
         n_false_matches=round(fmr * len(scores.impostor)),
@@ -137,37 +136,32 @@ def check_groups(dataset: Dataset, by: Sequence[str]) -> None:
     for column in by:
         if column not in known:
             raise unknown("group column", column, known or ["the columns of a manifest"])
-        warn_of_merged_groups(dataset.source, column, _groups_of(dataset, column))
+        merged_groups(_spellings(dataset, column), f"{dataset.source}: in {column}")
 
 
-def merged_groups(spellings: Iterable[str]) -> dict[str, str]:
-    """The group of each spelling. Those that differ only in case or spaces are one group."""
+def merged_groups(spellings: Iterable[str], where: str = "") -> dict[str, str]:
+    """The group of each spelling, whatever its case and spaces. With `where`, it warns."""
     first: dict[str, str] = {}
-    return {
-        name: first.setdefault(
-            "".join(unicodedata.normalize("NFKC", name).casefold().split()), name
-        )
-        for name in sorted(set(spellings))
-    }
-
-
-def warn_of_merged_groups(source: str, column: str, groups: Mapping[str, str]) -> None:
-    """Say which spellings `merged_groups` joined."""
+    groups = {name: first.setdefault(bare_name(name), name) for name in sorted(set(spellings))}
     for name, group in groups.items():
-        if name != group:
-            message = f"{source}: in {column}, {name!r} is counted as {group!r}"
-            warnings.warn(message, CrossfaceWarning, stacklevel=3)
+        if where and name != group:
+            warnings.warn(f"{where}, {name!r} is counted as {group!r}", CrossfaceWarning, 3)
+    return groups
 
 
-def _groups_of(dataset: Dataset, column: str) -> dict[str, str]:
-    return merged_groups(sample.groups.get(column, "") for sample in dataset.samples)
+def _tars(scores: Verification) -> Floats:
+    return np.where(scores.lowest_fmr <= FMR_GRID, scores.curve_at(FMR_GRID).tar, np.nan)
+
+
+def _spellings(dataset: Dataset, column: str) -> list[str]:
+    return [sample.groups.get(column, "") for sample in dataset.samples]
 
 
 def _side(dataset: Dataset, rows: Indices, by: Sequence[str]) -> Side:
     samples, groups = [dataset.samples[row] for row in rows], {}
     for column in by:
-        group_of = _groups_of(dataset, column)
-        groups[column] = np.array([group_of[sample.groups.get(column, "")] for sample in samples])
+        group_of = merged_groups(spellings := _spellings(dataset, column))
+        groups[column] = np.array([group_of[spellings[row]] for row in rows])
     return Side(dataset.subjects[rows], np.array([sample.name for sample in samples]), groups)
 
 
@@ -191,11 +185,11 @@ def _hardest(comparisons: Comparisons, threshold: float) -> Comparisons:
     return replace(comparisons, scores=scores[kept].astype(np.float64), pairs=(probes, gallery))
 
 
-def _balanced_pairs(comparisons: Comparisons, seed: int, training: Verification | None) -> Figures:
+def _balanced_pairs(comparisons: Comparisons, seed: int, threshold: float | None) -> Figures:
     genuine, impostor = comparisons.split()
     n_drawn = min(len(genuine), len(impostor))
     pairs = Verification(genuine, np.random.default_rng(seed).choice(impostor, n_drawn, False))
     figures: Figures = {"verification_rate_best": Estimate(pairs.verification_rate())}
-    if training is not None:
-        figures["verification_rate"] = Estimate(pairs.verification_rate(training.best_threshold()))
+    if threshold is not None:
+        figures["verification_rate"] = Estimate(pairs.verification_rate(threshold))
     return figures

@@ -2,19 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from crossface.arrays import Floats, Indices, Labels, Mask, Pixels
-from crossface.datasets import Sample
+from crossface.arrays import Floats, Indices, Labels, Mask
 from crossface.datasets.pairs import SIDES, PairList, read_pairs
 from crossface.errors import Failure, InputError
 from crossface.experiments.measurement import measure_comparisons
-from crossface.experiments.results import Evaluation, OperatingPoint, Result, keeps_warnings
+from crossface.experiments.results import Evaluation, OperatingPoint, keeps_warnings
+from crossface.experiments.validation import result_of
 from crossface.files.atomic import StrPath
 from crossface.matcher import Decision, Matcher
 from crossface.matcher.decision import decide_all
@@ -22,19 +21,19 @@ from crossface.metrics import Comparisons, Estimate, Figures, Side, Verification
 from crossface.model.pairs import embed_pairs, records_of
 from crossface.model.scores import Outcomes, score_pairs
 
-_FMR = 1e-3
 _HEADLINE = ("accuracy", "tar_at_fmr:0.01", "tar_at_fmr:0.001", "eer", "auc", "cllr")
 
 
 @keeps_warnings
 def evaluate_pairs(
-    pairs: StrPath, matchers: Sequence[Matcher], images: StrPath | None = None
+    pairs: StrPath, matchers: Sequence[Matcher], images: StrPath | None = None, fmr: float = 1e-3
 ) -> Evaluation:
     """Measure matchers on a labelled list of pairs. An untrained one is a baseline.
 
     Args:
         pairs: A file in LFW's format, or a table with `probe`, `gallery`, `same` and maybe `fold`.
         images: The folder that its paths start from; by default the file's own.
+        fmr: The rate at whose threshold errors are counted.
     """
     listed = read_pairs(pairs, images)
     same, folds = listed.same(), listed.column("fold")
@@ -60,20 +59,12 @@ def evaluate_pairs(
         failures |= {each: None for pair in outcomes for each in pair if isinstance(each, Failure)}
         scores, point = score_pairs(model, outcomes, views)[0], None
         figures: Figures = {} if folds is None else {"accuracy": _accuracy(scores, same, folds)}
-        if model.trained:
-            threshold = matcher.threshold(_FMR)
-            point = OperatingPoint(float(threshold), _FMR, threshold.basis)
-            figures |= _cost(matcher, outcomes, same)
+        if model.calibrations:
+            point = OperatingPoint.of(matcher.threshold(fmr), fmr)
+            figures |= _cost(matcher, outcomes, same) if model.trained else {}
         fold = measure_comparisons(Comparisons(scores, *sides, (first, second)), point=point)
-        results.append(
-            Result(
-                "model" if model.trained else str(model.gallery.features[0]),
-                model.account.method if model.account else "none",
-                [replace(fold, figures=fold.figures | figures, rows=(probes, gallery))],
-                baseline=not model.trained,
-                thumbnail=partial(_thumbnail, matcher, samples),
-            )
-        )
+        fold = replace(fold, figures=fold.figures | figures, rows=(probes, gallery))
+        results.append(result_of(matcher, fold, samples))
     protocol = f"{len(same):,} listed pairs"
     return Evaluation(str(pairs), results, protocol, [*failures], _HEADLINE, inputs=[Path(pairs)])
 
@@ -123,12 +114,7 @@ def _accuracy(scores: Floats, same: Mask, folds: Labels) -> Estimate:
 
 def _cost(matcher: Matcher, outcomes: Sequence[Outcomes], same: Mask) -> Figures:
     """Cllr, if any pair has a likelihood ratio. One that has none is no evidence, and gets 1."""
-    decisions = decide_all(matcher.model, outcomes, _FMR, (matcher.views[0], matcher.views[-1]))
+    decisions = decide_all(matcher.model, outcomes, 1e-3, (matcher.views[0], matcher.views[-1]))
     given = [each.likelihood_ratio if isinstance(each, Decision) else None for each in decisions]
     ratios = np.array([ratio or 1 for ratio in given])
     return {"cllr": Estimate(cllr(ratios[same], ratios[~same]))} if any(given) else {}
-
-
-def _thumbnail(matcher: Matcher, samples: Sequence[Sample], row: int) -> Pixels | None:
-    image = samples[row].image
-    return None if image is None else matcher.locate(image).thumbnail()

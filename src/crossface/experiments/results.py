@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
 from pathlib import Path
 from statistics import fmean
-from typing import Any, ParamSpec, Self
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from crossface.arrays import Floats, Indices, Pixels
 from crossface.errors import Failure
 from crossface.experiments.scatter import Scatter
 from crossface.metrics import Comparisons, Estimate, Figures, GroupErrors, GroupRates
+
+if TYPE_CHECKING:
+    from crossface.model.calibration import Threshold
 
 FMR_GRID = np.concatenate([np.logspace(-7, -1, 241)[:-1], np.logspace(-1, 0, 61)])
 """Where every fold's ROC is taken, so that folds can be averaged."""
@@ -44,6 +47,10 @@ class OperatingPoint:
     fmr: float | None
     basis: str = "test"
 
+    @classmethod
+    def of(cls, threshold: "Threshold", fmr: float) -> "OperatingPoint":
+        return cls(float(threshold), fmr, threshold.basis)
+
 
 @dataclass(frozen=True, eq=False)
 class FoldResult:
@@ -52,11 +59,11 @@ class FoldResult:
     Attributes:
         tar: The TAR at each rate of `FMR_GRID`; NaN where the impostors are too few.
         cmc: The identification rate at each rank; empty where there was no search.
-        threshold: The threshold at which groups are compared. It is read off the test scores.
-        threshold_fmr: The FMR that it was set for: the lowest that still gives a few false matches,
-            or None where it is the EER's threshold.
-        point: Where mistakes are counted: the model's own threshold if there is one, else
-            `threshold`, rounded as far as changes no decision.
+        point: Where mistakes and groups' errors are counted: the model's own threshold, or else the
+            one for the lowest FMR that gives a few false matches, or else the EER's.
+        bounds: For a model's own threshold, the upper 95% bounds on the FMR and the FNMR.
+        fnir: The open-set miss rate at each FPIR of `FMR_GRID`, if the gallery has distractors.
+        by_size: In that case, gallery sizes and the rank-1 rate at each.
         hardest: Every genuine pair, every false match and each probe's best impostor, where the
             images are named. They are kept even when `comparisons` is not.
         spread: The impostor scores' standard deviation, by which folds' mistakes are compared.
@@ -70,8 +77,6 @@ class FoldResult:
 
     figures: Figures
     tar: Floats
-    threshold: float
-    threshold_fmr: float | None
     point: OperatingPoint
     n_misses: int
     n_false_matches: int
@@ -82,17 +87,15 @@ class FoldResult:
     failure_to_acquire: float
     failed: frozenset[tuple[str, str]] | None = None
     cmc: Floats = field(default_factory=lambda: np.empty(0))
+    bounds: tuple[float, float] | None = None
+    fnir: Floats | None = None
+    by_size: tuple[Floats, Floats] | None = None
     groups: Mapping[str, GroupErrors] = field(default_factory=dict)
     hardest: Comparisons | None = None
     comparisons: Comparisons | None = None
     rows: tuple[Indices, Indices] | None = None
     scatter: Scatter | None = None
     parameters: Mapping[str, object] = field(default_factory=dict)
-
-    def with_mistakes_of(self, other: Self) -> Self:
-        """These figures, with all that depends on the operating point taken from `other`."""
-        names = "point", "n_misses", "n_false_matches", "spread", "histogram", "hardest"
-        return replace(self, **{name: getattr(other, name) for name in names})
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +108,8 @@ class Result:
             views.
         sweep: The values of the swept parameters, such as {"mu": 0.4}.
         thumbnail: Gives the aligned face at a row of the data set, or None.
-        train_command: The words of the command that makes this model, if one does.
+        train_command: The words of the command that makes this model, if it is worth making.
+        fingerprint: That of a model that was given, and not trained in the run.
     """
 
     features: str
@@ -116,6 +120,12 @@ class Result:
     sweep: Mapping[str, object] = field(default_factory=dict)
     thumbnail: Callable[[int], Pixels | None] | None = None
     train_command: Sequence[str] = ()
+    fingerprint: str | None = None
+
+    @property
+    def is_model(self) -> bool:
+        """Whether its scores and thresholds are a whole model's, and not a method's bare ones."""
+        return all(fold.point.basis != "test" for fold in self.folds)
 
     @cached_property
     def figures(self) -> Figures:
@@ -140,11 +150,16 @@ class Result:
         failed = [fold.failed for fold in self.folds if fold.failed is not None]
         return len(frozenset().union(*failed)) if failed else None
 
+    def curve(self, name: Literal["tar", "fnir"]) -> tuple[Floats, Floats]:
+        """The FMRs or FPIRs that every fold resolves, and the mean TAR or FNIR at each."""
+        rates = np.mean([getattr(fold, name) for fold in self.folds], axis=0)
+        return FMR_GRID[~np.isnan(rates)], rates[~np.isnan(rates)]
+
     @property
-    def roc(self) -> tuple[Floats, Floats]:
-        """FMRs that every fold resolves, and the mean TAR at each."""
-        tar = np.mean([fold.tar for fold in self.folds], axis=0)
-        return FMR_GRID[~np.isnan(tar)], tar[~np.isnan(tar)]
+    def by_size(self) -> Floats | None:
+        """Gallery sizes and rank-1 rates, as two rows, if every fold has distractors."""
+        folds = [fold.by_size for fold in self.folds if fold.by_size]
+        return np.mean(folds, axis=0) if len(folds) == len(self.folds) else None
 
     @property
     def cmc(self) -> Floats:
@@ -175,6 +190,7 @@ class Evaluation:
         settings: Seeds, detector and whatever else is needed to repeat it, as JSON values.
         warnings: Those that the run showed.
         distances: The scores were given as distances, and are held negated.
+        versus: A method that every other is compared with, besides the baseline.
     """
 
     source: str
@@ -187,6 +203,7 @@ class Evaluation:
     settings: Mapping[str, object] = field(default_factory=dict)
     warnings: Sequence[str] = ()
     distances: bool = False
+    versus: str = ""
 
     @property
     def of_score_files(self) -> bool:
@@ -202,7 +219,8 @@ class Evaluation:
     def main_figures(self) -> list[str]:
         """The figures for the main table, the most important first."""
         present = self.figure_names
-        usual = [n for n in present if n.startswith(("tar", "eer", "auc")) or n == "rank1"]
+        kinds = ("tar", "eer", "auc") + ("fnir",) * (self.results[0].by_size is not None)
+        usual = [n for n in present if n.startswith(kinds) or n == "rank1"]
         return [name for name in self.headline if name in present] or usual
 
     @cached_property
@@ -229,25 +247,47 @@ class Evaluation:
             methods.setdefault(key, []).append(result)
         return max(methods.values(), key=lambda results: _standing(results, self.lead_figure))
 
-    def baseline_of(self, result: Result, figure: str = "") -> Result | None:
-        """What `result` is compared with: the first file, or the best untrained row at a figure."""
-        baselines = [other for other in self.by_views[result.views] if other.baseline]
-        if result.baseline or not baselines:
+    def baseline_of(self, result: Result, figure: str = "", method: str = "") -> Result | None:
+        """What `result` is compared with: the first file, or the best untrained row at a figure.
+
+        With a `method`, it is that method's best row, on the same features if it has any.
+        """
+        rows = [
+            r for r in self.by_views[result.views] if (r.method == method if method else r.baseline)
+        ]
+        if method:
+            rows = [r for r in rows if r.features == result.features] or rows
+        if result in rows or not rows:
             return None
-        return max(baselines, key=lambda row: _standing([row], figure or self.lead_figure))
+        return max(rows, key=lambda row: _standing([row], figure or self.lead_figure))
 
     def as_given(self, score: float) -> float:
         """A score or threshold on the scale that the user gave."""
         return 0 - score if self.distances else score
 
-    def differences(self, result: Result) -> Figures:
-        """Each figure of `result` less the best baseline's, with a paired interval."""
+    def differences(self, result: Result, method: str = "") -> Figures:
+        """Each figure of `result` less the baseline's, or a method's, with a paired interval."""
         return {
             name: ours - theirs
             for name, ours in result.figures.items()
-            if (baseline := self.baseline_of(result, name))
+            if (baseline := self.baseline_of(result, name, method))
             and (theirs := baseline.figures.get(name))
             and ours
+        }
+
+    def telling_figures(self, result: Result) -> list[str]:
+        """The lead figure and a verification figure, since rank-1 saturates in a small gallery."""
+        tar = result.figures.get("tar_at_fmr:0.01")
+        verification = "tar_at_fmr:0.01" if tar and tar.interval else "eer"
+        return list(dict.fromkeys([self.lead_figure, verification]))
+
+    def effects(self, result: Result) -> set[int]:
+        """Of those with an interval: 1 for a gain on the baseline, −1 for a loss, or else 0."""
+        gains = self.differences(result)
+        return {
+            ((gain.interval[0] > 0) - (gain.interval[1] < 0)) * (-1 if is_error_rate(name) else 1)
+            for name in self.telling_figures(result)
+            if (gain := gains.get(name)) and gain.interval
         }
 
 

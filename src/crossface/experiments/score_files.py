@@ -8,16 +8,12 @@ import numpy as np
 
 from crossface.arrays import Floats, Indices, Labels
 from crossface.errors import CrossfaceWarning, Failure, InputError, unknown
-from crossface.experiments.measurement import (
-    measure_comparisons,
-    measure_scores,
-    merged_groups,
-    warn_of_merged_groups,
-)
+from crossface.experiments.measurement import measure_comparisons, measure_scores, merged_groups
 from crossface.experiments.results import Evaluation, FoldResult, Result, keeps_warnings
 from crossface.files.tables import Table, column_name, read_table, write_table
 from crossface.metrics import Comparisons, Side, Verification
 from crossface.metrics.figures import FMRS
+from crossface.odds import check_fmr
 
 _BOB = ("probe_subject_id", "bio_ref_subject_id", "score")
 # The columns of the probe's subject and image, then those of the gallery's. Older versions of bob
@@ -55,8 +51,7 @@ def evaluate_score_files(
     if genuine and by:
         raise InputError("lists of scores name no groups; leave out --by")
     for fmr in fmrs:
-        if not 0 < fmr < 1:
-            raise InputError(f"--fmr lies between 0 and 1, not {fmr:g}; for 0.1%, give 0.001")
+        check_fmr(fmr)
     by = [column_name(name) for name in by]
     folds: dict[str, FoldResult] = {}
     for path in files:
@@ -122,8 +117,8 @@ def read_scores(
     group_of = {}
     for name in by:
         columns = of_probe[name], of_gallery.get(name, of_probe[name])
-        group_of[name] = merged_groups(typed for c in columns for typed in table.labels(c)[1])
-        warn_of_merged_groups(table.source, name, group_of[name])
+        spellings = (typed for column in columns for typed in table.labels(column)[1])
+        group_of[name] = merged_groups(spellings, f"{table.source}: in {name}")
     probes, probe_of = _side(
         table, probe_subject, probe_image, of_probe, group_of, merge_unnamed=False
     )

@@ -1,17 +1,21 @@
 """From the data and a protocol to the views that are measured together, and their folds."""
 
+import warnings
 from dataclasses import dataclass, replace
 from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 
 from crossface.datasets import Dataset, check_dataset, choose_views
 from crossface.datasets.checks import check_leaks
 from crossface.datasets.views import choose_gallery_view
-from crossface.errors import InputError
+from crossface.errors import CrossfaceWarning, InputError
 from crossface.experiments.protocols import Protocol
 from crossface.experiments.protocols.resolution import at_sizes
 from crossface.experiments.protocols.splits import Plan, check_fold
+from crossface.features.records import Record
+from crossface.features.sources import Images, gather
 from crossface.features.store import FeatureStore
 from crossface.training.folds import Fold
 
@@ -21,13 +25,38 @@ class Setup:
     """Images, their views (the gallery's last) and their folds.
 
     Attributes:
-        pool: Which side's test images are pooled by subject: one of `sets.POOLS`, or None.
+        pool: Which side's test images are pooled by subject: one of `fold_data.POOLS`, or None.
     """
 
     store: FeatureStore
     views: tuple[str, ...]
     plan: Plan
     pool: str | None = None
+
+    def with_distractors(self, images: Images) -> "Setup":
+        """With some further people in every fold's gallery."""
+        store = self.store
+        added = distractors_of(images, store, self.views[-1])
+        rows = len(store) + np.arange(len(added))
+        folds = [Fold(fold.train, np.append(fold.test, rows)) for fold in self.plan.folds]
+        phrase = f"{self.plan.phrase}, and {len(added):,} distractors"
+        plan = replace(self.plan, folds=folds, phrase=phrase)
+        return replace(self, store=replace(store, records=(*store.records, *added)), plan=plan)
+
+
+def distractors_of(images: Images, store: FeatureStore, view: str) -> list[Record]:
+    """Each image as a subject of its own, less those whom the data name or hold already."""
+    given = gather(images, store.locator, (), view)
+    files = {s.image for s in store.dataset.samples if isinstance(s.image, Path)}
+    known = files | set(store.dataset.subjects.tolist()) - {""}
+    kept = [r for r in given if known.isdisjoint([r.sample.subject, Path(str(r.sample.image))])]
+    if n_known := len(given) - len(kept):
+        message = f"{n_known:,} distractors are in {store.source} too, and were left out"
+        warnings.warn(message, CrossfaceWarning, stacklevel=2)
+    return [
+        replace(each, sample=replace(each.sample, subject=f"distractor {number}", groups={}))
+        for number, each in enumerate(kept, 1)
+    ]
 
 
 def given_views(

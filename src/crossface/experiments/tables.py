@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from typing import TypeVar
 
 from crossface.experiments import labels
@@ -69,7 +70,9 @@ def terminal_tables(evaluation: Evaluation) -> list[TextTable]:
         headline = evaluation.main_figures
         tables = [list_table(evaluation, headline)]
         if len(evaluation.results) <= _MAX_LISTED:
-            tables += interval_tables(evaluation, headline) + difference_tables(evaluation, [lead])
+            tables += interval_tables(evaluation, headline)
+    if len(evaluation.results) <= _MAX_LISTED or evaluation.versus:
+        tables += difference_tables(evaluation, [lead])
     return tables + group_tables(evaluation)
 
 
@@ -151,17 +154,20 @@ def interval_tables(evaluation: Evaluation, figures: Sequence[str]) -> list[Text
 
 
 def difference_tables(evaluation: Evaluation, figures: Sequence[str]) -> list[TextTable]:
-    """For each pair of views, every result less the baseline, which the caption names."""
+    """For each pair of views, every result less the baseline; and less the `versus` method."""
     tables = []
-    for views, results in evaluation.by_views.items():
+    rivals = dict.fromkeys(["", evaluation.versus])
+    for (views, results), method in product(evaluation.by_views.items(), rivals):
         cells = {}
         baselines: dict[str, Result | None] = {}
         for result in results:
-            gains = evaluation.differences(result)
+            gains = evaluation.differences(result, method)
             cells[result] = [
                 labels.difference_text(gains.get(n), labels.decimals_of(n)) for n in figures
             ]
-            baselines |= {n: evaluation.baseline_of(result, n) for n in figures if n in gains}
+            baselines |= {
+                n: evaluation.baseline_of(result, n, method) for n in figures if n in gains
+            }
         titles: dict[str, list[str]] = {}
         for figure, baseline in baselines.items():
             assert baseline
@@ -174,7 +180,7 @@ def difference_tables(evaluation: Evaluation, figures: Sequence[str]) -> list[Te
         )
         what = "the first file" if evaluation.of_score_files else "the best untrained baseline"
         parts = (
-            f"Difference from {what} ({named})",
+            f"Difference from {method or what} ({named})",
             labels.views_text(views, evaluation),
             "in points, with paired 95% intervals",
         )
@@ -188,7 +194,7 @@ def group_tables(evaluation: Evaluation) -> list[TextTable]:
     return [
         TextTable(
             f"Errors by {column} for {labels.full_name_of(result, evaluation)}, in %, "
-            f"at {labels.common_threshold_text(result.folds)}",
+            f"at {labels.threshold_text(result.folds)}",
             [column, *header],
             [
                 [
@@ -212,6 +218,9 @@ def footnotes(evaluation: Evaluation, tables: Sequence[TextTable]) -> list[str]:
     """Notes that explain the abbreviations and gaps in these tables."""
     words = " ".join(word for table in tables for word in (table.caption, *table.header))
     notes = [note for word, note in _NOTES.items() if word in words]
+    if any(r.method and not (r.is_model or r.baseline) for r in evaluation.results):
+        bare = dict.fromkeys(r.method for r in evaluation.results if not r.is_model)
+        notes.insert(0, f"Bare scores, without a saved model's checks: {', '.join(bare)}.")
     if any(result.method == "none" for result in evaluation.results):
         notes.insert(0, "none: the baseline, which compares the features without learning.")
     if any(labels.UNRESOLVED in cell for t in tables for row in t.rows for cell in row):

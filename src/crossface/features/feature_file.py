@@ -85,7 +85,11 @@ def read_features(path: StrPath) -> tuple[list[Record], Locator | None, dict[str
             f"{path} holds {', '.join(arrays) or 'nothing'}; saved features need an array called "
             "view, one called subject if that is known, and a matrix with one row a sample"
         )
-    n_rows = len(columns["view"])
+    n_rows, views = len(columns["view"]), np.array(list(map(view_name, columns["view"])))
+    # A matrix for each view, under its name, makes one feature.
+    by_view = {view_name(name): name for name in matrices if len(matrices[name]) < n_rows}
+    by_view = by_view if by_view.keys() == set(views) else {}
+    own = {view: _checked(matrices.pop(name), name, path) for view, name in by_view.items()}
     for name in (*columns, *matrices):
         if len(arrays[name]) != n_rows:
             raise InputError(
@@ -97,6 +101,15 @@ def read_features(path: StrPath) -> tuple[list[Record], Locator | None, dict[str
     for name, matrix in matrices.items():
         for record, vector in zip(records, _checked(matrix, name, path), strict=True):
             record.vectors[features[name]] = vector
+    for view, matrix in own.items():
+        feature, rows = features.setdefault("vectors", read_feature("vectors", {})), views == view
+        if len(matrix) != rows.sum():
+            raise InputError(
+                f"{path}: {view} has {len(matrix)} rows, and {rows.sum()} samples are in that "
+                "view; give it one row for each, in their order"
+            )
+        for row, vector in zip(np.flatnonzero(rows), matrix, strict=True):
+            records[row].vectors[feature] = vector
     for record, reason in zip(records, columns.get("failure", ()), strict=False):
         if reason:
             record.fail(reason)

@@ -8,7 +8,7 @@ import numpy as np
 
 from crossface.arrays import Floats
 from crossface.datasets import Sample
-from crossface.errors import Failure, ImageError, InputError, Mismatch, MismatchError
+from crossface.errors import Failure, ImageError, InputError, Message, Mismatch, MismatchError
 from crossface.features.extractors import Extractor, FaceBatch, Feature, Measurement, extractors_of
 from crossface.vision.faces import Face, Locator, Place
 
@@ -56,7 +56,7 @@ class Record:
                 self.face = locator.locate(image, self.sample.landmarks)
                 self.place = self.face.place
         except ImageError as error:
-            self.fail(str(error))
+            self.fail(error.message)
         return self.face
 
     def fail(self, reason: str) -> None:
@@ -108,9 +108,13 @@ def extract(
 
 
 def vectors_of(records: Sequence[Record], feature: Feature) -> Floats:
-    """A feature's rows, from records that have been through `extract`."""
+    """A feature's rows, from records that have been through `extract`.
+
+    Where views differ in width, it is an array of objects, each a row.
+    """
     if all(feature in record.vectors for record in records):
-        return np.array([record.vectors[feature] for record in records])
+        rows = [record.vectors[feature] for record in records]
+        return np.fromiter(rows, object) if len(set(map(len, rows))) > 1 else np.array(rows)
     if feature.parts:
         return feature.combine(lambda part: vectors_of(records, part))
     lacking = next(each for each in records if feature not in each.vectors)
@@ -138,8 +142,9 @@ def batch_error(failures: Collection[Failure], n_images: int, view: str = "") ->
     example = next(failure for failure in failures if failure.reason == reason)
     kind = MismatchError if all(isinstance(each, Mismatch) for each in failures) else ImageError
     if n_images == 1:
-        return kind(str(example))
-    return kind(
+        return kind(example.message)
+    text = (
         f"stopped, because most of the {n_images} {view and view + ' '}images can't be used. "
         f"{count} of the first {len(failures)} failed like {example}."
     )
+    return kind(Message.of(example.code, text))

@@ -65,13 +65,13 @@ def record_of(
     image: Probe,
     view: str | None,
     landmarks: Any = None,
-    position: int = 0,
+    position: int | None = 0,
     kind: str = "image",
     locator: Locator | None = None,
 ) -> Record:
     """The record of one image or set. A set's saved features must have been made by `locator`."""
     if isinstance(image, FaceSet):
-        members = gather(image.images, locator, (), view, kind=f"set {position + 1}, image")
+        members = gather(image.images, locator, (), view, kind=f"set {(position or 0) + 1}, image")
         if not members or landmarks is not None:
             raise InputError("a set takes one image or more, and their landmarks from a manifest")
         name = image.name or members[0].sample.name + f" and {len(members) - 1:,} more" * bool(

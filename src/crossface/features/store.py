@@ -106,6 +106,11 @@ class FeatureStore:
         """Which images haven't failed so far."""
         return np.array([record.failure is None for record in self.records], bool)
 
+    @property
+    def widths_differ(self) -> bool:
+        """Whether its views' saved vectors differ in width, and so can't be compared unlearnt."""
+        return any(len({len(r.vectors[f]) for r in self.records}) > 1 for f in self.saved.values())
+
     def take(self, rows: Indices | Mask) -> Self:
         """The store of some rows. It shares this one's features."""
         kept = np.arange(len(self))[rows].tolist()
@@ -192,7 +197,7 @@ class FeatureStore:
         found = vectors_of(self.take(usable).records, feature)
         if usable.all():
             return found, usable
-        matrix = np.zeros((len(self), found.shape[1]), found.dtype)
+        matrix = np.zeros((len(self), *found.shape[1:]), found.dtype)
         matrix[usable] = found
         return matrix, usable
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from crossface.arrays import Floats
+from crossface.errors import Message
+from crossface.log import Line, Provenance
 from crossface.model.origin import Origin
 from crossface.model.scores import Source
 from crossface.odds import Odds
@@ -51,6 +53,8 @@ class Identification:
         notes: What to know of the probe and the thresholds before trusting the answer.
         landmarks: The five points of the face that was used, in the upright probe's pixels.
         thumbnail: That face as a JPEG file, if asked for.
+        provenance: When it was searched, with which model, gallery and filter.
+        probe_sha256: The digest of its file, or of each file of a set.
         origin: For a set, a face of a scene or a person in a video: the box, times and best frames.
     """
 
@@ -62,16 +66,30 @@ class Identification:
     fpir: float
     n_templates: int
     thresholds: dict[str, float]
-    notes: list[str]
+    notes: list[Message]
     landmarks: Floats | None = field(repr=False)
     thumbnail: bytes | None = field(repr=False)
+    provenance: Provenance
     origin: Origin | None = None
+    probe_sha256: str | list[str] | None = None
 
     def __bool__(self) -> bool:
         return self.match is not None
 
+    def log_line(self) -> Line:
+        """The answer without its faces, their places or anybody's metadata."""
+        kept = "probe", "probe_sha256", "view", "match", "fpir", "n_templates", "thresholds"
+        listed = "subject", "score", "estimated_fmr", "evidence"
+        codes = [note.code for note in self.notes]
+        return {
+            "verdict": "match" if self else "declined" if "declined" in codes else "no match",
+            **{name: getattr(self, name) for name in kept},
+            "candidates": [{name: getattr(c, name) for name in listed} for c in self.candidates],
+            "note_codes": codes,
+        }
 
-def shared_notes(answers: Sequence[Identification]) -> list[str]:
+
+def shared_notes(answers: Sequence[Identification]) -> list[Message]:
     """The notes that every answer has, which need saying only once."""
     notes = (note for first in answers[:1] for note in first.notes)
     return [note for note in notes if all(note in each.notes for each in answers)]

@@ -27,6 +27,8 @@ from crossface.model.template import Kind, Template
 class UnknownSubjectError(InputError):
     """A name that nobody in the gallery has."""
 
+    code = "unknown-subject"
+
 
 @dataclass(frozen=True)
 class Subject:
@@ -194,6 +196,11 @@ class Catalog:
         if new != old and self.earlier(new):
             raise InputError(f"{new!r} is enrolled already; choose another name, or merge the two")
         self._db.execute("UPDATE subjects SET name = ? WHERE id = ?", (new, subject))
+        self._db.execute(
+            "UPDATE blocks SET stamp = ? + id WHERE id IN "
+            "(SELECT block FROM images WHERE subject = ?)",
+            (new_stamp() // 2, subject),
+        )
         self._rewrite_tables()
 
     def merge(self, keep: str, others: Iterable[str]) -> int:

@@ -1,9 +1,10 @@
 """The gallery's SQLite file: its schema, its transactions and its errors."""
 
+import hashlib
 import re
 import secrets
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from crossface.errors import CrossfaceError, InputError
+from crossface.errors import CrossfaceError, InputError, StorageError
+from crossface.log import Provenance
 from crossface.model.model_file import is_model_file
 
 if TYPE_CHECKING:
@@ -52,10 +54,6 @@ _PRAGMAS = (
     f"page_size = {PAGE_SIZE}",
     "auto_vacuum = FULL",
 )
-
-
-class StorageError(CrossfaceError):
-    """The gallery's file can't be read or written: it is damaged or busy, or the disk is full."""
 
 
 @dataclass(frozen=True)
@@ -141,6 +139,15 @@ def read_settings(db: sqlite3.Connection) -> Settings:
     if settings.dtype not in ("<f2", "<f4", "<f8") or settings.size < 1:
         raise sqlite3.DatabaseError("its templates are of no known kind")
     return settings
+
+
+def provenance_of(
+    db: sqlite3.Connection, where: Mapping[str, list[str]] | None = None
+) -> Provenance:
+    """The provenance of what is done in this transaction."""
+    settings, stamps = read_settings(db), db.execute("SELECT stamp FROM blocks ORDER BY id")
+    revision = hashlib.sha256(repr((settings.model_stamp, *stamps)).encode()).hexdigest()[:16]
+    return Provenance(settings.fingerprint, revision, where)
 
 
 def expect(row: Any, *kinds: type | UnionType) -> Any:

@@ -7,6 +7,7 @@ from itertools import combinations, compress
 
 from crossface.errors import FORCE_ADVICE, InputError, MismatchError
 from crossface.gallery.catalog import Catalog
+from crossface.gallery.database import provenance_of
 from crossface.gallery.stored_model import StoredModel
 from crossface.memory import require_memory
 from crossface.model.grouping import group, odd_ones
@@ -70,4 +71,6 @@ def merge_subjects(stored: StoredModel, keep: str, others: Sequence[str], force:
                 raise MismatchError(
                     f"{other!r} doesn't look like {keep!r}, so nothing was merged; {FORCE_ADVICE}"
                 )
-        return catalog.merge(keep, dict.fromkeys(others))
+        n_moved = catalog.merge(keep, dict.fromkeys(others))
+        stored.log.write("merge", provenance_of(db), {"subject": keep, "others": others})
+    return n_moved

@@ -14,13 +14,23 @@ import numpy as np
 from crossface.arrays import Floats
 from crossface.datasets import Sample
 from crossface.datasets.views import view_name
-from crossface.errors import FORCE_ADVICE, Failure, ImageError, InputError, Mismatch, MismatchError
+from crossface.errors import (
+    FORCE_ADVICE,
+    Failure,
+    ImageError,
+    InputError,
+    Message,
+    Mismatch,
+    MismatchError,
+)
 from crossface.features.quality import LEAST_QUALITY
 from crossface.features.records import Record, batch_error
 from crossface.files.tables import tidy
 from crossface.gallery.catalog import Catalog, Earlier
+from crossface.gallery.database import provenance_of
 from crossface.gallery.entries import Entry, Member, encode_metadata, subject_name
 from crossface.gallery.stored_model import StoredModel
+from crossface.log import Line
 from crossface.model.embed import embed
 from crossface.model.grouping import group, odd_ones
 from crossface.model.model import Model
@@ -54,7 +64,7 @@ class Enrolment:
     already_enrolled: int = 0
     views: dict[str, int] = field(default_factory=dict)
     failures: list[Failure] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Message] = field(default_factory=list)
 
 
 def enrol(
@@ -99,13 +109,13 @@ def enrol(
                     done.failures.append(outcome)
                 else:
                     pending.append(with_template(entries[record], outcome, stored.size))
-                    done.notes += [f"{outcome.name}: {note}" for note in outcome.notes]
+                    done.notes += [note.about(outcome.name) for note in outcome.notes]
             if time.monotonic() > due:
                 commit(stored, pending, done)
                 pending, due = [], time.monotonic() + _COMMIT_SECONDS
     except ImageError as error:
         kept = f" Enrolled so far: {done.added}." if commit(stored, pending, done).added else ""
-        raise type(error)(f"{error}{kept}") from error
+        raise type(error)(Message.of(error.code, f"{error}{kept}")) from error
     if records and len(done.failures) == len(records):
         are_odd = all(isinstance(each, Mismatch) for each in done.failures)
         if are_odd and len(by_subject) == 1 < len(records) and not any(held.values()):
@@ -185,7 +195,7 @@ def describe(
         try:
             name = subject_name(sample.subject if subject is None else subject)
         except InputError as error:
-            record.fail(str(error))
+            record.fail(error.message)
             continue
         members = _members(record)
         if members and all(each.digest for each in members):
@@ -200,7 +210,8 @@ def with_template(entry: Entry, template: Template, size: int | None = None) -> 
     """The entry with its thumbnail, its view, and its template cut to a gallery's size."""
     (view, familiar), poor = template.kind, not RULES.is_ordinary(template.traits)
     entry = replace(entry, view=view, familiar=familiar, poor=poor)
-    return replace(entry, template=template.row[:size], thumbnail=template.thumbnail)
+    made = template.row[:size]
+    return replace(entry, template=made, thumbnail=template.thumbnail, sha256=template.sha256)
 
 
 def _path(sample: Sample) -> Path | None:
@@ -254,12 +265,12 @@ def refuse_if_poor(model: Model, outcome: Template | Failure) -> Template | Fail
     if (quality := outcome.quality or 1) >= LEAST_QUALITY:
         return outcome
     reason = f"its quality is {quality:.2f}, so strangers would match it; enrol a clearer image"
-    return Failure(outcome.name, reason)
+    return Failure(outcome.name, reason, "poor-quality")
 
 
 def commit(stored: StoredModel, entries: Iterable[Entry], done: Enrolment) -> Enrolment:
     """Store entries in one transaction, and count them in `done`."""
-    remaining = iter(entries)
+    remaining, lines = iter(entries), list[Line]()
     with stored.transaction(write=True) as db:
         catalog = Catalog(db)
         while batch := list(islice(remaining, ENTRIES_AT_ONCE)):
@@ -267,4 +278,10 @@ def commit(stored: StoredModel, entries: Iterable[Entry], done: Enrolment) -> En
             done.added += added
             done.already_enrolled += len(batch) - added
             done.views = dict(Counter(done.views) + Counter(entry.view for entry in batch))
+            lines += (
+                {"subject": each.subject, "view": each.view, "image_sha256": each.sha256}
+                for each in batch
+                if stored.log
+            )
+        stored.log.write("enroll", provenance_of(db), *lines)
     return done

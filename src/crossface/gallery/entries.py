@@ -59,6 +59,7 @@ class Entry:
     poor: bool = False
     earlier: bytes | None = None
     members: tuple[Member, ...] = ()
+    sha256: str | list[str] | None = None
 
     @property
     def has_files(self) -> bool:

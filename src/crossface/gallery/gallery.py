@@ -3,19 +3,19 @@
 import threading
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from itertools import chain, permutations
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from crossface.arrays import Floats
 from crossface.datasets.views import choose_gallery_view
-from crossface.errors import CrossfaceWarning, Failure, InputError
+from crossface.errors import CrossfaceWarning, Failure, InputError, Message
 from crossface.features.cache import forget_images
 from crossface.features.network_function import NetworkFunction, offered
 from crossface.features.records import Record, batch_error
@@ -27,7 +27,7 @@ from crossface.gallery.archive import index
 from crossface.gallery.blocks import Blocks
 from crossface.gallery.candidates import Identification
 from crossface.gallery.catalog import Catalog, EnrolledImage, Subject
-from crossface.gallery.database import read_settings, transaction
+from crossface.gallery.database import provenance_of, read_settings, transaction
 from crossface.gallery.duplicates import Duplicate, find_duplicates, merge_subjects
 from crossface.gallery.enrolment import Enrolment, commit, enrol
 from crossface.gallery.entries import Entry, subject_name
@@ -37,6 +37,7 @@ from crossface.gallery.search import Searcher
 from crossface.gallery.selection import Selection, Where
 from crossface.gallery.stored_model import StoredModel, adopt_cohorts, load_model, require_model
 from crossface.gallery.verification import enrolled_templates, verify_subject
+from crossface.log import Log, Provenance, refusal
 from crossface.matcher import Decision, Matcher
 from crossface.memory import require_memory
 from crossface.model.embed import embed, embed_people, embed_vectors
@@ -71,6 +72,7 @@ class Gallery:
         matcher: A `Matcher` or a model file. With one, a missing gallery is made, and one
             with templates of another model is refused. A gallery takes any cohorts that it lacks.
         thumbnails: False stores no pictures of faces. A gallery made so never does.
+        log: A file that gets a JSON line for each search, decision and change, before it is made.
 
     Example:
         ```py
@@ -81,8 +83,14 @@ class Gallery:
     """
 
     def __init__(
-        self, path: StrPath, matcher: Matcher | StrPath | None = None, *, thumbnails: bool = True
+        self,
+        path: StrPath,
+        matcher: Matcher | StrPath | None = None,
+        *,
+        thumbnails: bool = True,
+        log: StrPath | Log | None = None,
     ) -> None:
+        self.log = log if isinstance(log, Log) else Log(log)
         self.path = Path(path).absolute()
         self._searcher = Searcher()
         self._loaded: StoredModel | None = None
@@ -211,8 +219,8 @@ class Gallery:
         search = self._search(top, fpir, thumbnails, where)
         model = search.model
         record = record_of(probe, view, landmarks, locator=model.locator)
-        (answer,) = _identify(
-            search, [*embed(model, [record], model.views[0], thumbnails=thumbnails)]
+        (answer,) = self._identify(
+            search, embed(model, [record], model.views[0], thumbnails=thumbnails)
         )
         assert isinstance(answer, Identification)
         return answer
@@ -246,9 +254,8 @@ class Gallery:
         if view is None:
             records = _without_gallery_view(records, model.views[-1] if model.trained else None)
         require_memory(8 * len(records) * model.gallery.size, "the search", "split the probes")
-        return _identify(
-            search, embed_people(model, records, model.views[0], all_faces, thumbnails)
-        )
+        found = embed_people(model, records, model.views[0], all_faces, thumbnails)
+        return self._identify(search, found)
 
     def identify_vectors(
         self,
@@ -263,7 +270,8 @@ class Gallery:
         search = self._search(top, fpir, False, where)
         model = search.model
         templates = embed_vectors(model, vectors, model.views[0] if view is None else view)
-        return search.run([replace(each, name=f"row {i}") for i, each in enumerate(templates)])
+        named = (replace(each, name=f"row {i}") for i, each in enumerate(templates))
+        return cast(list[Identification], self._identify(search, named))
 
     def verify(
         self,
@@ -286,10 +294,11 @@ class Gallery:
         stored.matcher.threshold(fmr)  # Refuses a bad rate before any image is read.
         model, enrolled = stored.model, enrolled_templates(stored, subject)
         record = record_of(probe, view, landmarks, locator=model.locator)
-        (outcome,) = embed(model, [record], model.views[0])
-        if isinstance(outcome, Failure):
-            raise batch_error([outcome], 1)
-        return verify_subject(stored, outcome, enrolled, fmr)
+        with self.log.attempt("verify", self.provenance):
+            (outcome,) = embed(model, [record], model.views[0])
+            if isinstance(outcome, Failure):
+                raise batch_error([outcome], 1)
+            return verify_subject(stored, outcome, enrolled, fmr)
 
     def subjects(
         self, containing: str = "", limit: int | None = None, after: str = ""
@@ -323,6 +332,7 @@ class Gallery:
         """Give a subject a name that nobody else has."""
         with transaction(self.path, write=True) as db:
             Catalog(db).rename(tidy(old), subject_name(new))
+            self.log.write("rename", provenance_of(db), {"subject": new, "others": [old]})
 
     def remove(self, *subjects: str) -> int:
         """Erase subjects from the file and the feature cache, and return how many templates went.
@@ -333,6 +343,7 @@ class Gallery:
         with transaction(self.path, write=True) as db:
             catalog = Catalog(db)
             n_templates = catalog.remove(names)
+            self.log.write("erase", provenance_of(db), *({"subject": name} for name in names))
         forget_images(catalog.erased_digests)
         return n_templates
 
@@ -341,6 +352,7 @@ class Gallery:
         with transaction(self.path, write=True) as db:
             catalog = Catalog(db)
             catalog.remove_image(tidy(subject), key)
+            self.log.write("erase", provenance_of(db), {"subject": tidy(subject), "key": key})
         forget_images(catalog.erased_digests)
 
     def reenroll(self, matcher: Matcher | StrPath) -> int:
@@ -351,6 +363,7 @@ class Gallery:
         """
         given = _as_matcher(matcher)
         self._functions = self._functions + given.model.functions
+        self.log.write("reenroll", self.provenance(), {"new_model": given.fingerprint})
         if adopt_cohorts(self.path, given):
             return self.info().n_templates
         return reenrol(self.path, given)
@@ -377,6 +390,11 @@ class Gallery:
             file_bytes=self.path.stat().st_size,
         )
 
+    def provenance(self) -> Provenance:
+        """The time, and the gallery's model and revision."""
+        with transaction(self.path) as db:
+            return provenance_of(db)
+
     def check(self) -> None:
         """Read the whole file, and raise `StorageError` if it is damaged."""
         with transaction(self.path) as db:
@@ -394,25 +412,35 @@ class Gallery:
 
     def _model(self) -> StoredModel:
         with self._loading, offered(self._functions):
-            self._loaded = load_model(self.path, self._loaded)
+            self._loaded = load_model(self.path, self._loaded, self.log)
             return self._loaded
 
+    def _identify(
+        self, search: Search, embedded: Iterable[Template | Failure]
+    ) -> list[Identification | Failure]:
+        with self.log.attempt("identify", self.provenance):
+            outcomes = list(embedded)
+            failures = [each for each in outcomes if isinstance(each, Failure)]
+            if failures and len(failures) == len(outcomes):
+                raise batch_error(failures, len(outcomes))
+        found = search.run([each for each in outcomes if isinstance(each, Template)])
+        _note_double_matches(found)
+        if self.log and found:
+            lines = [each.log_line() for each in found] + [refusal(f.message) for f in failures]
+            self.log.write("identify", found[0].provenance, *lines)
+        answers = iter(found)
+        return [each if isinstance(each, Failure) else next(answers) for each in outcomes]
 
-def _identify(
-    search: Search, outcomes: Sequence[Template | Failure]
-) -> list[Identification | Failure]:
-    probes = [each for each in outcomes if isinstance(each, Template)]
-    if outcomes and not probes:
-        raise batch_error([each for each in outcomes if isinstance(each, Failure)], len(outcomes))
-    found, by_scene = search.run(probes), defaultdict(list)
-    for each in found:
+
+def _note_double_matches(answers: Sequence[Identification]) -> None:
+    by_scene = defaultdict(list)
+    for each in answers:
         if each.match and each.origin and each.origin.scene:
             by_scene[each.origin.scene, each.match].append((each, each.origin))
     for (first, ours), (second, theirs) in chain(*(permutations(a, 2) for a in by_scene.values())):
         if ours.is_seen_with(theirs):
-            first.notes.append(f"{second.probe} matches {first.match!r} too, at the same time")
-    answers = iter(found)
-    return [each if isinstance(each, Failure) else next(answers) for each in outcomes]
+            text = f"{second.probe} matches {first.match!r} too, at the same time"
+            first.notes.append(Message.of("matches-twice", text))
 
 
 def _without_gallery_view(records: list[Record], gallery_view: str | None) -> list[Record]:

@@ -9,18 +9,18 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from crossface.arrays import Floats, Indices
-from crossface.errors import InputError
+from crossface.errors import InputError, Message
 from crossface.gallery.blocks import Blocks
 from crossface.gallery.candidates import Candidate, Identification
 from crossface.gallery.catalog import checksum_of
-from crossface.gallery.database import expect, read_settings
+from crossface.gallery.database import expect, provenance_of, read_settings
 from crossface.gallery.entries import decode_metadata
 from crossface.gallery.runners_up import DEPTH
 from crossface.gallery.search import Hits, Searcher
 from crossface.gallery.selection import Selection
 from crossface.gallery.shortlist import Shortlist, comparator_at_hand, shortlists
 from crossface.gallery.stored_model import StoredModel
-from crossface.model.calibration import Calibration, stated_fmr
+from crossface.model.calibration import ROUGH, Calibration, stated_fmr
 from crossface.model.likelihood import LikelihoodRatio
 from crossface.model.model import Model
 from crossface.model.scores import Stack, by_kind, convert
@@ -30,7 +30,7 @@ from crossface.model.template import Kind, Template
 _MOST_VALUES = 1 << 26
 _JPEG = bytes | None
 
-_List: TypeAlias = tuple[list[Candidate], float, list[str]]
+_List: TypeAlias = tuple[list[Candidate], float, list[Message]]
 """One probe's candidates, threshold and notes."""
 
 
@@ -91,6 +91,7 @@ class Search:
         lists: list[_List] = [([], 0, []) for _ in probes]
         if found:
             lists = self._lists(db, kind, found, shortlists(model, kind, stack, found))
+        provenance = provenance_of(db, self.selection.wanted if self.selection else None)
         for probe, (candidates, threshold, notes) in zip(probes, lists, strict=True):
             yield Identification(
                 probe=probe.name,
@@ -104,7 +105,9 @@ class Search:
                 notes=[*probe.notes, *notes],
                 landmarks=probe.place.landmarks if probe.place else None,
                 thumbnail=probe.thumbnail,
+                provenance=provenance,
                 origin=probe.origin,
+                probe_sha256=probe.sha256,
             )
 
     def _lists(
@@ -148,9 +151,10 @@ class Search:
                 candidates.append(
                     Candidate(*result, *about, fmr_bound=bound, ratio_bound=ratio_bound)
                 )
-                if rank == 1 and (declined or evidence.source == "rules"):
-                    rough = evidence.calibration.threshold(fmr).note
-                    notes.append(f"declined: {own.reason}" if declined else rough)
+                if rank == 1 and declined:
+                    notes.append(Message.of("declined", f"declined: {own.reason}"))
+                elif rank == 1 and evidence.source == "rules":
+                    notes.append(ROUGH)
         for candidates, _, _ in lists:
             candidates.sort(key=lambda each: each.rank)
         return lists

@@ -44,15 +44,15 @@ class Selection:
     def __init__(self, where: Where) -> None:
         if not isinstance(where, Mapping):
             raise InputError("where is a dictionary of metadata, such as {'site': 'north'}")
-        self._wanted = {_text(key): _texts(key, value) for key, value in where.items()}
-        if len(where) > _MOST_KEYS or sum(map(len, self._wanted.values())) > _MOST_VALUES:
+        self.wanted = {_text(key): _texts(key, value) for key, value in where.items()}
+        if len(where) > _MOST_KEYS or sum(map(len, self.wanted.values())) > _MOST_VALUES:
             raise InputError(
                 f"a search can be narrowed by {_MOST_KEYS} keys and {_MOST_VALUES:,} values; "
                 "give fewer"
             )
 
     def __str__(self) -> str:
-        return " and ".join(f"{key}={'|'.join(texts)}" for key, texts in self._wanted.items())
+        return " and ".join(f"{key}={'|'.join(texts)}" for key, texts in self.wanted.items())
 
     def slots(self, db: sqlite3.Connection) -> dict[int, Indices]:
         """The selected slots of each block, in order. The last few answers are remembered.
@@ -61,7 +61,7 @@ class Selection:
             InputError: No image is selected. A misspelt value mustn't read as "no match".
         """
         # A block's stamp is random, and changes with its templates or their metadata.
-        state = json.dumps(self._wanted), *db.execute("SELECT stamp FROM blocks ORDER BY id")
+        state = json.dumps(self.wanted), *db.execute("SELECT stamp FROM blocks ORDER BY id")
         with _lock:
             found = _recent.pop(state, None)
         found = found or self._select(db)
@@ -74,7 +74,7 @@ class Selection:
     def _select(self, db: sqlite3.Connection) -> dict[int, Indices]:
         conditions: list[str] = []
         parameters: list[str] = []
-        for key, texts in self._wanted.items():
+        for key, texts in self.wanted.items():
             # A substring test rules out most rows, and is much quicker than parsing their JSON.
             if len(texts) <= _MOST_SUBSTRINGS and all(map(_ONE_SPELLING.fullmatch, texts)):
                 tests = (f"instr(metadata, ?{len(parameters) + 1 + i})" for i in range(len(texts)))
@@ -109,7 +109,7 @@ class Selection:
             return ", ".join(shown + ["…"] * (len(rows) > _N_SUGGESTED))
 
         advice = []
-        for key in self._wanted:
+        for key in self.wanted:
             value = f"coalesce({_VALUE.format('field')}, field.value)"
             if not (values := some(value, "key IN (?, ?)", key, column_name(key))):
                 keys = some("key", "1")

@@ -1,7 +1,6 @@
 """Self-contained HTML pages: the candidate sheet of a search, and the sheet of a grouping."""
 
 from collections.abc import Sequence
-from datetime import datetime
 
 from crossface.errors import Failure
 from crossface.files.atomic import StrPath
@@ -32,8 +31,8 @@ def write_sheet(
         has_ratios=any(c.likelihood_ratio for answer in searched for c in answer.candidates),
         comparison_fmr=comparison_fmr,
         sources=SOURCES,
-        date=datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %Z"),
-        **({"gallery": ""} if gallery is None else _describe(gallery)),
+        provenance=searched[0].provenance if searched else None,
+        gallery=None if gallery is None else _describe(gallery),
     )
     write_page(page, path)
 
@@ -45,7 +44,9 @@ def write_groups(grouping: Grouping, path: StrPath) -> None:
     write_page(render("crossface.gallery", "pages", "groups.html", **values), path)
 
 
-def _describe(gallery: Gallery) -> dict[str, str]:
-    held, views = gallery.info(), ", ".join(gallery.matcher.views)
-    training = f"trained on {views}" if held.trained else "untrained"
-    return {"gallery": gallery.path.name, "model": f"{held.model[:12]}, {training}"}
+def _describe(gallery: Gallery) -> tuple[str, str]:
+    matcher = gallery.matcher
+    return (
+        gallery.path.name,
+        f"trained on {', '.join(matcher.views)}" if matcher.trained else "untrained",
+    )

@@ -126,10 +126,12 @@ def _fit(
     scores, model = comparator.products(probes, stack)[:, 0], comparator.model
     runners_up = np.arange(len(scores))[:, None], np.argsort(-scores)[:, N_LEADERS:DEPTH]
     against = comparator.products(stack, stack.take(runners_up))
-    mutual, likeness = against[runners_up], np.median(against, axis=2)
-    # The runners-up can't vouch for a hit who is clearly less like them than they are each other.
-    are_apart = likeness < np.quantile(mutual, _ONE_DEVIATION_BELOW, axis=(1, 2))[:, None]
+    mutual = against[runners_up]
+    are_apart = np.zeros(scores.shape, bool)
     if model.trained and not comparator.plain:
+        # The runners-up can't vouch for a hit who is much less like them than they are each other.
+        least = np.quantile(mutual, _ONE_DEVIATION_BELOW, axis=(1, 2))
+        are_apart = np.median(against, axis=2) < least[:, None]
         # Learning treats pairs within a view differently, so their spread is put right.
         within = model.calibration(*[comparator.kinds[1].view] * 2)
         ratio = np.divide(*(np.diff(c.score_at(-np.log([0.5, 0.1]))) for c in (curve, within)))

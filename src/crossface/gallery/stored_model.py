@@ -11,6 +11,7 @@ from crossface.errors import InputError
 from crossface.features.quality import LOOK, N_TRAITS
 from crossface.gallery.catalog import Catalog
 from crossface.gallery.database import read_settings, store_model, transaction
+from crossface.log import Log
 from crossface.matcher import Matcher
 from crossface.model import model_file
 from crossface.model.model import Model
@@ -25,6 +26,7 @@ class StoredModel:
     stamp: int
     matcher: Matcher
     size: int
+    log: Log
 
     @property
     def scored_size(self) -> int:
@@ -55,16 +57,18 @@ class StoredModel:
             yield db
 
 
-def load_model(path: Path, earlier: StoredModel | None) -> StoredModel:
+def load_model(path: Path, earlier: StoredModel | None, log: Log | None = None) -> StoredModel:
     """The gallery's model, which is `earlier` unless it has been replaced."""
     with transaction(path) as db:
         settings = read_settings(db)
         if earlier and earlier.stamp == settings.model_stamp:
-            return earlier
+            return earlier if log is None or log is earlier.log else replace(earlier, log=log)
         with db.blobopen("model", "data", 1, readonly=True) as blob:
             data = blob.read()
     matcher = Matcher.from_bytes(data, f"the model in {path}", path.parent)
-    return StoredModel(path, settings.model_stamp, matcher, settings.size)
+    return StoredModel(
+        path, settings.model_stamp, matcher, settings.size, Log() if log is None else log
+    )
 
 
 def adopt_cohorts(path: Path, matcher: Matcher) -> bool:

@@ -8,11 +8,11 @@ from functools import cache, partial
 
 import numpy as np
 
-from crossface.errors import ImageError
+from crossface.errors import ImageError, Message
 from crossface.features.quality import LOOK, LOOK_UNITS, N_TRAITS, shared_pattern
 from crossface.gallery.blocks import Blocks, Shelf
 from crossface.gallery.catalog import Catalog, UnknownSubjectError
-from crossface.gallery.database import read_settings
+from crossface.gallery.database import provenance_of, read_settings
 from crossface.gallery.entries import subject_name
 from crossface.gallery.identification import comparison_fmr
 from crossface.gallery.runners_up import DEPTH
@@ -45,7 +45,7 @@ def verify_subject(
     each_fmr, ours = comparison_fmr(fmr, len(enrolled)), Stack.of([probe])
     model, decisions, reason = stored.model, [], ""
     with stored.transaction() as db:
-        found = list(_with_look_alikes(db, stored, probe, enrolled))
+        found, provenance = list(_with_look_alikes(db, stored, probe, enrolled)), provenance_of(db)
     for template, hits in found:
         (judged,) = shortlists(model, probe.kind, ours, [hits])
         if judged.declined[0, 0]:
@@ -59,16 +59,18 @@ def verify_subject(
         rarity, pair = tail.rarity(judged.scores).item(0), (probe, template)
         decisions.append(decision_on(model, pair, score, threshold, rarity, each_fmr, evidence))
     if not decisions:
-        raise ImageError(f"can't judge {probe.name} against {enrolled[0].name}: {reason}")
+        text = f"can't judge {probe.name} against {enrolled[0].name}: {reason}"
+        raise ImageError(Message.of("declined", text))
     best = max(decisions, key=lambda each: (each.match, -each.estimated_fmr, each.score))
     # The highest of several likelihood ratios overstates the evidence, so their mean is given.
     ratios = [each.likelihood_ratio for each in decisions if each.likelihood_ratio]
     if best.likelihood_ratio:
         best = replace(best, likelihood_ratio=sum(ratios) / len(ratios))
-    if best.estimated_fmr == 1:
-        return best
-    any_of_them = -math.expm1(len(enrolled) * math.log1p(-best.estimated_fmr))
-    return replace(best, estimated_fmr=any_of_them)
+    if best.estimated_fmr < 1:
+        any_of_them = -math.expm1(len(enrolled) * math.log1p(-best.estimated_fmr))
+        best = replace(best, estimated_fmr=any_of_them)
+    stored.log.write("verify", provenance, {**best.log_line(), "subject": enrolled[0].name})
+    return replace(best, provenance=provenance)
 
 
 def _with_look_alikes(

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
 
-from crossface.errors import Failure, ImageError
+from crossface.errors import Failure, ImageError, Message
 from crossface.features.quality import are_copies
-from crossface.model.calibration import Threshold, stated_fmr
+from crossface.log import Line, Provenance, refusal
+from crossface.model.calibration import ROUGH, Threshold, stated_fmr
 from crossface.model.cohort import Cohort
 from crossface.model.likelihood import LikelihoodRatio
 from crossface.model.model import Model
@@ -21,9 +22,12 @@ from crossface.training.cohorts import MOST_IMAGES, find_groups, fit_cohorts
 # A table's threshold is too loose if its strangers reach this FMR twice as often as they should.
 # Lower rates would need more pairs, and one true pair that wasn't found would sway them.
 _TESTED_FMR = 0.02
-_SAME_PICTURE = "both sides are the same picture, so this says nothing of who it shows"
-_RAISED = (
-    "the table's other rows show that the threshold is too loose for such images, so it was raised"
+_SAME_PICTURE = Message.of(
+    "same-picture", "both sides are the same picture, so this says nothing of who it shows"
+)
+_RAISED = Message.of(
+    "raised-threshold",
+    "the table's other rows show that the threshold is too loose for such images, so it was raised",
 )
 
 
@@ -42,6 +46,9 @@ class Decision(Odds):
             if training had no true pairs like this one.
         evidence: Whose scores the FMR comes from: "training", "calibration", "gallery" or "table";
             or "rules" if no cohort is like the pair, and the FMR is rough.
+        probe_sha256: The digest of the first image's file, or of each file of a set.
+        gallery_sha256: That of the second.
+        provenance: When it was made, and with which model and gallery, if it came from one.
     """
 
     match: bool
@@ -52,12 +59,21 @@ class Decision(Odds):
     gallery_view: str
     probe_quality: float | None
     gallery_quality: float | None
-    notes: list[str]
+    notes: list[Message]
     likelihood_ratio: float | None = None
     evidence: Source = "rules"
+    probe_sha256: str | list[str] | None = field(default=None, compare=False)
+    gallery_sha256: str | list[str] | None = field(default=None, compare=False)
+    provenance: Provenance | None = field(default=None, compare=False)
 
     def __bool__(self) -> bool:
         return self.match
+
+    def log_line(self) -> Line:
+        """The verdict, and the figures behind it."""
+        facts = {k: v for k, v in vars(self).items() if k not in ("notes", "provenance")}
+        codes = [note.code for note in self.notes]
+        return {"verdict": "match" if self else "no match", **facts, "note_codes": codes}
 
 
 class Declined(Failure):
@@ -67,6 +83,9 @@ class Declined(Failure):
 
     def __bool__(self) -> bool:
         return False
+
+    def log_line(self) -> Line:
+        return refusal(self.message)
 
 
 def decide(
@@ -79,7 +98,7 @@ def decide(
     """
     (outcome,) = decide_all(model, [(first, second)], fmr, views)
     if isinstance(outcome, Declined):
-        raise ImageError(f"can't judge {outcome}")
+        raise ImageError(Message.of(outcome.code, f"can't judge {outcome}"))
     return outcome
 
 
@@ -94,12 +113,12 @@ def decide_all(
     def one(row: int) -> Decision | Declined:
         first, second = pairs[row]
         if isinstance(first, Failure):
-            return Declined(first.name, first.reason)
+            return Declined(first.name, first.reason, first.code)
         if isinstance(second, Failure):
-            return Declined(second.name, second.reason)
+            return Declined(second.name, second.reason, second.code)
         if scores[row] == -math.inf:
             reason = Comparator.between(model, first.kind, second.kind).reason_for_declining
-            return Declined(f"{first.name} against {second.name}", reason)
+            return Declined(f"{first.name} against {second.name}", reason, "declined")
         score, own = float(scores[row]), evidence[row]
         return decision_on(model, (first, second), score, threshold(own), rarities[row], fmr, own)
 
@@ -121,7 +140,7 @@ def decision_on(
     ratios = LikelihoodRatio.of(model, evidence.calibration, first.kind, second.kind)
     ratio = float(ratios(rarity)) if ratios else None
     is_copy = are_copies(*(each.traits[None].astype(np.float32) for each in pair))
-    notes = [f"{each.name}: {note}" for each in pair for note in each.notes]
+    notes = [note.about(each.name) for each in pair for note in each.notes]
     return Decision(
         score >= threshold,
         score,
@@ -131,9 +150,11 @@ def decision_on(
         second.view,
         first.quality,
         second.quality,
-        notes + [_SAME_PICTURE] * bool(is_copy) + [threshold.note] * (evidence.source == "rules"),
+        notes + [_SAME_PICTURE] * bool(is_copy) + [ROUGH] * (evidence.source == "rules"),
         ratio,
         evidence.source,
+        first.sha256,
+        second.sha256,
         fmr_bound=fmr_bound,
         ratio_bound=ratios.bound(ratio) if ratios and ratio else None,
     )

@@ -23,6 +23,7 @@ from crossface.features.sources import Images, Probe, gather, names_one_image, r
 from crossface.features.store import FeatureStore, takes_landmarks_exactly
 from crossface.files.atomic import StrPath, atomic_write
 from crossface.files.tables import DataFrame
+from crossface.log import Provenance
 from crossface.matcher.decision import Decision, Declined, decide, decide_table
 from crossface.matcher.embedded import Embedded
 from crossface.matcher.groups import Grouping, group_files
@@ -97,6 +98,7 @@ class Matcher:
         self.seed = seed
         self._model: Model | None = None
         self._loaded: Parameters | None = None
+        self._fingerprinted: tuple[Model | None, str] = None, ""
 
     def fit(self, data: _Data | Sequence[_Data] | FeatureStore) -> Self:
         """Learn from manifests, folders or saved features; from the training split, if any.
@@ -210,8 +212,8 @@ class Matcher:
         for outcome in (*rows, *columns):
             if isinstance(outcome, Failure):
                 warnings.warn(str(outcome), CrossfaceWarning, stacklevel=2)
-        for stated, outcomes in ((probe_view, rows), (gallery_view, columns)):
-            _warn_of_other_views(stated and self.model.resolve(stated), outcomes)
+        for outcomes in (rows, columns):
+            _warn_of_other_views(outcomes)
         return score_matrix(self.model, rows, columns, views)
 
     def verify(
@@ -362,7 +364,13 @@ class Matcher:
     @property
     def fingerprint(self) -> str:
         """A digest that two matchers share if their templates can be compared."""
-        return fingerprint(self.model)
+        if self._fingerprinted[0] is not self.model:
+            self._fingerprinted = self.model, fingerprint(self.model)
+        return self._fingerprinted[1]
+
+    def provenance(self) -> Provenance:
+        """The time, and the model's fingerprint."""
+        return Provenance(self.fingerprint)
 
     def save(self, path: StrPath) -> None:
         """Write the model, readable by its owner only. Of a network, it holds only any change."""
@@ -459,7 +467,7 @@ class Matcher:
             if len(records := self._gather(image, view, f"{side} image")) == 1:
                 return records[0]
         elif is_one_image(image):
-            return record_of(image, view, kind=f"{side} image", locator=self.model.locator)
+            return record_of(image, view, None, None, f"{side} image", self.model.locator)
         raise InputError(
             "verify takes two single images; use compare for lists, or FaceSet to pool one"
         )
@@ -491,15 +499,11 @@ def _listed(features: str | Function | Sequence[str | Function] | None) -> Seque
     return [features] if isinstance(features, str) or callable(features) else features or ()
 
 
-def _warn_of_other_views(stated: str | None, outcomes: Sequence[Template | Failure]) -> None:
-    others = [
-        t for t in outcomes if stated and isinstance(t, Template) and t.view != stated and t.notes
-    ]
-    if others:
-        more = f" (and so for {len(others) - 1:,} more)" if others[1:] else ""
-        warnings.warn(
-            f"{others[0].name}: {others[0].notes[0]}{more}", CrossfaceWarning, stacklevel=3
-        )
+def _warn_of_other_views(outcomes: Sequence[Template | Failure]) -> None:
+    templates = (each for each in outcomes if isinstance(each, Template))
+    if notes := [n.about(t.name) for t in templates for n in t.notes if n.code == "other-view"]:
+        more = f" (and so for {len(notes) - 1:,} more)" if notes[1:] else ""
+        warnings.warn(notes[0] + more, CrossfaceWarning, stacklevel=3)
 
 
 def _or_raise(outcome: Template | Failure) -> Template:

@@ -1,4 +1,4 @@
-"""Scores to error rates, with the conventions of bob.measure. Needs NumPy only."""
+"""Scores to error rates, with the conventions of bob.measure."""
 
 from crossface.metrics.comparisons import Comparisons, Side, failure_to_acquire_rate, split_scores
 from crossface.metrics.figures import Figures, measure

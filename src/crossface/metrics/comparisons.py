@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from crossface.arrays import Floats, Indices, Labels, Mask
 from crossface.errors import InputError
+from crossface.metrics.intervals import upper_bound
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +87,20 @@ class Comparisons:
         """The genuine scores and the impostor scores."""
         genuine = self.genuine()
         return self.scores[genuine], self.scores[~genuine]
+
+    def accepted(self, threshold: float) -> Mask:
+        """Which comparisons are matches."""
+        return (self.scores >= np.float64(threshold)) & (self.scores > -np.inf)
+
+    def upper_bounds(self, threshold: float) -> tuple[float, float]:
+        """What the FMR and the FNMR at a threshold lie under, each with 95% confidence."""
+        subjects = np.concatenate([self.probes.subjects, self.gallery.subjects])
+        ours, theirs = np.split(np.unique(subjects, return_inverse=True)[1], [len(self.probes)])
+        first, second = self.of_probe(ours), self.of_gallery(theirs)
+        genuine = first == second
+        wrong = self.accepted(threshold) != genuine
+        fmr, fnmr = (upper_bound(wrong[k], first[k], second[k]) for k in (~genuine, genuine))
+        return fmr, fnmr
 
     def count(self, chosen: Mask) -> Indices:
         """How many of each probe's comparisons are `chosen`."""

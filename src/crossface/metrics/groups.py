@@ -59,8 +59,7 @@ class GroupErrors:
         within = np.zeros_like(genuine)
         if column in comparisons.gallery.groups:
             within = ~genuine & comparisons.same(groups, comparisons.gallery.groups[column])
-        accepted = (comparisons.scores >= np.float64(threshold)) & (comparisons.scores > -np.inf)
-        wrong = accepted != genuine
+        wrong = comparisons.accepted(threshold) != genuine
         counts = [
             [comparisons.count(kind & wrong), comparisons.count(kind)]
             for kind in (genuine, ~genuine, within)

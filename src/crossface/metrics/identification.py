@@ -52,6 +52,23 @@ class Searches:
         counts = np.bincount(found - 1, minlength=self.n_rivals.max() + 1)
         return np.cumsum(counts) / len(self.ranks)
 
+    def rates_by_size(self, n_points: int = 12) -> tuple[Floats, Floats]:
+        """Gallery sizes, and the rank-1 rate expected at each as distractors are added at random.
+
+        Distractors are the gallery's subjects who have no probe. With none, both are empty.
+        """
+        comparisons = self._comparisons
+        extra = ~np.isin(comparisons.gallery.subjects, comparisons.probes.subjects)
+        n_own, n_extra = np.count_nonzero(~extra), np.count_nonzero(extra)
+        sizes = np.geomspace(n_own, n_own + n_extra, n_points * bool(n_extra)).round()
+        best = comparisons.of_probe(comparisons.highest(comparisons.scores, self._genuine))
+        ahead = comparisons.count(comparisons.of_gallery(extra) & (comparisons.scores >= best))
+        ahead = ahead[self.mated][self.ranks == ahead[self.mated] + 1]
+        # The chance that none of the k distractors who are ahead is among those added.
+        factors = 1 - (sizes[:, None] - n_own) / np.arange(n_extra, 0, -1)
+        chances = np.cumulative_prod(np.maximum(factors, 0), axis=1, include_initial=True)
+        return sizes, chances[:, ahead].sum(axis=1) / len(self.ranks)
+
     def average_precisions(self) -> Floats:
         """Each mated probe's mean, over its mates, of the precision at that mate's score."""
         comparisons = self._comparisons

@@ -13,7 +13,7 @@ from typing import Self
 
 import numpy as np
 
-from crossface.arrays import Floats, Indices, Labels
+from crossface.arrays import Floats, Indices, Labels, Mask
 from crossface.metrics.verification import Verification
 
 N_DRAWS = 1000
@@ -95,6 +95,32 @@ class Estimate:
         return Estimate(
             self.value - other.value, self.draws - other.draws, clusters, (-reach, reach)
         )
+
+
+def upper_bound(errors: Mask, first: Indices, second: Indices) -> float:
+    """The error rate that the truth lies under, with 95% confidence.
+
+    Comparisons that share a subject aren't independent. So the exact binomial bound is taken for as
+    many independent ones as would vary as much, and never for more than there are pairs of
+    subjects.
+
+    Args:
+        first: The subject on one side of each comparison, as a number.
+        second: The subject on its other side.
+    """
+    from scipy.special import betaincinv
+
+    rate, n_subjects = errors.mean(), max(first.max(), second.max()) + 1
+    if rate == 1:
+        return 1.0
+    pairs = np.minimum(first, second) * n_subjects + np.maximum(first, second)
+    by_pair = np.bincount(np.unique(pairs, return_inverse=True)[1], errors - rate)
+    halves = (errors - rate) / (1 + (first == second))
+    by_subject = sum(np.bincount(side, halves, n_subjects) for side in (first, second))
+    # Summing by subject counts each pair's own variance twice.
+    variance = max(np.square(by_subject).sum() - by_pair @ by_pair, by_pair @ by_pair)
+    n = min(len(by_pair), rate * (1 - rate) * len(errors) ** 2 / variance if variance else np.inf)
+    return float(betaincinv(rate * n + 1, (1 - rate) * n, 0.95))
 
 
 def clusters_of(subjects: Labels) -> Indices:

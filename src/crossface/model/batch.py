@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import starmap
 
 from crossface.arrays import Floats
+from crossface.errors import Code, Message
 from crossface.features.extractors import Feature
 from crossface.features.quality import LOOK, SFACE_OUTPUT, STRANGENESS, Traits
 from crossface.features.records import Record, extract, vectors_of
@@ -119,18 +121,18 @@ def _by_view(views: Mapping[Record, str]) -> dict[str, list[Record]]:
     return groups
 
 
-def _notes(model: Model, record: Record, template: Template, assumed: str) -> tuple[str, ...]:
-    notes, place = [], record.place
-    if record.sample.view and template.view != assumed:
-        notes.append(f"it looks like {template.view}, not {assumed} as stated, and was taken so")
+def _notes(model: Model, record: Record, template: Template, assumed: str) -> tuple[Message, ...]:
+    notes, place, view = dict[Code, str](), record.place, template.view
+    if record.sample.view and view != assumed:
+        notes["other-view"] = f"it looks like {view}, not {assumed} as stated, and was taken so"
     if not (template.familiar or _population_of(model, template.traits)):
-        notes.append(f"it is unlike the {template.view} images that the model was trained on")
+        notes["unfamiliar"] = f"it is unlike the {view} images that the model was trained on"
     if place and place.turn:
-        notes.append(f"the face lay {_TURNS[place.turn]}, and was turned upright")
+        notes["turned"] = f"the face lay {_TURNS[place.turn]}, and was turned upright"
     if place and place.n_others:
         others = "1 other face was" if place.n_others == 1 else f"{place.n_others} other faces were"
-        notes.append(f"{others} passed over")
-    return tuple(notes)
+        notes["other-faces"] = f"{others} passed over"
+    return tuple(starmap(Message.of, notes.items()))
 
 
 def _population_of(model: Model, traits: Floats | None) -> Population | None:

@@ -9,11 +9,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from crossface.arrays import Floats, Indices
-from crossface.errors import InputError
+from crossface.errors import Message
 from crossface.model.tail import fit_bulk, fit_tail
-from crossface.odds import Bound, one_in
+from crossface.odds import Bound, check_fmr, one_in
 
 Basis = Literal["measured", "extrapolated", "uncalibrated"]
+
+ROUGH = Message.of(
+    "rough-threshold", "the threshold isn't calibrated for such images, so the FMR is rough"
+)
 
 # A rate counts as measured once this many pairs of subjects are expected to match falsely.
 _ENOUGH = 10
@@ -135,12 +139,10 @@ class Calibration:
 
     def threshold(self, fmr: float) -> Threshold:
         """The score that impostors reach at the rate `fmr`."""
-        if not 0 < fmr < 1:
-            raise InputError(f"an FMR lies between 0 and 1, not {fmr}; for 0.1%, give 0.001")
+        check_fmr(fmr)
         score = float(self.score_at(-math.log(fmr)))
         if not self.n_subjects:
-            note = "the threshold isn't calibrated for such images, so the FMR is rough"
-            return Threshold(score, "uncalibrated", note)
+            return Threshold(score, "uncalibrated", ROUGH)
         miss_rate = self._miss_rate(score)
         if fmr >= self.lowest_measured:
             return Threshold(score, miss_rate=miss_rate)
@@ -168,6 +170,12 @@ class Calibration:
     def score_at(self, rarities: ArrayLike) -> Floats:
         """The inverse of `rarity`."""
         return _extend(rarities, *self._knots[::-1], self.decay)
+
+    @property
+    def balanced(self) -> float | None:
+        """The threshold at which the FMR and the miss rate add up to least."""
+        errors = self.fmr(self.genuine) + np.linspace(0, 1, len(self.genuine))
+        return self.genuine[errors.argmin()] if self.genuine else None
 
     def _miss_rate(self, score: float) -> float | None:
         if not self.genuine:

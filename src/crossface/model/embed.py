@@ -17,7 +17,7 @@ from crossface.model.people import find_people, only_person
 from crossface.model.pooling import pool_set
 from crossface.model.template import Template
 from crossface.parallel import run_batches, run_jobs
-from crossface.vision.images import encode_jpeg
+from crossface.vision.images import encode_jpeg, file_sha256
 from crossface.vision.video import is_video
 
 _Job = tuple[Record, str]
@@ -128,4 +128,5 @@ def _embed_jobs(model: Model, thumbnails: bool, jobs: Sequence[_Job]) -> list[Te
 
 def _with_source(template: Template, record: Record, thumbnail: bool) -> Template:
     jpeg = encode_jpeg(record.face.thumbnail()) if thumbnail and record.face else None
-    return replace(template, name=record.sample.name, place=record.place, thumbnail=jpeg)
+    name, digest = record.sample.name, file_sha256(record.sample.image)
+    return replace(template, name=name, place=record.place, thumbnail=jpeg, sha256=digest)

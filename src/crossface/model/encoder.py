@@ -136,7 +136,9 @@ class Encoder:
         """The plain embeddings of some images."""
         if self.embedding is None:
             return np.empty((n_rows, 0), self.dtype)
-        return self.embedding.rows(vectors).astype(self.dtype)
+        rows = self.embedding.rows(vectors).astype(self.dtype)
+        # Another view's vectors may be wider.
+        return np.pad(rows, ((0, 0), (0, self.embedding.size - rows.shape[1])))
 
     def encode(self, vectors: Vectors) -> list[Template]:
         """The templates of some images."""

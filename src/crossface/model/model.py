@@ -9,7 +9,7 @@ import numpy as np
 from crossface.arrays import Floats
 from crossface.datasets import resolve_view
 from crossface.datasets.views import view_name
-from crossface.errors import InputError
+from crossface.errors import InputError, Message
 from crossface.features.extractors import Feature
 from crossface.features.network_function import NetworkFunction
 from crossface.features.quality import DAMAGE
@@ -111,10 +111,9 @@ class Model:
         """The calibration of a pair of views, in either order."""
         views = (self.resolve(first), self.resolve(second)) if self.trained else self.views
         if not self.calibrations:
-            raise InputError(
-                f"{self.gallery.features[0]} has no threshold yet; run 'crossface calibrate' or "
-                "'crossface train'"
-            )
+            cause = f"{self.gallery.features[0]} has no threshold yet"
+            cure = "run 'crossface calibrate' or 'crossface train'"
+            raise InputError(Message.of("no-threshold", f"{cause}; {cure}"))
         return self.calibrations[frozenset(views)]
 
     def judges_plainly(self, first: str, second: str) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from crossface.arrays import Indices
-from crossface.errors import CrossfaceWarning, Failure, ImageError, Mismatch
+from crossface.errors import CrossfaceWarning, Failure, ImageError, Message, Mismatch
 from crossface.features.records import Record
 from crossface.model.batch import make_templates
 from crossface.model.grouping import group, part_track
@@ -16,9 +16,9 @@ from crossface.model.pooling import pool
 from crossface.model.template import Template
 from crossface.parallel import one_blas_thread
 from crossface.vision.faces import NO_FACE, Face
-from crossface.vision.images import encode_jpeg
+from crossface.vision.images import encode_jpeg, file_sha256
 from crossface.vision.tracks import PATIENCE, Track, follow_faces
-from crossface.vision.video import DAMAGED, Frame, Video, is_video
+from crossface.vision.video import Frame, Video, is_video
 
 _MOST_FRAMES = 8
 # Frames and people are merged whenever this many more have gathered, which bounds the memory.
@@ -71,8 +71,11 @@ def find_people(
                 made = (_embed_face(model, record, face, assumed, thumbnails) for face in faces)
                 noun, found = "face", list(filter(None, made))
     except ImageError as error:
-        return [Failure(name, str(error))]
-    named = [replace(each, name=f"{name}, {noun} {n}") for n, each in enumerate(found, 1)]
+        return [Failure(name, error.message)]
+    digest = file_sha256(image)
+    named = [
+        replace(each, name=f"{name}, {noun} {n}", sha256=digest) for n, each in enumerate(found, 1)
+    ]
     return named or [Failure(name, NO_FACE)]
 
 
@@ -84,7 +87,7 @@ def only_person(model: Model, record: Record, assumed: str, thumbnails: bool) ->
         return replace(pool(model, people), name=name)
     if people[1:]:
         cure = "cut or crop it to one of them"
-        return Mismatch(name, f"the video shows {len(people)} people; {cure}")
+        return Mismatch(name, f"the video shows {len(people)} people; {cure}", "several-people")
     return replace(found[0], name=name)
 
 
@@ -92,7 +95,7 @@ def warn_of_cut_videos(outcomes: Sequence[Template | Failure]) -> None:
     """Warn of each video that was read only in part, for calls whose results carry no notes."""
     for each in outcomes:
         for note in each.notes if isinstance(each, Template) else ():
-            if DAMAGED in note:
+            if note.code == "damaged-video":
                 warnings.warn(f"{each.name}: {note}", CrossfaceWarning, stacklevel=5)
 
 
@@ -113,7 +116,8 @@ def _in_video(
                 parts[:] = _merged(model, parts, part_track)
     people = sorted(_merged(model, people, group), key=lambda each: each.spans[0])
     found = (each.template(model) for each in people)
-    return [replace(each, notes=(*each.notes, *filter(None, [video.damage]))) for each in found]
+    damage = [Message.of("damaged-video", video.damage)] if video.damage else []
+    return [replace(each, notes=(*each.notes, *damage)) for each in found]
 
 
 def _merged(

@@ -15,7 +15,7 @@ import numpy as np
 
 from crossface.arrays import Floats
 from crossface.datasets.views import some
-from crossface.errors import FORCE_ADVICE, Failure, Mismatch
+from crossface.errors import FORCE_ADVICE, Failure, Message, Mismatch
 from crossface.model.grouping import odd_ones
 from crossface.model.model import Model
 from crossface.model.origin import Origin
@@ -77,19 +77,23 @@ def pool_set(
     templates = [each for each in outcomes if isinstance(each, Template)]
     failures = [each for each in outcomes if isinstance(each, Failure)]
     if not templates:
-        return Failure(name, f"none of the set's images can be used, such as {failures[0]}")
+        reason = f"none of the set's images can be used, such as {failures[0]}"
+        return Failure(name, reason, failures[0].code)
     if odd := [] if forced else [templates[row].name for row in odd_ones(model, templates)]:
         return Mismatch(name, f"{describe_odd(odd, len(templates))}; {FORCE_ADVICE}")
     pooled = pool(model, templates)
     notes, of_all = list(pooled.notes), f"of the set's {len(outcomes):,} images"
     for each in templates:
         if each.origin:  # A video's notes say if it was cut.
-            notes += [f"{each.name}: {note}" for note in each.notes if note not in pooled.notes]
+            notes += [note.about(each.name) for note in each.notes if note not in pooled.notes]
     if failures:
-        notes.append(f"left out {len(failures):,} {of_all}, such as {failures[0]}")
+        text = f"left out {len(failures):,} {of_all}, such as {failures[0]}"
+        notes.append(Message.of("left-out", text))
     if n_others := sum(each.view != pooled.view for each in templates):
-        notes.append(f"left out {n_others:,} {of_all}, for not being {pooled.view} as its best are")
-    return replace(pooled, name=name, notes=tuple(notes))
+        text = f"left out {n_others:,} {of_all}, for not being {pooled.view} as its best are"
+        notes.append(Message.of("left-out", text))
+    digests = [each.sha256 for each in templates if isinstance(each.sha256, str)]
+    return replace(pooled, name=name, notes=tuple(notes), sha256=digests or None)
 
 
 def describe_odd(names: Sequence[str], n_images: int) -> str:

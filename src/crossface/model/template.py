@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from crossface.arrays import Floats
+from crossface.errors import Message
 from crossface.features.quality import QUALITY
 from crossface.model.origin import Origin
 from crossface.vision.faces import Place
@@ -33,6 +34,7 @@ class Template:
         place: Where the face was found, if it came from an image.
         thumbnail: The aligned face as a JPEG file, if that was asked for.
         origin: What it was made of, if it is of a set, a scene or a video.
+        sha256: The digest of its file, or of each file of a set.
     """
 
     vector: Floats = field(repr=False)
@@ -41,10 +43,11 @@ class Template:
     traits: Floats = field(repr=False)
     familiar: bool = True
     name: str = ""
-    notes: tuple[str, ...] = ()
+    notes: tuple[Message, ...] = ()
     place: Place | None = field(default=None, repr=False)
     thumbnail: bytes | None = field(default=None, repr=False)
     origin: Origin | None = None
+    sha256: str | list[str] | None = None
 
     @property
     def quality(self) -> float | None:

@@ -20,6 +20,18 @@ STALL_SECONDS = 60
 _TOO_LARGE = f"a request can take {MAX_BODY_BYTES // 10**6} MB; send a smaller file"
 _TOKEN = re.compile(r"[!-~]{16,}")
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d+)?")
+_SEARCHES = {
+    f"/api/{name}"
+    for name in ("identify", "identify-all", "verify", "verify-subject", "verify-pairs", "preview")
+}
+_CODES = {
+    401: "unauthorised",
+    403: "forbidden",
+    404: "not-found",
+    408: "stalled",
+    413: "too-large",
+    503: "busy",
+}
 _RESPONSE_HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src data:; "
@@ -38,24 +50,32 @@ class Access:
         host: The address listened on. Any but a loopback address needs a token.
         token: What clients must send as `Authorization: Bearer TOKEN`.
         names: Other names by which clients reach the server, a proxy's say. They need a token.
+        search_token: A second token, which can change nothing.
     """
 
     def __init__(
-        self, host: str = "127.0.0.1", token: str | None = None, names: Iterable[str] = ()
+        self,
+        host: str = "127.0.0.1",
+        token: str | None = None,
+        names: Iterable[str] = (),
+        search_token: str | None = None,
     ) -> None:
         self.token = token
+        self._tokens = [each for each in (token, search_token) if each is not None]
         self._names = {name.lower() for name in (host, *names)}
         self._open = not all(map(_is_loopback, self._names))
         if self._open:
             self._names.add(socket.gethostname().lower())
-        if token is None and self._open:
+        if not self._tokens and self._open:
             raise InputError(
                 "serving beyond loopback needs a token; set CROSSFACE_TOKEN to a long random one"
             )
-        if token is not None and not _TOKEN.fullmatch(token):
+        if not all(map(_TOKEN.fullmatch, self._tokens)):
             raise InputError("a token needs 16 or more ASCII characters, without spaces")
+        if token and token == search_token:
+            raise InputError("the two tokens are the same; give the search token another value")
 
-    def check(self, path: str, headers: Headers) -> None:
+    def check(self, method: str, path: str, headers: Headers) -> None:
         """Raise the HTTP error for a request that breaks a rule."""
         host = headers.get("host", "").lower()
         if not self._answers_to(host):
@@ -63,12 +83,15 @@ class Access:
         origin = headers.get("origin")
         if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
             raise HTTPException(403, "requests from other sites' pages are refused")
-        if path.startswith("/api/"):
+        if path.startswith(("/api/", "/metrics")):
             if headers.get("sec-fetch-site") in ("cross-site", "same-site"):
                 raise HTTPException(403, "requests from other sites' pages are refused")
-            if not self._is_authorised(headers.get("authorization", "")):
+            if self._tokens and not any(_bears(headers, each) for each in self._tokens):
                 advice = "send the server's token as 'Authorization: Bearer TOKEN'"
                 raise HTTPException(401, advice, {"WWW-Authenticate": "Bearer"})
+            is_search = method == "GET" or (method == "POST" and path in _SEARCHES)
+            if not (is_search or self.may_change(headers)):
+                raise HTTPException(403, "this token can only search; use the server's other one")
         length = headers.get("content-length", "")
         if length.isdecimal() and int(length) > MAX_BODY_BYTES:
             raise HTTPException(413, _TOO_LARGE)
@@ -81,12 +104,9 @@ class Access:
         name = found[1] or found[2]
         return name in self._names or _is_loopback(name) or (self._open and bool(_address(name)))
 
-    def _is_authorised(self, header: str) -> bool:
-        scheme, _, sent = header.partition(" ")
-        return self.token is None or (
-            scheme.lower() == "bearer"
-            and secrets.compare_digest(sent.encode(), self.token.encode())
-        )
+    def may_change(self, headers: Headers) -> bool:
+        """Whether a request's sender may enrol, rename, merge and erase."""
+        return not self._tokens or bool(self.token and _bears(headers, self.token))
 
 
 class Guard:
@@ -126,14 +146,25 @@ class Guard:
 
         try:
             path = scope["path"].removeprefix(scope.get("root_path", ""))
-            self._access.check(path, Headers(scope=scope))
+            self._access.check(scope["method"], path, headers := Headers(scope=scope))
         except HTTPException as error:
-            refusal = JSONResponse({"detail": error.detail}, error.status_code, error.headers)
-            return await refusal(scope, receive, send_protected)
+            return await refusal(error)(scope, receive, send_protected)
+        scope.setdefault("state", {})["may_change"] = self._access.may_change(headers)
         try:
             return await self._app(scope, receive_capped, send_protected)
         finally:
             self._held_bytes -= n_bytes
+
+
+def refusal(error: HTTPException) -> JSONResponse:
+    """The reply to a request that HTTP itself has a reason to refuse."""
+    body = {"detail": error.detail, "code": _CODES.get(error.status_code, "bad-input")}
+    return JSONResponse(body, error.status_code, error.headers)
+
+
+def _bears(headers: Headers, token: str) -> bool:
+    scheme, _, sent = headers.get("authorization", "").partition(" ")
+    return scheme.lower() == "bearer" and secrets.compare_digest(sent.encode(), token.encode())
 
 
 def _address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:

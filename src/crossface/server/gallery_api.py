@@ -88,7 +88,7 @@ def add_search_routes(api: APIRouter, gallery: Gallery, budget: PixelBudget) -> 
         with budget.admit(*image) as files:
             probe = one_person(files, force) if frame is None else frame_of(_only(files), frame)
             decision = gallery.verify(probe, subject, fmr=fmr, view=view, landmarks=landmarks)
-        return schemas.Verification.model_validate(decision)
+        return schemas.Verification.of(decision, decision.provenance or gallery.provenance())
 
 
 def add_subject_routes(api: APIRouter, gallery: Gallery, budget: PixelBudget) -> None:
@@ -113,7 +113,7 @@ def add_subject_routes(api: APIRouter, gallery: Gallery, budget: PixelBudget) ->
             done = gallery.enroll(
                 images, subject, view=view, metadata=notes, landmarks=landmarks, force=force
             )
-        return schemas.Enrolment.model_validate(done)
+        return schemas.Enrolment.of(done, gallery.provenance())
 
     @api.get("/subjects", response_model_exclude_unset=True)
     def subjects(
@@ -175,7 +175,7 @@ def _only(files: Sequence[bytes]) -> bytes:
 
 def _replies(answers: Sequence[Identification], data: bytes | None) -> list[schemas.Identification]:
     """Answers as replies, with the pupils if their image's `data` is given."""
-    replies = list(map(schemas.Identification.model_validate, answers))
+    replies = [schemas.Identification.of(each, each.provenance) for each in answers]
     if data is not None and not is_video(data):
         pixels = read_image(data)
         for reply, answer in zip(replies, answers, strict=True):

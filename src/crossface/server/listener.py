@@ -25,10 +25,15 @@ _SHUTDOWN_SECONDS = 3
 
 
 def serve(
-    path: StrPath, host: str, port: int, access: Access, announce: Callable[[str], None]
+    path: StrPath,
+    host: str,
+    port: int,
+    access: Access,
+    announce: Callable[[str], None],
+    log: StrPath | None = None,
 ) -> None:
     """Serve a gallery or a model until interrupted. `announce` gets the address once it is open."""
-    app = make_app(_open(Path(path)), access)
+    app = make_app(_open(Path(path)), access, log)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family)

@@ -6,13 +6,16 @@ from typing import Annotated
 from fastapi import APIRouter, File, Form, UploadFile
 
 from crossface.errors import Failure
+from crossface.log import Log
 from crossface.matcher import Matcher
 from crossface.server import schemas
 from crossface.server.fields import Fmr, Force, FrameNumber, OneFile, Person, View, parse_pairs
 from crossface.server.uploads import PixelBudget, make_preview, one_person
 
 
-def add_model_routes(api: APIRouter, matcher: Callable[[], Matcher], budget: PixelBudget) -> None:
+def add_model_routes(
+    api: APIRouter, matcher: Callable[[], Matcher], budget: PixelBudget, log: Log
+) -> None:
     """Add 1:1 verification and previews. `matcher` gives the model as it is now."""
 
     @api.post("/verify")
@@ -25,14 +28,14 @@ def add_model_routes(api: APIRouter, matcher: Callable[[], Matcher], budget: Pix
         force: Force = False,
     ) -> schemas.Verification:
         """Say whether two sides show one person."""
-        with budget.admit(*probe, *gallery_image) as files:
+        model = matcher()
+        with budget.admit(*probe, *gallery_image) as files, log.attempt("verify", model.provenance):
             first, second = (
                 one_person(f, force) for f in (files[: len(probe)], files[len(probe) :])
             )
-            decision = matcher().verify(
-                first, second, fmr, probe_view or None, gallery_view or None
-            )
-        return schemas.Verification.model_validate(decision)
+            decision = model.verify(first, second, fmr, probe_view or None, gallery_view or None)
+        log.write("verify", provenance := model.provenance(), decision.log_line())
+        return schemas.Verification.of(decision, provenance)
 
     @api.post("/verify-pairs")
     def verify_pairs(
@@ -43,15 +46,16 @@ def add_model_routes(api: APIRouter, matcher: Callable[[], Matcher], budget: Pix
         gallery_view: View = None,
     ) -> schemas.Pairs:
         """Verify many pairs of images, in their order, embedding each image once."""
-        positions = parse_pairs(pairs, len(image))
-        with budget.admit(*image) as files:
+        model, positions = matcher(), parse_pairs(pairs, len(image))
+        with budget.admit(*image) as files, log.attempt("verify", model.provenance):
             listed = [(files[first], files[second]) for first, second in positions]
-            found = matcher().verify_pairs(listed, fmr, probe_view or None, gallery_view or None)
+            found = model.verify_pairs(listed, fmr, probe_view or None, gallery_view or None)
+        log.write("verify", provenance := model.provenance(), *(each.log_line() for each in found))
         return schemas.Pairs(
             results=[
-                schemas.Declined(reason=each.reason)
+                schemas.Declined.model_validate(each)
                 if isinstance(each, Failure)
-                else schemas.Verification.model_validate(each)
+                else schemas.Verification.of(each, provenance)
                 for each in found
             ]
         )

@@ -1,24 +1,67 @@
 """The API's replies, as its OpenAPI description shows them."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, computed_field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, computed_field, model_validator
 
+from crossface.errors import Code
 from crossface.gallery.html_pages import data_uri
+from crossface.log import Provenance
 from crossface.model.scores import Source
 from crossface.odds import Bound, one_in
 from crossface.server.access import MAX_BODY_BYTES
-from crossface.server.advice import Advice
+
+_ASK = "tell whoever runs this server"
+# A client has no command line, so these cures take the place of the usual ones.
+_CURES: dict[Code, str] = {
+    "no-face": "use a clearer image, or mark the eyes",
+    "mismatch": "force it if they are one person",
+    **dict.fromkeys(("no-threshold", "storage", "missing-dependency"), _ASK),
+}
+
+
+def for_client(code: Code, text: str) -> str:
+    """A message with a cure that a client can act on."""
+    cause, _, cure = text.rpartition("; ")
+    return f"{cause}; {_CURES.get(code, cure)}" if cause else text
+
 
 Thumbnail = Annotated[
     str | None,
     BeforeValidator(lambda jpeg: data_uri(jpeg) if isinstance(jpeg, bytes) else jpeg),
     Field(description="The aligned face as a JPEG data URI."),
 ]
+Digest = Annotated[str | list[str] | None, Field(description="Of the file, or of each of a set.")]
 
 
 class _Reply(BaseModel):
     model_config = ConfigDict(from_attributes=True)
+
+
+class _Answer(_Reply):
+    time: str = Field(description="In UTC, as ISO 8601.")
+    version: str = Field(description="crossface's.")
+    model: str = Field(description="The model's fingerprint.")
+    revision: str | None = Field(description="The gallery's, if one was used.")
+    where: dict[str, list[str]] | None
+    case: str | None = Field(description="The `case` that was sent with the request.")
+    notes: list[str]
+    note_codes: list[Code]
+
+    @classmethod
+    def of(cls, answer: Any, provenance: Provenance) -> Self:
+        codes = [note.code for note in answer.notes]
+        return cls.model_validate({**vars(answer), **vars(provenance), "note_codes": codes})
+
+
+class _Refused(_Reply):
+    code: Code
+    reason: str
+
+    @model_validator(mode="after")
+    def _reword(self) -> Self:
+        self.reason = for_client(self.code, self.reason)
+        return self
 
 
 class _Scored(_Reply):
@@ -41,6 +84,7 @@ class Problem(_Reply):
     """What went wrong, and the cure."""
 
     detail: str
+    code: str = Field(description="It stays the same when the wording changes.")
 
 
 class Health(_Reply):
@@ -49,6 +93,7 @@ class Health(_Reply):
     status: Literal["ok"] = "ok"
     views: list[str] = Field(description="The model's: the probes' views, then the gallery's.")
     trained: bool
+    may_change: bool = Field(description="False for the token that can only search.")
     max_request_bytes: int = MAX_BODY_BYTES
 
 
@@ -60,7 +105,7 @@ class GalleryHealth(Health):
     templates: dict[str, int] = Field(description="The number in each view.")
     probe_view: str
     gallery_view: str
-    revision: str = Field(description="It changes when the gallery's file does.")
+    revision: str | None = Field(description="It changes when the gallery does.")
 
 
 class Candidate(_Scored):
@@ -86,7 +131,7 @@ class Origin(_Reply):
     thumbnails: list[Thumbnail]
 
 
-class Identification(_Reply):
+class Identification(_Answer):
     """Ranked candidates, and the decision."""
 
     match: str | None = Field(description="The first candidate if it is a match, else null.")
@@ -96,7 +141,7 @@ class Identification(_Reply):
     fpir: float
     n_templates: int
     thresholds: dict[str, float] = Field(description="The score that a match needs, by view.")
-    notes: list[Advice]
+    probe_sha256: Digest
     landmarks: list[tuple[float, float]] = Field(
         description="Eyes, nose and mouth corners in the upright image; the image's left first."
     )
@@ -111,7 +156,7 @@ class People(_Reply):
     results: list[Identification]
 
 
-class Verification(_Scored):
+class Verification(_Scored, _Answer):
     """Whether two images show one subject."""
 
     match: bool
@@ -120,14 +165,14 @@ class Verification(_Scored):
     gallery_view: str
     probe_quality: float | None
     gallery_quality: float | None
-    notes: list[Advice]
+    probe_sha256: Digest
+    gallery_sha256: Digest
 
 
-class Declined(_Reply):
+class Declined(_Refused):
     """A pair that can't be judged."""
 
     match: Literal[False] = False
-    reason: Advice
 
 
 class Pairs(_Reply):
@@ -136,21 +181,19 @@ class Pairs(_Reply):
     results: list[Verification | Declined]
 
 
-class Failure(_Reply):
+class Failure(_Refused):
     """An image that was left out."""
 
     name: str
-    reason: Advice
 
 
-class Enrolment(_Reply):
+class Enrolment(_Answer):
     """How many images were new, and which were left out."""
 
     added: int
     already_enrolled: int
     views: dict[str, int] = Field(description="How many were taken to be in each view.")
     failures: list[Failure]
-    notes: list[Advice]
 
 
 class EnrolledImage(_Reply):

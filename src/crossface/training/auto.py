@@ -57,6 +57,10 @@ def plan_auto(store: FeatureStore, views: tuple[str, ...], asked: Sequence[Featu
     """Choose preparations, ridges and weights on a store's samples."""
     if any(feature.is_trainable for feature in asked):
         raise InputError("auto can't use lcsse; name a method too, such as hda")
+    if store.widths_differ:
+        raise InputError(
+            f"the views of {store.source} differ in width; use --method mcm2l or kmcm2l"
+        )
     if store.saved:
         features, preparations = list(asked or store.saved.values()), dict.fromkeys(views, PLAIN)
     else:

@@ -98,11 +98,12 @@ def learnt_vectors(model: Model, store: FeatureStore) -> Floats:
 
 
 def by_view(store: FeatureStore, compute: Callable[[str, FeatureStore], Floats]) -> Floats:
-    """One row a sample, computed for one view's samples at a time."""
+    """One row a sample, computed for one view's samples at a time. Short rows end in zeros."""
     views = store.dataset.views
     parts = [compute(view, store.take(views == view)) for view in np.unique(views).tolist()]
-    rows = np.empty((len(store), parts[0].shape[1]), parts[0].dtype)
-    rows[np.argsort(views, kind="stable")] = np.concatenate(parts)
+    rows = np.zeros((len(store), max(part.shape[1] for part in parts)), parts[0].dtype)
+    for view, part in zip(np.unique(views), parts, strict=True):
+        rows[views == view, : part.shape[1]] = part
     return rows
 
 

@@ -1,4 +1,4 @@
-"""Who is in which view, and the one way that subjects are dealt into folds."""
+"""Who is in which view, and their folds."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +9,7 @@ import numpy as np
 
 from crossface.arrays import Indices, Mask
 from crossface.datasets import Dataset
+from crossface.learners.folds import subject_folds
 from crossface.model.calibration import N_FOLDS, count_repeats
 
 MIN_SUBJECTS = 4
@@ -89,6 +90,11 @@ class Roster:
         """Which samples are of those subjects."""
         return np.isin(self.subjects, self.paired)
 
+    @cached_property
+    def is_probed(self) -> Mask:
+        """Which samples are of subjects who are seen outside the gallery's view."""
+        return np.isin(self.subjects, self.subjects[~self.in_view(self.views[-1])])
+
     @property
     def fewest_paired(self) -> int:
         """The number of paired subjects in the probe view that has fewest."""
@@ -143,16 +149,10 @@ class Roster:
         """
         sizes = (len(self.subjects_in(view)) for view in self.views)
         n_folds = min(n_folds, min(*sizes, *self.measurable.values()) // 2)
-        random, pairs = np.random.default_rng(seed), self.labelled.paired
-        place = random.permutation(len(pairs))
         # The rarest view's subjects are dealt first, so that no fold misses them.
         by_size = sorted(map(self.labelled.paired_in, self.views[:-1]), key=len, reverse=True)
-        pairs = pairs[np.lexsort([place, *(~np.isin(pairs, each) for each in by_size)])]
-        others = random.permutation(np.setdiff1d(self.subjects, pairs))
-        others = others[np.lexsort([np.isin(others, self.subjects_in(v)) for v in self.views])]
-        dealt = np.concatenate([pairs, others])
-        tested = (np.isin(self.subjects, dealt[k::n_folds]) for k in range(n_folds))
-        return [Fold.where(~test, test) for test in tested]
+        strata = [*map(self.in_view, self.views), *(np.isin(self.subjects, s) for s in by_size)]
+        return [Fold(*each) for each in subject_folds(self.subjects, n_folds, seed, strata)]
 
     def repeated_folds(self) -> Iterator[Fold]:
         """The folds of cross-validation, drawn several times, each testing a bounded sample."""

@@ -12,15 +12,16 @@ from crossface.features.extractors import Feature, extractors_of
 from crossface.features.quality import STRANGENESS
 from crossface.features.records import vectors_of
 from crossface.features.store import FeatureStore
+from crossface.learners.folds import subject_folds
 from crossface.learners.projection import Projection
 from crossface.learners.steps import Center, LowRank, Scale
+from crossface.model.calibration import N_FOLDS
 from crossface.model.encoder import Embedding
 from crossface.model.model import Model
 from crossface.model.profile import Profile, log_lengths
 from crossface.model.recogniser import Recogniser
 
 _MOST_IMAGES = 400
-_N_FOLDS = 5
 _RANK = 32
 _FEATURE_WIDTH = 512
 # Views are told apart only if fewer of their held-out images than this are taken for each other's.
@@ -119,10 +120,13 @@ def _fit(inputs: _Inputs, store: FeatureStore) -> tuple[Profile, Floats]:
 
 def _folds(part: FeatureStore) -> Indices:
     """Each image's fold. A subject's images stay together, unless that leaves a single fold."""
-    names, subjects = np.unique(part.dataset.subjects, return_inverse=True)
-    is_labelled = "" not in names and len(names) > 1
-    # Without labels, neighbours in the list may be frames of one person.
-    return subjects % _N_FOLDS if is_labelled else np.arange(len(part)) * _N_FOLDS // len(part)
+    subjects, folds = part.dataset.subjects, np.zeros(len(part), np.intp)
+    if "" in subjects or len(set(subjects)) < 2:
+        # Without labels, neighbours in the list may be frames of one person.
+        subjects = np.arange(len(part)) * N_FOLDS // len(part)
+    for k, (_, test) in enumerate(subject_folds(subjects, min(N_FOLDS, len(set(subjects))))):
+        folds[test] = k
+    return folds
 
 
 def _whitening(rows: Floats, codes: Indices, views: tuple[str, ...]) -> Projection:

@@ -212,7 +212,9 @@ def _figures(
         kept = np.isin(fold.rows, rows)
         scores = fold.scores[np.ix_(kept, kept)]
         narrowed.append(ScoredFold(np.searchsorted(rows, fold.rows[kept]), scores))
-    plain = plain_folds(plan.store.take(rows).vectors(plan.baseline)[0], narrowed)
+    plain = plain_folds(
+        by_view(plan.store.take(rows), lambda _, part: part.vectors(plan.baseline)[0]), narrowed
+    )
     shown = roster.take(rows)
     return {
         view: (measure(shown, plain, view), measure(shown, narrowed, view))

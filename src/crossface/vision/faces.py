@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from crossface.arrays import Floats, Pixels
-from crossface.errors import ImageError, unknown
+from crossface.errors import ImageError, Message, unknown
 from crossface.vision.alignment import (
     MEAN_FACE,
     Crop,
@@ -36,7 +36,10 @@ from crossface.vision.orientation import find_faces, turn_image, turn_of
 from crossface.vision.subject import count_others, pick_subject
 
 DETECTORS = {"yunet": "crossface.vision.yunet_search", "haar": "crossface.vision.haar", "none": ""}
-NO_FACE = "no face found; use a clearer image, give its landmarks, or train with --detector none"
+NO_FACE = Message.of(
+    "no-face",
+    "no face found; use a clearer image, give its landmarks, or train with --detector none",
+)
 
 # No crop has more than 75 px between the eyes, and the networks' have about 35.
 _AMPLE_EYE_DISTANCE = 64

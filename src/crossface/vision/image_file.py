@@ -154,7 +154,7 @@ def _open_heic(stream: IO[bytes]) -> Image.Image:
     try:
         from pillow_heif import HeifImageFile
     except ImportError as error:
-        raise ImageError(str(missing_extra("a HEIC image", "heic"))) from error
+        raise ImageError(missing_extra("a HEIC image", "heic").message) from error
     stream.seek(0)
     image: Image.Image = HeifImageFile(stream)
     return image

@@ -5,6 +5,7 @@ import io
 import os
 import threading
 from collections.abc import Iterable
+from contextlib import suppress
 from numbers import Real
 from pathlib import Path
 from typing import IO, Any, TypeAlias, cast
@@ -133,8 +134,15 @@ def image_digest(source: ImageSource) -> bytes:
     """A digest of a file's bytes, or of an image's pixels."""
     if not isinstance(source, str | os.PathLike | bytes):
         return hashlib.sha256(read_image(source).tobytes()).digest()[:16]
-    with decoder_errors(), open_file(source) as stream:
-        return hashlib.file_digest(cast(io.BufferedReader, stream), "sha256").digest()[:16]
+    return _file_digest(source)[:16]
+
+
+def file_sha256(source: object) -> str | None:
+    """A file's SHA-256, as `sha256sum` prints it. None for pixels, or a file that has gone."""
+    with suppress(ImageError):
+        if isinstance(source, str | os.PathLike | bytes):
+            return _file_digest(source).hex()
+    return None
 
 
 def encode_jpeg(pixels: Pixels) -> bytes:
@@ -148,12 +156,12 @@ def largest_reduction(spare: float) -> int:
     return max(factor for factor in (1, 2, 4, 8) if factor == 1 or factor <= spare)
 
 
-def image_name(source: object, position: int, kind: str = "image") -> str:
+def image_name(source: object, position: int | None, kind: str = "image") -> str:
     """What messages call an image: its path, or else its place in a list, counted from 1."""
     if hasattr(source, "read"):
         source = getattr(source, "name", None)
     if not isinstance(source, str | os.PathLike):
-        return f"{kind} {position + 1}"
+        return kind if position is None else f"{kind} {position + 1}"
     name = os.fsdecode(source)
     # Long text that names no file is usually base64.
     is_text = len(name) > _LONGEST_NAME and not os.path.lexists(name)
@@ -172,6 +180,11 @@ def open_file(source: str | os.PathLike[str] | bytes) -> IO[bytes]:
         raise ImageError(f"the file can't be opened ({error.strerror}); check its path") from error
     except ValueError as error:
         raise ImageError(_NOT_AN_IMAGE) from error
+
+
+def _file_digest(source: str | os.PathLike[str] | bytes) -> bytes:
+    with decoder_errors(), open_file(source) as stream:
+        return hashlib.file_digest(cast(io.BufferedReader, stream), "sha256").digest()
 
 
 def _is_nested_numbers(rows: Any) -> bool:

@@ -40,7 +40,7 @@ def _first_page(stream: IO[bytes]) -> Iterator[Any]:
     try:
         import pypdfium2
     except ImportError as error:
-        raise ImageError(str(missing_extra("a PDF", "pdf"))) from error
+        raise ImageError(missing_extra("a PDF", "pdf").message) from error
     stream.seek(0)
     with _pdfium:
         try:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from crossface.arrays import Pixels
-from crossface.errors import ImageError
+from crossface.errors import ImageError, Message
 from crossface.vision.alignment import eye_distance
 from crossface.vision.detection import SURE, Detection
 
@@ -27,9 +27,9 @@ def pick_subject(faces: list[Detection], image: Pixels, strict: bool = False) ->
         & (offsets < 1.8 * offsets[best] + 0.05)
     )
     if strict and rivals.sum() > 1:
-        raise ImageError(
-            f"{rivals.sum()} faces of like size; crop to the one you mean, or give its landmarks"
-        )
+        cause = f"{rivals.sum()} faces of like size"
+        cure = "crop to the one you mean, or give its landmarks"
+        raise ImageError(Message.of("several-faces", f"{cause}; {cure}"))
     return faces[best]
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from crossface import progress
 from crossface.arrays import Floats, Pixels
-from crossface.errors import ImageError
+from crossface.errors import ImageError, Message
 from crossface.vision.alignment import (
     MEAN_FACE,
     eye_distance,
@@ -150,7 +150,9 @@ def follow_faces(locator: Locator, video: Video) -> Iterator[Sighting | Track]:
         yield event
     if not seen:
         damage = f" ({video.damage})" if video.damage else ""
-        raise ImageError(f"no face found in the video{damage}; use a clearer one")
+        raise ImageError(
+            Message.of("no-face", f"no face found in the video{damage}; use a clearer one")
+        )
 
 
 def _frames(video: Video) -> Iterator[Frame]:

@@ -24,8 +24,6 @@ if TYPE_CHECKING:
 
 VideoSource = str | os.PathLike[str] | bytes
 
-DAMAGED = "the file is cut or damaged"
-
 _ANIMATIONS = ("GIF", "PNG", "WEBP", "AVIF")
 _PLAYLIST_SUFFIXES = ("m3u", "m3u8", "mpd", "ffconcat")
 # Signatures of Matroska, ASF, FLV, MPEG, Ogg, MXF and Y4M. MP4 and MOV start with one of `_BOXES`.
@@ -119,7 +117,8 @@ class Video:
             raise ImageError("no frame of the video can be read; copy or export it again")
         if not self._is_whole:
             of = f" of {clock(self.duration)}" if self.duration > time else ""
-            self.damage = f"{DAMAGED}; what could be read, up to {clock(time)}{of}, was used"
+            used = f"what could be read, up to {clock(time)}{of}, was used"
+            self.damage = f"the file is cut or damaged; {used}"
 
     def _animate(self, image: Image.Image) -> Iterator[tuple[float, Callable[[], Pixels]]]:
         time = 0.0
@@ -139,7 +138,7 @@ class Video:
         try:
             import av
         except ImportError as error:
-            raise ImageError(str(missing_extra("a video", "video"))) from error
+            raise ImageError(missing_extra("a video", "video").message) from error
 
         stream.seek(0)
         try:

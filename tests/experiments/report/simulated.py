@@ -1,5 +1,7 @@
 """Evaluations of random vectors, which need no image pipeline."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from crossface.datasets.dataset import Dataset, Sample
@@ -25,7 +27,7 @@ def numbered(n_subjects):
     return [f"s{i:03}" for i in range(n_subjects)]
 
 
-def fold_of(subjects, noise, seed=0, failed=(), **options):
+def fold_of(subjects, noise, seed=0, failed=(), parameters=None, **options):
     rng = np.random.default_rng(seed)
     n = len(subjects)
     gallery = rng.normal(size=(n, 32))
@@ -34,7 +36,8 @@ def fold_of(subjects, noise, seed=0, failed=(), **options):
     scores[list(failed)] = -np.inf
     scatter = Scatter.of((probes + 1, gallery), (probes, gallery))
     rows = np.arange(n)
-    return measure_fold(dataset_of(subjects), rows, rows + n, scores, scatter=scatter, **options)
+    fold = measure_fold(dataset_of(subjects), rows, rows + n, scores, **options)
+    return replace(fold, scatter=scatter, parameters=parameters or {})
 
 
 def result_of(features, method, noise, n_folds=1, subjects=None, options=None, **labels):

@@ -42,12 +42,8 @@ def set_files(folder, files):
     return record["files"]
 
 
-@pytest.mark.parametrize("released", [False, True])
-def test_a_second_run_removes_the_first_and_nothing_else(folder, released):
+def test_a_second_run_removes_the_first_and_nothing_else(folder):
     assert {"groups.csv", "failures.csv", "mistakes.csv", "scores/f-lda.csv"} < {*contents(folder)}
-    if released:
-        links = (f'<a href="{name}">' for name in set_files(folder, None))
-        (folder / "report.html").write_text("".join(links))
     write_report(run("hda"), folder)
     written = {"report.html", "results.json", "table.csv", "table.md", "table.tex"}
     assert contents(folder).keys() == OWN | written | {"scores/f-hda.csv"}

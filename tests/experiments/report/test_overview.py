@@ -34,7 +34,7 @@ def test_a_threshold_from_test_subjects_is_never_offered():
     text = text_of(result)
     assert text.startswith("Nothing was trained.")
     assert "no threshold to use" in text
-    assert f"{result.folds[0].threshold:.2f}" not in text
+    assert f"{result.folds[0].point.threshold:.2f}" not in text
 
 
 @pytest.mark.parametrize(("threshold", "too_low"), [(0.3, True), (0.9, False)])

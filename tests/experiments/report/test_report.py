@@ -143,7 +143,7 @@ def test_the_file_of_mistakes_holds_every_mistake_of_every_fold():
         (k + 1, "miss" if i == j else "false match", f"s{i:03}", f"s{j:03}", score)
         for k, fold in enumerate(result.folds)
         for (i, j), score in np.ndenumerate(fold.comparisons.scores)
-        if (score >= fold.threshold) != (i == j)
+        if (score >= fold.point.threshold) != (i == j)
     ]
     evaluation = Evaluation("data", [result])
     header, rows = mistakes_sheet(evaluation)

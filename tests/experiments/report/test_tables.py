@@ -30,7 +30,7 @@ def test_an_unresolved_rate_is_never_a_number(capsys):
     assert "tar_at_fmr:0.001" in record["unresolved"]
     print_evaluation(evaluation, json=False)
     assert capsys.readouterr().out.count("too few") == 2
-    assert evaluation.results[0].roc[0].min() >= 1 / 380
+    assert evaluation.results[0].curve("tar")[0].min() >= 1 / 380
 
 
 def test_a_failed_image_counts_once_and_as_a_miss_in_every_fold():
@@ -43,13 +43,12 @@ def test_a_failed_image_counts_once_and_as_a_miss_in_every_fold():
 @pytest.mark.parametrize(("n_subjects", "fmr"), [(20, None), (40, 0.01), (72, 0.001)])
 def test_groups_share_a_threshold_that_allows_a_few_false_matches(n_subjects, fmr):
     fold = fold_of(numbered(n_subjects), 2, by=["site"])
-    assert fold.threshold_fmr == fmr
+    assert fold.point.fmr == fmr
     assert sum(group.fmr.errors for group in fold.groups["site"].rates()) >= 5
 
 
 def test_the_training_threshold_owes_nothing_to_the_test_pairs():
-    far_too_high = Verification([100], [99])
-    figures = fold_of(numbered(40), 0, pair_seed=0, training=far_too_high).figures
+    figures = fold_of(numbered(40), 0, pair_seed=0, balanced=100).figures
     assert figures["verification_rate_best"].value == 1
     assert figures["verification_rate"].value == 0.5
 
@@ -97,7 +96,7 @@ def test_a_written_threshold_decides_as_the_exact_one_does(seed):
     scale, dtype = 10.0 ** rng.integers(-7, 3), rng.choice([np.float32, np.float64])
     scores = Verification(*(dtype(1 + scale * rng.normal(mean, 1, 600)) for mean in (2, 0)))
     fold = measure_scores(scores)
-    assert scores.rates(fold.point.threshold) == scores.rates(fold.threshold)
+    assert scores.rates(fold.point.threshold) == scores.rates(scores.threshold(0.01))
     assert len(repr(fold.point.threshold)) < 16
 
 

@@ -63,9 +63,13 @@ def casia(dataset: Dataset, gallery_view: str, seed: int) -> Plan:
 
 
 def disjoint_folds(dataset: Dataset, gallery_view: str, seed: int, *, n_folds: int) -> Plan:
-    """Folds that test each subject once; fewer than `n_folds` if the subjects are few."""
+    """Folds that test each probe once. Subjects with no probe are in every fold's gallery."""
     roster = _enough_subjects(dataset, gallery_view)
-    folds = roster.folds(n_folds, seed)
+    rows, others = np.flatnonzero(roster.is_probed), np.flatnonzero(~roster.is_probed)
+    folds = [
+        Fold(rows[fold.train], np.union1d(rows[fold.test], others))
+        for fold in roster.take(rows).folds(n_folds, seed)
+    ]
     return Plan(folds, f"{len(folds)} subject-disjoint folds of {len(roster.paired):,} subjects")
 
 
@@ -74,7 +78,7 @@ def random_splits(
 ) -> Plan:
     """Splits that each train on a random `share` of the subjects."""
     roster = _enough_subjects(dataset, gallery_view)
-    paired, single = roster.paired, np.setdiff1d(roster.subjects, roster.paired)
+    paired, single = roster.paired, np.setdiff1d(roster.subjects[roster.is_probed], roster.paired)
     n_train = min(max(round(share * len(paired)), MIN_SUBJECTS), len(paired) - MIN_SUBJECTS)
     rng, folds = np.random.default_rng(seed), []
     for _ in range(n_splits):

@@ -119,14 +119,10 @@ def _earlier_report(folder: Path) -> tuple[Sequence[str], bool]:
     try:
         record = json.loads((folder / _RECORD).read_bytes())
         is_evaluation = bool(record["results"][0]["method"])
-        # Version 0.1.0 listed its files only as the page's links.
-        listed = record.get("files") or [
-            _RECORD,
-            *re.findall('href="(.*?)"', (folder / _PAGE).read_text("utf-8")),
-            _PAGE,
-        ]
         # The list isn't trusted: keep only names that a report could have written.
-        return [n for n in listed if n in _NAMES or _IN_SUBFOLDER.fullmatch(n)], is_evaluation
+        return [
+            n for n in record["files"] if n in _NAMES or _IN_SUBFOLDER.fullmatch(n)
+        ], is_evaluation
     except (OSError, ValueError, LookupError, TypeError):
         return [], False
 

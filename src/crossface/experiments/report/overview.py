@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from crossface.experiments import labels
-from crossface.experiments.results import Evaluation, Result, is_error_rate
+from crossface.experiments.results import Evaluation, Result
 from crossface.metrics.figures import MIN_FALSE_MATCHES
 
 _MAX_VIEWS = 4
@@ -32,10 +32,16 @@ def caveats(evaluation: Evaluation) -> Iterator[str]:
     """The overview's caveats, which apply to every pair of views."""
     leaders = evaluation.leaders
     folds = [fold for result in leaders for fold in result.folds]
+    for name, figure in leaders[0].figures.items():
+        if name.startswith("tar") and figure is None:
+            rate = labels.target_text(float(name.partition(":")[2]))
+            yield f"{rate} can't be reached with so few pairs of different people."
     if evaluation.of_score_files:
         yield "That threshold is read off these same scores, so check it on other people first."
         return
-    if not leaders[0].baseline:
+    if leaders[0].fingerprint:
+        yield "A model keeps no names: check that it wasn't trained or calibrated on these people."
+    elif not leaders[0].baseline:
         name = labels.name_of(leaders[0], evaluation)
         yield f"These figures are for {name}, on subjects that it wasn't trained on."
     rivals = evaluation.by_views[leaders[0].views]
@@ -51,22 +57,17 @@ def caveats(evaluation: Evaluation) -> Iterator[str]:
     elif len(leaders[0].folds) > 1:
         yield "A threshold belongs to its model, so use the one that crossface train prints."
     if any(fold.point.basis == "extrapolated" for fold in folds):
-        yield "The training subjects are too few to measure that FMR, so it is extrapolated."
+        yield "The model saw too few people to measure that FMR, so its threshold is extrapolated."
 
 
 def _gain(result: Result, evaluation: Evaluation) -> tuple[str, str]:
     if evaluation.baseline_of(result) is None:
         return "Nothing was trained." if result.baseline else "", _standing(result, evaluation)
     sentences: list[str] = []
-    effects, has_interval = set(), False
-    for figure in _telling_figures(result, evaluation):
+    for figure in evaluation.telling_figures(result):
         baseline = evaluation.baseline_of(result, figure)
         if not (baseline and (gain := evaluation.differences(result).get(figure))):
             continue
-        low, high = gain.interval or (0, 0)
-        has_interval |= gain.interval is not None
-        if low > 0 or high < 0:
-            effects.add("helped" if (low > 0) != is_error_rate(figure) else "did harm")
         points = labels.difference_text(gain, labels.decimals_of(figure)).replace("-", "−")
         points, bracket, interval = points.partition(" (")
         sentences.append(
@@ -75,10 +76,12 @@ def _gain(result: Result, evaluation: Evaluation) -> tuple[str, str]:
             f"{labels.name_of(baseline, evaluation)}: "
             f"{points} points{f' (95% interval {interval}' if bracket else ''}."
         )
-    if not has_interval:
+    if not (effects := evaluation.effects(result)):
         return "The test subjects are too few to tell whether training helped.", " ".join(sentences)
-    verdict = " and also ".join(sorted(effects, reverse=True)) or "made no clear difference"
-    return f"Training {verdict}.", " ".join(sentences)
+    verdicts = [words for effect, words in ((1, "helped"), (-1, "did harm")) if effect in effects]
+    return f"Training {' and also '.join(verdicts) or 'made no clear difference'}.", " ".join(
+        sentences
+    )
 
 
 def _model_threshold(result: Result) -> Iterator[str]:
@@ -88,7 +91,8 @@ def _model_threshold(result: Result) -> Iterator[str]:
         return
     low, high = (f"{pick(point.threshold for point in points):.4g}" for pick in (min, max))
     if len(points) == 1:
-        yield f"The model's threshold for {target} is {low}, set on the training subjects alone."
+        source = "" if result.fingerprint else ", set on the training subjects alone"
+        yield f"The model's threshold for {target} is {low}{source}."
     else:
         yield (
             f"The {len(points)} folds' models set their thresholds for {target} between {low} and "
@@ -111,6 +115,10 @@ def _best_file(result: Result, evaluation: Evaluation) -> tuple[str, str]:
 def _file_threshold(result: Result, evaluation: Evaluation) -> str:
     point = result.folds[0].point
     rule = "a distance of at most" if evaluation.distances else "a score of at least"
+    if point.fmr and result.folds[0].n_misses == result.folds[0].n_genuine:
+        return (
+            f"{labels.target_text(point.fmr)} can't be reached: no true pair matches at that rate."
+        )
     return (
         f"For {labels.target_text(point.fmr)}, a match is {rule} "
         f"{repr(evaluation.as_given(point.threshold)).replace('-', '−')}: "
@@ -119,15 +127,8 @@ def _file_threshold(result: Result, evaluation: Evaluation) -> str:
 
 
 def _standing(result: Result, evaluation: Evaluation) -> str:
-    rates = (f"{_title(n)} is {_value(result, n)}" for n in _telling_figures(result, evaluation))
+    rates = (f"{_title(n)} is {_value(result, n)}" for n in evaluation.telling_figures(result))
     return f"With {labels.name_of(result, evaluation)}, {' and '.join(rates)}."
-
-
-def _telling_figures(result: Result, evaluation: Evaluation) -> list[str]:
-    """The lead figure and a verification figure, since rank-1 saturates in a small gallery."""
-    tar = result.figures.get("tar_at_fmr:0.01")
-    verification = "tar_at_fmr:0.01" if tar and tar.interval else "eer"
-    return list(dict.fromkeys([evaluation.lead_figure, verification]))
 
 
 def _title(figure: str) -> str:

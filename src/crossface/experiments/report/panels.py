@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import matplotlib.style
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findfont, get_font
@@ -80,20 +81,30 @@ def _by_panel(results: Sequence[Result]) -> list[list[Result]]:
 
 def _curves(evaluation: Evaluation) -> Iterator[Panel]:
     def roc(result: Result, ax: Axes, **line: Any) -> None:
-        plots.plot_roc(*result.roc, ax, **line)
+        plots.plot_roc(*result.curve("tar"), ax, **line)
 
     def det(result: Result, ax: Axes, **line: Any) -> None:
-        fmr, tar = result.roc
+        fmr, tar = result.curve("tar")
         plots.plot_det(fmr, 1 - tar, ax, **line)
 
     def cmc(result: Result, ax: Axes, **line: Any) -> None:
         plots.plot_cmc(result.cmc, ax, **line)
+
+    def open_set(result: Result, ax: Axes, **line: Any) -> None:
+        plots.plot_det(*result.curve("fnir"), ax, **line).set(xlabel="FPIR (%)", ylabel="FNIR (%)")
+
+    def by_size(result: Result, ax: Axes, **line: Any) -> None:
+        sizes, rates = np.asarray(result.by_size)
+        plots.plot_cmc(rates, ax, sizes, **line).set(xlabel="Gallery size", ylabel="Rank-1 (%)")
 
     kinds: dict[str, tuple[Callable[..., None], str]] = {
         "roc": (roc, "ROC, down to the lowest FMR that the data resolve."),
         "det": (det, "DET, on normal-deviate axes. A curve leaves them where no miss is left."),
         "cmc": (cmc, "CMC. Ties count against the probe."),
     }
+    if all(result.by_size is not None for result in evaluation.results):
+        kinds["open-set"] = open_set, "Open-set search: misses against false alarms for strangers."
+        kinds["gallery-size"] = by_size, "Rank-1 as distractors are added at random."
     number = 0
     for views, results in evaluation.by_views.items():
         sets, n_folds = _by_panel(results), len(results[0].folds)

@@ -54,13 +54,15 @@ def plot_det(fmr: ArrayLike, fnmr: ArrayLike, ax: Axes | None = None, **line: An
     return ax
 
 
-def plot_cmc(rates: ArrayLike, ax: Axes | None = None, **line: Any) -> Axes:
+def plot_cmc(
+    rates: ArrayLike, ax: Axes | None = None, ranks: Floats | None = None, **line: Any
+) -> Axes:
     """The identification rate against the rank, on a logarithmic axis."""
-    ax = _axes(ax)
-    rates = np.asarray(rates)
-    ax.plot(np.arange(1, len(rates) + 1), rates, **line)
+    ax, rates = _axes(ax), np.asarray(rates)
+    ranks = np.arange(1.0, len(rates) + 1) if ranks is None else ranks
+    ax.plot(ranks, rates, **line)
     ax.set(xscale="log", xlabel="Rank", ylabel="Identification rate (%)", xmargin=0)
-    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if len(rates) <= 1000 else (1,)))
+    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if ranks[-1] <= 1e3 * ranks[0] else (1,)))
     ax.xaxis.set_major_formatter("{x:,.0f}")
     ax.xaxis.set_minor_formatter(NullFormatter())
     _rate_axis(ax)

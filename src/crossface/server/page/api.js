@@ -10,7 +10,7 @@ let health = null;
 let onChange;
 let lastCheck = Promise.resolve();
 
-const failure = (message, status) => Object.assign(new Error(message), { status });
+const failure = (message, status, code) => Object.assign(new Error(message), { status, code });
 
 export async function call(method, path, fields = {}) {
   const request = { method, headers: token ? { Authorization: `Bearer ${token}` } : {} };
@@ -29,7 +29,7 @@ export async function call(method, path, fields = {}) {
   const reply = await response
     .json()
     .catch(() => ({ detail: `The server failed (${response.status}).` }));
-  if (!response.ok) throw failure(reply.detail, response.status);
+  if (!response.ok) throw failure(reply.detail, response.status, reply.code);
   return reply;
 }
 

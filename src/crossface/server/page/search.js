@@ -12,6 +12,7 @@ takeFiles($("file"), document, (files) => document.querySelector("dialog[open]")
 watch(async (held) => {
   $("summary").textContent =
     `${counted(held.n_subjects, "subject")}, ${counted(held.n_templates, "template")}`;
+  document.body.classList.toggle("read-only", !held.may_change);
   offerViews($("view"), [...held.views, ...Object.keys(held.templates)]);
   // Someone who was erased must leave the screen at once. Neither is awaited, since a video's
   // search is long, and changes must still be noticed meanwhile.

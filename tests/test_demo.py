@@ -2,7 +2,7 @@ import json
 
 from PIL import Image
 
-from crossface.experiments import demo
+from crossface import demo
 
 
 def test_learning_helps_with_no_model_at_hand(cli, tmp_path, monkeypatch):
