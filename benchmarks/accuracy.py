@@ -1,13 +1,15 @@
 """The default matcher beside its peers: `python -m benchmarks.accuracy [TABLE]...`.
 
-The tables are accuracy, thresholds, unlabelled, few and degraded.
+The tables are accuracy, thresholds, unlabelled, few, degraded, lighting and harm.
 """
 
 import os
 import sys
 import warnings
+from collections import defaultdict
 from dataclasses import replace
 from functools import cache
+from itertools import islice, product, starmap
 
 import numpy as np
 
@@ -16,12 +18,15 @@ from benchmarks.hard_views import SPOILERS, hard_view
 from benchmarks.harness import real_data
 from crossface import Matcher
 from crossface.datasets import load_dataset
+from crossface.errors import InputError
 from crossface.matcher import FeatureStore
 from crossface.metrics import Verification, rank_rate, split_scores
+from crossface.model.embed import embed_store
 
-REAL_SETS = ("cufs", "caricature", "lfw-lowres")
+REAL_SETS = ("cufs", "caricature", "lfw-lowres", "profile")
+GALLERY_VIEWS = ("photo", "lit")
 RATES = (0.01, 0.001)
-N_DRAWS, N_SPLITS = 5, 10
+N_SPLITS = 10
 
 
 def load(name):
@@ -32,7 +37,7 @@ def load(name):
 
 def compare(templates, dataset):
     """Every probe's scores against every photo, and their subjects. A zero row has failed."""
-    photo, templates = dataset.views == "photo", templates.astype(np.float32)
+    photo, templates = np.isin(dataset.views, GALLERY_VIEWS), templates.astype(np.float32)
     failed = ~templates.any(axis=1)
     scores = templates[~photo] @ templates[photo].T
     scores[failed[~photo]] = scores[:, failed[photo]] = -np.inf
@@ -86,7 +91,7 @@ def default_matcher(name):
 
 def tested(matcher, test):
     """Rank-1 and TAR, then the FMR as a multiple of each of `RATES`, then the last one's TAR."""
-    is_photo = test.dataset.views == "photo"
+    is_photo = np.isin(test.dataset.views, GALLERY_VIEWS)
     probes, photos = test.take(~is_photo), test.take(is_photo)
     compared = matcher.compare(probes, photos), probes.dataset.subjects, photos.dataset.subjects
     rates = Verification(*split_scores(*compared))
@@ -116,7 +121,7 @@ def peer_figures(dataset, has_files):
 
 def accuracy():
     print("| Set | OpenCV | OpenCV, with care | Best learnt peer ", end="")
-    print("| Untrained | No labels | 10 | 20 | All |\n" + "|---" * 9 + "|")
+    print("| Untrained | No labels | Labels |\n" + "|---" * 7 + "|")
     for name in (*REAL_SETS, *SPOILERS):
         train, test = split(name)
 
@@ -126,9 +131,6 @@ def accuracy():
         matcher = default_matcher(name)
         row = [*peer_figures(opened(name).dataset, name in REAL_SETS), ours(Matcher())]
         row.append(ours(Matcher(unpaired=True).fit_rows(apart(train))))
-        for n_subjects in (10, 20):
-            draws = (train.take(draw(train, n_subjects, seed)) for seed in range(N_DRAWS))
-            row.append(np.mean([ours(Matcher().fit_rows(few)) for few in draws], axis=0))
         row.append(ours(matcher))
         print(f"| {name} | {' | '.join(map(accuracy_cell, row))} |", flush=True)
         print(name, *matcher.account.choices, sep="\n  ", file=sys.stderr)
@@ -190,9 +192,63 @@ def degraded():
     print(f"| lfw-lowres | {cells(tested(matcher, test))} |", flush=True)
 
 
+def ranked(matcher, test):
+    """Rank-1 and TAR, which need no threshold. The store keeps the features."""
+    embed_store(matcher.model, test)
+    is_photo = np.isin(test.dataset.views, GALLERY_VIEWS)
+    probes, photos = test.take(~is_photo), test.take(is_photo)
+    compared = matcher.compare(probes, photos), probes.dataset.subjects, photos.dataset.subjects
+    return rank_rate(*compared), Verification(*split_scores(*compared)).tar(0.001)
+
+
+def networks():
+    return {"sface": None, "mobileface": f"arcface:{real_data().parent}/models/mobileface.onnx"}
+
+
+def lighting():
+    """Five folds of four people. Rank-1 is among a fold, and the TAR is of all folds' scores."""
+    store, data = opened("lighting"), opened("lighting").dataset
+    is_lit, careful = data.views == "lit", peers.careful_embeddings(data, gamma=0.4)
+    scored = defaultdict(list)
+    for people in np.array_split(np.unique(data.subjects), 5):
+        test = np.isin(data.subjects, people)
+        lda = peers.normalize(next(islice(peers.learnt_embeddings(careful, data, ~test), 1, None)))
+        scored["OpenCV, gamma 0.4 and LDA"].append(compare(lda[test], data.take(test)))
+        probes, photos = store.take(test & ~is_lit), store.take(test & is_lit)
+        for name, network in networks().items():
+            trained = Matcher(network, gallery_view="lit").fit_rows(store.take(~test))
+            for how, matcher in (("untrained", Matcher(network)), ("trained", trained)):
+                embed_store(matcher.model, store.take(test))
+                subjects = probes.dataset.subjects, photos.dataset.subjects
+                scored[f"{name}, {how}"].append((matcher.compare(probes, photos), *subjects))
+    print(f"\nFaces found: {store.usable.mean():.1%}\n\n| Matcher | Rank-1 / TAR |\n|---|---|")
+    for name, folds in scored.items():
+        rates = Verification(*map(np.concatenate, zip(*starmap(split_scores, folds), strict=True)))
+        found = np.mean(list(starmap(rank_rate, folds))), rates.tar(0.001)
+        print(f"| {name} | {accuracy_cell(found)} |", flush=True)
+
+
+def harm(names=REAL_SETS):
+    """Training beside the untrained matcher, from few people and many, with labels and without."""
+    print("\n| Set | Network | Untrained | 10 | 20 | All | 10, no labels | 20, no labels ", end="")
+    print("| All, no labels |\n" + "|---" * 9 + "|")
+    for name, (label, network) in product(names, networks().items()):
+        train, test = split(name)
+        row = [ranked(Matcher(network), test)]
+        for unpaired, n_subjects in product((False, True), (10, 20, len(train))):
+            few = train.take(draw(train, n_subjects, seed=0))
+            try:
+                row.append(ranked(Matcher(network, unpaired=unpaired).fit_rows(few), test))
+            except InputError as error:
+                print(error, file=sys.stderr)
+                row.append(None)
+        print(f"| {name} | {label} | {' | '.join(map(accuracy_cell, row))} |", flush=True)
+
+
 if __name__ == "__main__":
     os.environ.setdefault("CROSSFACE_MODELS", str(real_data().parent / "models"))
     warnings.filterwarnings("ignore", module="sklearn")  # Its peers dislike two images a subject.
-    tables = {each.__name__: each for each in (accuracy, thresholds, unlabelled, few, degraded)}
+    every = accuracy, thresholds, unlabelled, few, degraded, lighting, harm
+    tables = {each.__name__: each for each in every}
     for table in sys.argv[1:] or tables:
         tables[table]()

@@ -20,6 +20,7 @@ CASES = (
     "compressed+strangers",
     "blurred+strangers",
     "caricature",
+    "profile",
     "cufs",
 )
 

@@ -33,13 +33,14 @@ def tutorial_embeddings(dataset):
     return _stack(recipe.embed(sample.image) for sample in dataset.samples)
 
 
-def careful_embeddings(dataset):
+def careful_embeddings(dataset, gamma=1):
     """With enlarging, padding, a blurred retry, the most central face and its mirror image."""
     recipe = Recipe(*networks())
     recipe.detector.setScoreThreshold(0.5)
 
     def embed(source):
         image = source if isinstance(source, np.ndarray) else cv2.imread(str(source))
+        image = np.uint8(np.rint(255 * (image / 255) ** gamma))
         zoom = max(160 / max(image.shape), 1)  # The best size on lfw-lowres's training subjects.
         image = cv2.resize(image, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_CUBIC)
         image = cv2.copyMakeBorder(image, *[16] * 4, cv2.BORDER_REPLICATE)

@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_limits
 from crossface import Matcher
 from crossface.cli import main
 from crossface.datasets import make_faces, write_faces
+from crossface.vision import yunet
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -16,15 +17,18 @@ def private_folders(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CROSSFACE_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("HF_HUB_OFFLINE", "1")
-        patch.delenv("CROSSFACE_MODELS", raising=False)
-        if folder := os.environ.get("CROSSFACE_TEST_DATA"):
-            patch.setenv("CROSSFACE_MODELS", str(Path(folder).resolve() / "models"))
         yield
+
+
+@pytest.fixture
+def real_networks(real_data):
+    """For a test that needs them for only some parameters, and asks as it runs."""
+    use_real_networks(True)
 
 
 @pytest.fixture(scope="session")
 def real_data():
-    """The folder of real data sets. Tests that use it can also use the real networks."""
+    """The folder of real data sets. Tests that name it can also use the real networks."""
     folder = os.environ.get("CROSSFACE_TEST_DATA")
     if not folder:
         pytest.skip("set CROSSFACE_TEST_DATA to the folder that holds data/ and models/")
@@ -74,6 +78,19 @@ def pytest_configure():
     # Tests run one to a core, where more threads only get in each other's way.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     threadpool_limits(1)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Only a test that asks for the real data gets the real networks, even where they are there."""
+    use_real_networks("real_data" in item.fixturenames)
+
+
+def use_real_networks(wanted):
+    folder = wanted and os.environ.get("CROSSFACE_TEST_DATA")
+    models = Path(folder).resolve() / "models" if folder else Path(__file__).parent / "no-networks"
+    os.environ["CROSSFACE_MODELS"] = str(models)
+    yunet._session.cache_clear()
 
 
 @pytest.hookimpl(wrapper=True)

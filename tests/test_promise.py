@@ -76,6 +76,12 @@ def rates(matcher, probes, gallery, *views):
     return accepted[~same].mean(), accepted[same].mean()
 
 
+def test_grey_and_dim_photos_are_not_taken_for_sketches(sketch_model, real_data):
+    grey = [read_image(real_data / f"orl/s{n}/1.pgm") for n in range(1, 13)]
+    dim = [read_image(each)[::3, ::3] // 3 for each in sorted(real_data.glob("strangers/*/*"))[:8]]
+    assert set(sketch_model.embed([*grey, *dim], view=None).views) == {"photo"}
+
+
 def test_ordinary_photos_are_judged_as_the_untrained_matcher_judges_them(sketch_model, real_data):
     first, second = ([real_data / f"orl/s{n}/{i}.pgm" for n in range(1, 21)] for i in (1, 6))
     strangers, true_pairs = rates(sketch_model, first, second)

@@ -29,7 +29,7 @@ def expected(stored, model):
 @pytest.mark.parametrize("model", ["offline", "kernel", "network"])
 def test_a_model(stored, model, request):
     if model == "network":
-        request.getfixturevalue("real_data")
+        request.getfixturevalue("real_networks")
     matcher = Matcher.load(stored / f"{model}.cfm")
     scores = matcher.compare(*(sorted(stored.glob(f"{view}-*.png")) for view in matcher.views))
     np.testing.assert_allclose(scores, expected(stored, model)["scores"], atol=TOLERANCE)

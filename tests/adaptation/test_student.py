@@ -80,7 +80,7 @@ def test_sface_changed_in_pytorch_is_the_sface_that_matches(real_data, tmp_path)
 )
 def test_the_targets_are_the_frozen_students_own_taps(build, tmp_path, request):
     if not build:
-        request.getfixturevalue("real_data")
+        request.getfixturevalue("real_networks")
     student = student_of(build, tmp_path) if build else Student(parse_feature("sface").network)
     taps = student.targets(CROPS[:3]), student.describe(CROPS[:3], student.frozen)
     assert min(cosines(*pair).min() for pair in zip(*taps, strict=True)) > 0.98

@@ -38,3 +38,10 @@ def test_only_a_gain_on_the_held_out_subjects_wins(tmp_path, noise, wins, memori
     verdict = Verdict.of(store, roster, [before], [after], HELD_OUT)
     assert (verdict.wins, verdict.n_subjects) == (wins, 50)
     assert is_memorised(store, roster, before, after, HELD_OUT) == memorised
+
+
+def test_fifty_subjects_can_show_a_small_gain(tmp_path):
+    store, roster, before, after = saved(tmp_path, before=1.5, after=1.45)
+    verdict = Verdict.of(store, roster, [before], [after], HELD_OUT)
+    assert verdict.wins
+    assert verdict.gain < 0.04

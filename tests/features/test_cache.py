@@ -123,3 +123,12 @@ def test_runs_at_once_share_it(manifest, extract, tmp_path):
     assert n_described == 0
     for i in range(3):
         np.testing.assert_array_equal(np.load(tmp_path / f"{i}.npz")["hog"], vectors)
+
+
+def test_vectors_of_one_precision_are_not_served_for_the_other(real_data, manifest, monkeypatch):
+    FeatureStore.open(manifest, cache=True).vectors("sface")
+    n_entries = cache.cache_contents()[0]
+    usual = cache.is_quicker_in_eight_bits()
+    monkeypatch.setattr(cache, "is_quicker_in_eight_bits", lambda: not usual)
+    FeatureStore.open(manifest, cache=True).vectors("sface")
+    assert cache.cache_contents()[0] == n_entries + 6

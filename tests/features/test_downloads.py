@@ -82,6 +82,16 @@ def assert_anonymous(requests):
     assert {headers["user-agent"] for headers in requests} == {"crossface"}
 
 
+def test_importing_the_hubs_client_first_sends_nothing_more(hub, monkeypatch):
+    monkeypatch.delenv("HF_HUB_DISABLE_TELEMETRY", raising=False)
+    run_apart(f"import huggingface_hub.constants; {hub.weights!r}.fetch()")
+    n_requests = len(hub.requests)
+    hub.weights.path.unlink()
+    run_apart(f"{hub.weights!r}.fetch()")
+    assert len(hub.requests) == 2 * n_requests
+    assert_anonymous(hub.requests)
+
+
 def test_a_download_is_announced_checked_made_once_and_anonymous(hub):
     weights = hub.weights
     said = run_apart(f"{weights!r}.fetch()")

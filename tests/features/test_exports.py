@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -11,7 +13,7 @@ from onnx import numpy_helper
 
 from crossface import Matcher
 from crossface.datasets import make_faces
-from crossface.errors import InputError
+from crossface.errors import CrossfaceWarning, InputError
 from crossface.features.names import default_channels, parse_feature, read_feature
 from crossface.runtime import sessions
 
@@ -194,21 +196,74 @@ def test_a_network_that_mixes_its_batch_sees_one_face_at_a_time(export):
     np.testing.assert_allclose(rows, 2 * stock(export(RELU)), atol=1e-4)
 
 
-def test_a_provider_that_compiles_is_not_asked_to_save_its_graph(export, monkeypatch):
-    expected = stock(path := export(RELU))
-    runtime, start, gpu = sessions.onnxruntime, sessions.onnxruntime.InferenceSession, []
+@pytest.fixture
+def provider(monkeypatch):
+    """A made-up GPU provider. It runs on the CPU, and counts the sessions that it is given."""
+    runtime, state = sessions.onnxruntime, SimpleNamespace(loads=True, n_sessions=0)
 
-    def compiling(graph, options, providers, **_):
-        if "MIGraphXExecutionProvider" in providers:
-            assert not options.optimized_model_filepath
-            gpu.append(True)
-        return start(graph, options, ["CPUExecutionProvider"])
+    class Session(runtime.InferenceSession):
+        def __init__(self, graph, options=None, providers=(), **_):
+            self.asked = "MIGraphXExecutionProvider" in providers
+            assert not (self.asked and options.optimized_model_filepath)
+            state.n_sessions += self.asked
+            super().__init__(graph, options, ["CPUExecutionProvider"])
 
-    providers = ["MIGraphXExecutionProvider", "CPUExecutionProvider"]
-    monkeypatch.setattr(runtime, "get_available_providers", lambda: providers)
-    monkeypatch.setattr(runtime, "InferenceSession", compiling)
-    np.testing.assert_allclose(run(path)[0], expected, atol=1e-4)
-    assert gpu
+        def get_providers(self):
+            return listed[not (self.asked and state.loads) :]
+
+    listed = ["MIGraphXExecutionProvider", "CPUExecutionProvider"]
+    monkeypatch.setattr(runtime, "get_available_providers", lambda: listed)
+    monkeypatch.setattr(runtime, "InferenceSession", Session)
+    monkeypatch.setattr(sessions, "_gpus", cache(sessions._gpus.__wrapped__))
+    return state
+
+
+def test_a_provider_that_compiles_is_not_asked_to_save_its_graph(export, provider):
+    np.testing.assert_allclose(run(path := export(RELU))[0], stock(path), atol=1e-4)
+    assert provider.n_sessions > 1
+
+
+def test_a_provider_that_cant_load_costs_one_warning_and_nothing_else(export, provider):
+    provider.loads = False
+    with pytest.warns(CrossfaceWarning, match="can't load") as caught:
+        run(export(GELU))
+    assert (len(caught), provider.n_sessions) == (1, 1)
+
+
+def test_the_cpu_can_be_chosen(export, provider, monkeypatch):
+    monkeypatch.setenv("CROSSFACE_DEVICE", "cpu")
+    run(export(GELU))
+    assert not provider.n_sessions
+
+
+@pytest.mark.parametrize("activation", ["Gelu", "Relu"])
+def test_a_clipped_norm_is_not_taken_for_a_layer(export, activation):
+    path = export(f"""{PATCHES} g = {activation}(p)
+        axis = Constant <value_ints = [3]> ()
+        tiny = Constant <value_float = 1e-12> ()
+        norm = ReduceL2(g, axis)
+        clipped = Max(norm, tiny)
+        last = Div(g, clipped)
+        {HEAD}""")
+    assert run(path, inner=True)[100].shape[1] == 16 * 49
+    account = Matcher(path, detector="haar").fit(make_faces(20)).account
+    assert account.after.eer < account.before.eer
+
+
+def test_a_layer_that_ignores_the_image_is_not_a_layer(export):
+    path = export(f"""{PATCHES} g = Relu(p)
+        nothing = Mul(g, zero)
+        dead = Relu(nothing)
+        last = Add(g, dead)
+        {HEAD}""")
+    np.testing.assert_allclose(run(path, inner=True)[100] @ WEIGHTS["head"], stock(path), atol=1e-4)
+
+
+def test_adafaces_channel_order_is_said_and_cvlfaces_is_the_other(export):
+    with pytest.warns(CrossfaceWarning, match="write cvlface: for those"):
+        swapped = run(f"adaface:{(path := export(RELU))}")[0]
+    np.testing.assert_allclose(run(f"cvlface:{path}")[0], stock(path), atol=1e-4)
+    assert not np.allclose(swapped, stock(path), atol=1e-2)
 
 
 def test_a_gpu_build_that_was_overwritten_is_named_with_its_cure(export, tmp_path):

@@ -138,11 +138,13 @@ def test_limits_are_enforced(read, tmp_path):
         read_table(tmp_path / "vast.csv", ["score"])
 
 
-@pytest.mark.parametrize(
-    "content",
-    ["1,oops\n-1,0.2\n", "a b x n/a\nc d y 1\n", "#DIV/0!\n2\n", workbook([[1, "oops"], [1, 2]])],
-    ids=range(4),
-)
+@pytest.mark.parametrize("content", ["a b x n/a\nc d y 1\n", "#DIV/0!\n2\n"])
+def test_a_first_entry_with_no_value_is_not_taken_for_a_title(read, content):
+    table = read(content, headerless=True)
+    assert np.isnan(table.numbers(table.columns[-1])).tolist() == [True, False]
+
+
+@pytest.mark.parametrize("content", ["1,oops\n-1,0.2\n", workbook([[1, "oops"], [1, 2]])], ids="ab")
 def test_a_bad_first_entry_is_not_taken_for_a_title(read, content):
     table = read(content, headerless=True)
     assert len(table) == 2

@@ -20,7 +20,7 @@ def test_enroll_list_identify_remove(cli, world, tmp_path):
     listed = json.loads(cli("gallery", "list", path, "--json").out)["subjects"]
     templates = {"photo": 1, "sketch": 1}
     assert listed[0] == {"name": "s021", "templates": templates, "metadata": {"case": "a=1"}}
-    assert "1 photo, 1 sketch" in cli("gallery", "list", path).out
+    assert "photo: 1, sketch: 1" in cli("gallery", "list", path).out
     assert "no damage found" in cli("gallery", "info", path, "--check").out
 
     assert "match: s021" in cli("identify", path, world.sketch("s021"), "--fpir", 0.5).out
@@ -122,14 +122,15 @@ def test_files_of_one_name_in_two_folders_are_not_one_subject(
     first, second = (drawn_manifest.parent / "photo" / name for name in ("s001", "s002"))
     run = cli("enroll", tmp_path / "g.db", first, second / "1.png", "--model", drawn_model)
     assert (run.status, "would both be subject '1'" in run.err) == (2, True)
-    assert cli("enroll", tmp_path / "g.db", first, second, "--subject", "s001").status == 0
+    named = "--subject", "s001", "--force", "--model", drawn_model
+    assert cli("enroll", tmp_path / "g.db", first, second, *named).status == 0
 
 
 def test_a_sketch_is_enrolled_as_one_without_being_told(cli, drawn_manifest, drawn_model, tmp_path):
     (tmp_path / "Sketch").mkdir()
     (tmp_path / "Sketch" / "a.png").symlink_to(drawn_manifest.parent / "sketch/s001/1.png")
     enroll = "enroll", tmp_path / "g.db", tmp_path / "Sketch", "--model", drawn_model
-    assert "(1 sketch)" in cli(*enroll).out
+    assert "(sketch: 1)" in cli(*enroll).out
     (tmp_path / "probes.csv").write_text("path\nSketch/a.png\n")
     assert "match: a" in cli("identify", tmp_path / "g.db", tmp_path / "probes.csv").out
 

@@ -15,7 +15,7 @@ from tests.experiments.report.test_browser import chromium  # noqa: F401
 @pytest.fixture
 def page(chromium, world, gallery, tmp_path):  # noqa: F811
     """A set with 32 candidates, of whom two reach the threshold, and a probe with no match."""
-    answer = gallery.identify(FaceSet([world.sketch("s021")] * 3, "the-visitor-" + "x" * 90))
+    answer = gallery.identify(FaceSet([world.sketch("s021")] * 3, "visitor-" * 30 + " person 2"))
     many = [replace(c, rank=n, match=n < 3) for n, c in enumerate(answer.candidates * 4, 1)]
     matched = replace(answer, candidates=many, match=many[0].subject)
     few = [replace(each, match=False) for each in many[:3]]
@@ -52,5 +52,6 @@ def test_every_printed_page_shows_its_probe(page):
         p.get_textpage().get_text_range() for p in pypdfium2.PdfDocument(page.pdf(format="A4"))
     ]
     assert len(texts) >= 3
-    assert all("visitor" in text and "Match: " in text for text in texts if "Score" in text)
+    assert all("person 2" in text and "Match: " in text for text in texts if "Score" in text)
+    assert all("Score" in text for text in texts if "atch: " in text or "No match" in text)
     assert "stranger.png" in texts[-1]

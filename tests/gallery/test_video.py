@@ -12,6 +12,7 @@ from crossface.datasets import load_dataset
 from crossface.errors import ImageError
 from crossface.training.data import open_data
 from crossface.vision.images import read_image
+from tests.vision.test_video import encode
 
 WALL = backdrop((480, 270))
 
@@ -144,3 +145,27 @@ def test_both_walkers_match_their_own_last_frames_among_many_strangers(people, s
     people.enroll([sample.image for sample in strangers[20:500]])
     figures = search_clip(people, "face-demographics-walking.gif")
     assert (figures["matched"], figures["false matches"]) == (2, 0)
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3])
+def test_footage_on_its_side_is_searched(people, strangers, turns, tmp_path):
+    frame = np.rot90(stage(WALL, (read_image(strangers[0].image), 40, 40, 180)), turns).copy()
+    (answer,) = people.identify_all(write_video(tmp_path / "a.mp4", [frame] * 12, fps=8))
+    assert answer.match == strangers[0].image.stem
+
+
+def test_two_cameras_may_see_one_person_at_once(people, strangers, tmp_path):
+    tracks = ([stage(WALL, (read_image(strangers[n].image), 40, 40, 180))] * 20 for n in (0, 1, 0))
+    answers = people.identify_all(encode(tmp_path / "a.mp4", *tracks))
+    assert [each.match for each in answers] == [each.image.stem for each in strangers[:2]]
+    assert answers[1].origin.facts()["camera"] == "2"
+
+
+@pytest.mark.parametrize(("size", "side"), [((4000, 3000), 50), ((12000, 1500), 100)])
+def test_small_faces_are_found_in_a_large_photo(strangers, size, side, real_data):
+    # They straddle the seams between tiles.
+    cast = [(read_image(s.image), 880 * n + 860, 880, side) for n, s in enumerate(strangers[:4])]
+    faces = Matcher().model.locator.locate_all(stage(np.full((*size[::-1], 3), 120, "u1"), *cast))
+    for _, x, y, _ in cast:
+        middle = np.array([x, y]) + side / 2
+        assert any(np.hypot(*(f.landmarks.mean(axis=0) - middle)) < side / 6 for f in faces)

@@ -122,7 +122,6 @@ def test_bad_input_gets_one_line(cli, folder):
     table = folder / "pairs.csv"
     for text, more, said in [
         ("probe,photo\ns1.png,p1.png\n", (), "no column 'gallery'"),
-        ("probe,gallery\ns1.png,p1.png\ns2.png,\n", (), "row 3: the gallery is empty"),
         ("probe,gallery,probe_view\ns1.png,p1.png,thermal\n", (), "thermal"),
         ("probe,gallery\ns1.png,p1.png\n", ("-o", table), "one of the inputs"),
         ("probe,gallery\ns1.png,p1.png\n", ("-o", folder / "p1.png"), "one of the inputs"),

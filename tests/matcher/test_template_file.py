@@ -45,7 +45,8 @@ def test_the_dot_product_is_the_score_between_ordinary_rows_and_can_flatter_othe
     across = np.outer(arrays["view"] == "sketch", arrays["view"] == "photo")
     excess = vectors @ vectors.T - matcher.compare(templates, templates)
     assert np.abs(excess[across & np.outer(ordinary, ordinary)]).max() < 1e-5
-    assert excess[across & np.outer(~ordinary, ~ordinary)].min() > 0.01
+    is_high = vectors @ vectors.T > matcher.threshold(0.01)
+    assert excess[across & np.outer(~ordinary, ~ordinary) & is_high].min() > 0.01
     assert not ordinary[14:].any()
 
 

@@ -120,7 +120,9 @@ def test_three_views_of_images_through_the_commands(cli, tmp_path):
     model, gallery = tmp_path / "m.cfm", tmp_path / "g.db"
     run = cli("train", manifest, "-o", model, "--features", "hog/256")
     assert "Probe view: sketch, infrared. Gallery view: photo." in run.out
-    assert "(10 photo)" in cli("enroll", gallery, manifest, "--model", model, "--view", "photo").out
+    assert (
+        "(photo: 10)" in cli("enroll", gallery, manifest, "--model", model, "--view", "photo").out
+    )
     assert "1.png (infrared): " in cli("identify", gallery, manifest, "--view", "infrared").out
 
 

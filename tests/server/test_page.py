@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageFilter
 
 from benchmarks.stress_gallery import serving
 from crossface import Gallery, Matcher
@@ -25,6 +25,7 @@ DROP = """data => {
     dataTransfer.items.add(new File([bytes], "probe"));
     document.dispatchEvent(new DragEvent("drop", { dataTransfer }));
 }"""
+PASTE = DROP.replace('DragEvent("drop", { dataT', 'ClipboardEvent("paste", { clipboardData: dataT')
 ON_SCREEN = """([x, y]) => {
     const toScreen = document.querySelector("#canvas g").getScreenCTM();
     const point = new DOMPoint(x, y).matrixTransform(toScreen);
@@ -161,7 +162,7 @@ def test_enrolment_asks_before_a_merge_and_leaves_no_view_behind(page, served, w
     expect(page.locator("#enrol-button")).to_have_text("Enrolling…")
     assert len(served) == 8
     held[0].continue_()
-    expect(page.locator("#message")).to_have_text(f"Enrolled {name} (1 photo).")
+    expect(page.locator("#message")).to_have_text(f"Enrolled {name} (1 photo image).")
     expect(titles(page)).to_contain_text([name])
 
     page.get_by_label("Enrol this face as").fill("meant for the last image")
@@ -304,6 +305,76 @@ def test_a_model_alone_compares_two_behind_a_token(chromium, world):
             page.set_input_files(f"#{side}-file", image)
         expect(page.locator("#details")).to_contain_text(f"{world.matcher.verify(*pair).score:.3f}")
         expect(page.locator("#verdict")).to_be_in_viewport()
+
+
+@both_widths
+def test_compare_finds_the_person_in_a_group_and_keeps_its_errors(page, world, tmp_path):
+    side_by_side(world, "s022", "s021").save(tmp_path / "group.png")
+    (tmp_path / "broken.png").write_text("no image")
+    page.get_by_role("link", name="Compare two").click()
+    expect(page.locator("#verdict")).to_contain_text("Choose an image")
+    page.set_input_files("#probe-file", tmp_path / "broken.png")
+    expect(page.locator("#verdict")).to_contain_text("isn't an image")
+    page.set_input_files("#gallery-file", tmp_path / "group.png")
+    expect(page.locator("#gallery-crowd button")).to_have_count(2)
+    expect(page.locator("#verdict")).to_contain_text("isn't an image")
+
+    page.evaluate(PASTE, base64.b64encode(world.photo("s021").read_bytes()).decode())
+    expect(page.locator("#verdict")).to_have_text("Match")
+    assert float(page.locator("#gallery .box.picked").get_attribute("x")) > 150
+    page.locator("#gallery-crowd [aria-pressed=false]").click()
+    expect(page.locator("#verdict")).to_have_text("No match")
+
+    page.locator("#gallery-correct").click()
+    page.get_by_label("Zoom").fill("0")
+    for eye in (world.sample("s021", "photo").landmarks[:2] + np.array([200, 0])).tolist():
+        page.mouse.click(*page.evaluate(ON_SCREEN, eye))
+    marked = reply_to(page, "verify", lambda: page.get_by_label("Zoom").press("Enter"))
+    assert marked["score"] > 0.2
+    assert float(page.locator("#gallery .eye").first.get_attribute("cx")) > 200
+
+    page.set_input_files("#probe-file", [world.photo("s021"), world.sketch("s021")])
+    expect(page.locator("#probe-files img")).to_have_count(2)
+
+
+@pytest.mark.parametrize("width", [1280])
+def test_an_outage_is_no_longer_reported_once_it_is_over(page, world):
+    page.route("**/api/**", lambda route: route.abort())
+    page.set_input_files("#file", world.photo("s021"))
+    press(page, "Find people enrolled twice")
+    for place in ("#verdict", "#message", "#trouble"):
+        expect(page.locator(place)).to_contain_text("doesn't answer")
+    page.unroute("**/api/**")
+    expect(page.locator("body")).not_to_contain_text("doesn't answer")
+
+
+@pytest.mark.parametrize("width", [1280])
+def test_a_poor_face_is_questioned_before_it_is_enrolled(page, served, world, tmp_path):
+    Image.open(world.photo("s021")).filter(ImageFilter.GaussianBlur(5)).save(tmp_path / "a.png")
+    search(page, tmp_path / "a.png")
+    page.get_by_label("Enrol this face as").fill("blurred")
+    press(page, "Enrol")
+    expect(page.locator("#question[open]")).to_contain_text("may not find it again")
+    press(page, "Cancel")
+    assert len(served) == 8
+
+
+def test_the_token_lasts_across_pages_and_its_end_hides_a_subject(chromium, gallery):
+    with serving(gallery.path, "--token", TOKEN) as address, visit(chromium, address, 390) as page:
+        page.get_by_label("token").fill(TOKEN)
+        page.keyboard.press("Enter")
+        expect(page.locator("#summary")).to_contain_text("8 subjects")
+        page.get_by_role("link", name="Compare two").click()
+        page.get_by_role("link", name="Search the gallery").click()
+        press(page, "Show s021")
+        expect(page.locator("#subject")).to_be_visible()
+        page.route("**/api/health*", lambda route: route.fulfill(status=401, json={}), times=1)
+        expect(page.locator("#subject")).to_be_hidden()
+        page.get_by_label("token").fill(TOKEN)
+        page.keyboard.press("Enter")
+        press(page, "Sign out")
+        expect(page.get_by_label("token")).to_be_visible()
+        assert "s021" not in page.content()
 
 
 @pytest.mark.parametrize("width", [1280, 500])  # Firefox's windows are no narrower.

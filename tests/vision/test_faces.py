@@ -28,7 +28,7 @@ def portraits(real_data):
 @pytest.fixture(params=["haar", "yunet"])
 def detector(request):
     if request.param == "yunet":
-        request.getfixturevalue("real_data")
+        request.getfixturevalue("real_networks")
     return request.param
 
 

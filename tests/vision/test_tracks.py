@@ -23,7 +23,7 @@ def drawn():
 @pytest.fixture(params=["haar", "yunet"])
 def locator(request):
     if request.param == "yunet":
-        request.getfixturevalue("real_data")
+        request.getfixturevalue("real_networks")
     return Locator(request.param)
 
 

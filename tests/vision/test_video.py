@@ -1,6 +1,7 @@
 import os
 import sys
 
+import av
 import numpy as np
 import pytest
 from PIL import Image
@@ -38,7 +39,7 @@ def test_every_usual_format_gives_its_frames_and_times(suffix, tmp_path):
         assert np.argmin([differ(frame.pixels, each) for each in FRAMES[:48]]) == frame.number
     assert not video.damage
     assert is_video(path)
-    assert is_video(path.read_bytes()) or suffix == "h264"
+    assert is_video(path.read_bytes())
     assert len(list(Video(path.read_bytes()).frames())) == 50
 
 
@@ -126,3 +127,64 @@ def test_an_address_is_only_a_files_name(tmp_path):
 
 def test_times_read_as_a_player_shows_them():
     assert list(map(clock, (0, 7.46, 59.97, 3727.5))) == ["0:00.0", "0:07.5", "1:00.0", "1:02:07.5"]
+
+
+def encode(path, *tracks, setup=lambda stream: None):
+    with av.open(str(path), "w") as container:
+        streams = [container.add_stream("libx264", 25, {"crf": "10"}) for _ in tracks]
+        for stream, frames in zip(streams, tracks, strict=True):
+            stream.height, stream.width = frames[0].shape[:2]
+            setup(stream)
+        for stream, frames in zip(streams, tracks, strict=True):
+            for frame in frames:
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(frame)))
+            container.mux(stream.encode())
+    return path
+
+
+@pytest.mark.parametrize("degrees", [0, 90, 180, -90])
+@pytest.mark.parametrize("hflip", [False, True])
+def test_the_whole_display_matrix_is_applied(degrees, hflip, tmp_path):
+    def setup(stream):
+        stream.set_display_rotation(degrees, hflip=hflip)
+
+    shown = next(Video(encode(tmp_path / "a.mp4", FRAMES[:3], setup=setup)).frames()).pixels
+    assert differ(shown, np.rot90(WALL, degrees // 90)[:, :: -1 if hflip else 1]) < 8
+
+
+@pytest.mark.parametrize("suffix", ["avi", "asf", "m2ts"])
+def test_reordered_frames_keep_their_times(suffix, tmp_path):
+    data = encode(tmp_path / f"a.{suffix}", FRAMES).read_bytes()
+    assert is_video(data)
+    assert [f.time for f in Video(data).frames()] == pytest.approx(np.arange(50) / 25, abs=0.09)
+
+
+def test_fields_are_parted_where_they_differ(tmp_path):
+    def setup(stream):
+        stream.codec_context.flags |= av.codec.context.Flags.interlaced_dct
+
+    woven = [np.roll(WALL, 16 * n, axis=1) for n in range(8)]
+    for frame in woven:
+        frame[1::2] = np.roll(frame[1::2], 8, axis=1)
+    frames = list(Video(encode(tmp_path / "a.mkv", woven, setup=setup)).frames())
+    assert [frame.time for frame in frames] == pytest.approx(np.arange(8) / 25)
+    for frame, given in zip(frames[1:-1], woven[1:], strict=False):
+        assert differ(frame.pixels[::2], frame.pixels[1::2]) < differ(given[::2], given[1::2]) / 2
+
+
+def test_every_camera_is_read(tmp_path):
+    path = encode(tmp_path / "a.mp4", FRAMES[:3], FRAMES[20:22])
+    frames = list(Video(path).frames())
+    assert [(f.camera, f.number, round(25 * f.time)) for f in frames] == [
+        *((1, 0, 0), (1, 1, 1), (1, 2, 2), (2, 3, 0), (2, 4, 1))
+    ]
+    assert differ(frames[3].pixels, FRAMES[20]) < 8
+
+
+@pytest.mark.parametrize("space", range(15))
+def test_any_colour_space_gives_pixels(space, tmp_path):
+    def setup(stream):
+        stream.codec_context.colorspace = space
+
+    frame = next(Video(encode(tmp_path / "a.mkv", FRAMES[:2], setup=setup)).frames())
+    assert frame.pixels.shape == WALL.shape

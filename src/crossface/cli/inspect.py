@@ -77,17 +77,18 @@ def _print_faces(images: "list[InspectedImage]") -> None:
     for image in images:
         if image.declined:
             rows.append((image.name, "", "", "", "", "", f"can't be used: {image.declined}"))
-        for face in image.faces:
+        for number, face in enumerate(image.faces, 1):
+            refused = [f"enroll would refuse it: {face.refused}"] * bool(face.refused)
             declined = [f"declined against a similar image: {face.declined}"] * bool(face.declined)
             rows.append(
                 (
                     image.name,
-                    "used" if face.used else "passed over",
+                    f"{number}, {'used' if face.used else 'passed over'}",
                     face.view or "",
                     "" if face.quality is None else f"{face.quality:.2f}",
                     f"{face.eye_distance:.0f} px",
                     ",".join(map(str, face.box)),
-                    "; ".join([*declined, *face.notes]),
+                    "; ".join([*refused, *declined, *face.notes]),
                 )
             )
     print_table(("Image", "Face", "View", "Quality", "Eyes", "Box", "Notes"), rows, n_labels=7)

@@ -122,8 +122,8 @@ def counted(count: int, noun: str) -> str:
 
 
 def by_view(counts: dict[str, int]) -> str:
-    """Such as "2 photo, 1 sketch"."""
-    return ", ".join(f"{count:,} {view}" for view, count in counts.items())
+    """Such as "photo: 2, sketch: 1"."""
+    return ", ".join(f"{view}: {count:,}" for view, count in counts.items())
 
 
 def check_sheet(option: str, path: Path, inputs: Sequence[Path]) -> None:

@@ -30,7 +30,7 @@ _BYTES_A_PAIR = 2000
 
 @dataclass(frozen=True, eq=False)
 class PairList:
-    """Pairs of images, in the order of the table that lists them."""
+    """Pairs of images, in the order of the table that lists them. An empty cell has no image."""
 
     table: Table
     samples: list[tuple[Sample, Sample]]
@@ -73,7 +73,7 @@ def read_pairs(source: StrPath | DataFrame, folder: StrPath | None = None) -> Pa
     for side in SIDES:
         stated = f"{side}_view" in table.columns
         views = table.text(f"{side}_view") if stated else [""] * len(table)
-        sides.append(map(sample, filled(table, side, table.text(side)), views))
+        sides.append(map(sample, table.text(side), views))
     return PairList(table, list(zip(sides[0], sides[1], strict=True)))
 
 
@@ -88,7 +88,8 @@ def is_pair_list(path: Path) -> bool:
 
 
 def _sample(folder: Path, name: str, view: str) -> Sample:
-    return Sample(name, locate(folder, name.replace("\\", "/")), "", view_name(view))
+    image = locate(folder, name.replace("\\", "/")) if name else None
+    return Sample(name, image, "", view_name(view))
 
 
 def _is_lfw(path: Path) -> bool:

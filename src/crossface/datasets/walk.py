@@ -1,8 +1,10 @@
 """Find the images and videos under a folder."""
 
+import errno
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from crossface.files import IMAGE_FORMATS, VIDEO_SUFFIXES
@@ -13,11 +15,21 @@ _SUFFIXES = frozenset(
     """avif bmp gif heic heif j2k jfif jp2 jpe jpeg jpg jpx pbm pdf pfm pgm png pnm ppm tif tiff
     webp""".split()  # noqa: SIM905
 )
-_CLUTTER = ("__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini")
+# They can't be read, and are listed so that they are reported.
+_RAW_SUFFIXES = ("arw", "cr2", "cr3", "dng", "nef", "orf", "pef", "raf", "rw2", "srw")
+# What archivers, desktops and network drives leave in a folder.
+_CLUTTER = frozenset(
+    """__macosx __pycache__ thumbs.db desktop.ini $recycle.bin recycler @eadir #recycle @recycle
+    #snapshot ~snapshot @recently-snapshot @transcode lost+found""".split()  # noqa: SIM905
+)
+_LIVE_PHOTO_MARK, _LARGEST_LIVE_PHOTO = b"com.apple.quicktime.content.identifier", 30_000_000
 
 
 def find_images(root: Path) -> list[Parts]:
-    """Each image's path below `root`, in natural order. Links are followed, but not in circles."""
+    """Each image's path below `root`, in natural order.
+
+    Links are followed, but not in circles. A dead one is listed, since it may have led to images.
+    """
     above = frozenset(map(_identity, root.resolve().parents))
     return list(_walk(os.fspath(root), (), above))
 
@@ -31,14 +43,31 @@ def _walk(folder: str, parts: Parts, above: frozenset[tuple[int, int]]) -> Itera
     for entry in entries:
         if entry.name.startswith(".") or entry.name.lower() in _CLUTTER:
             continue
-        # A phone saves a moment of video beside each photograph, under the same name.
-        if _suffix(entry.name) in VIDEO_SUFFIXES and entry.name.rpartition(".")[0] in stills:
+        if entry.name.rpartition(".")[0] in stills and _repeats_a_photo(Path(entry.path)):
             continue
         # A link that leads to itself makes DirEntry raise, where os.path answers no.
         if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():  # noqa: PTH112
             yield from _walk(entry.path, (*parts, entry.name), above | {identity})
-        elif is_image(entry.path) and not _is_text_pdf(entry.path):
+        elif _is_dead_link(entry) or (is_image(entry.path) and not _is_text_pdf(entry.path)):
             yield *parts, entry.name
+
+
+def _repeats_a_photo(path: Path) -> bool:
+    """Whether a file that is named as a photo is its RAW original, or a live photo's clip."""
+    if _suffix(path.name) == "mov":
+        with suppress(OSError):
+            is_short = path.is_file() and path.stat().st_size < _LARGEST_LIVE_PHOTO
+            return is_short and _LIVE_PHOTO_MARK in path.read_bytes()
+    return _suffix(path.name) in _RAW_SUFFIXES
+
+
+def _is_dead_link(entry: os.DirEntry[str]) -> bool:
+    try:
+        if entry.is_symlink():
+            entry.stat()
+    except OSError as error:
+        return error.errno != errno.ELOOP
+    return False
 
 
 def _identity(folder: str | Path) -> tuple[int, int]:
@@ -48,7 +77,7 @@ def _identity(folder: str | Path) -> tuple[int, int]:
 
 def is_image(path: str) -> bool:
     """Whether a file is named as an image or a video, or is an image under another name."""
-    if _suffix(path) in _SUFFIXES or _suffix(path) in VIDEO_SUFFIXES:
+    if _suffix(path) in _SUFFIXES | VIDEO_SUFFIXES or _suffix(path) in _RAW_SUFFIXES:
         return True
     if not Path(path).is_file():
         return False

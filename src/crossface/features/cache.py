@@ -19,6 +19,7 @@ from crossface.errors import ImageError
 from crossface.features.extractors import Extractor, Feature
 from crossface.features.records import Record
 from crossface.files.folders import cache_folder
+from crossface.runtime.sessions import is_quicker_in_eight_bits
 from crossface.vision.faces import Locator, Place
 from crossface.vision.images import image_digest, image_size
 
@@ -152,7 +153,15 @@ class FeatureCache:
         shape = image_size(image) if isinstance(image, np.ndarray) else None
         landmarks = None if given is None else np.asarray(given).tolist()
         described = str(feature), isinstance(feature, Extractor) and feature.preparation
-        inputs = shape, landmarks, self._locator, described, networks, _code_version()
+        inputs: tuple[object, ...] = (
+            shape,
+            landmarks,
+            self._locator,
+            described,
+            networks,
+            _code_version(),
+        )
+        inputs += (bool(networks) and is_quicker_in_eight_bits(),)
         return hashlib.sha256(self._digests[record] + ascii(inputs).encode()).digest()
 
     def _keeps(self, feature: Feature) -> bool:

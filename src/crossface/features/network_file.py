@@ -3,13 +3,14 @@
 import hashlib
 import os
 import re
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Self
 
-from crossface.errors import InputError, MissingDependencyError
+from crossface.errors import CrossfaceWarning, InputError, MissingDependencyError
 from crossface.features.networks import Network, load_network
 from crossface.files.atomic import atomic_write
 from crossface.files.folders import cache_folder, models_folder
@@ -17,6 +18,11 @@ from crossface.runtime.hub import PREFIX, HubFile
 from crossface.runtime.weight_change import WeightChange
 from crossface.runtime.weights import WEIGHTS, file_digest
 
+# Nothing in a file says which of the two it is.
+_ADAFACE_CHANNELS = (
+    "adaface: feeds BGR, as the AdaFace repository's files expect; CVLface's AdaFace files take "
+    "RGB, so write cvlface: for those"
+)
 # Where this process has seen each digest, for when the cache folder can't be written.
 _seen: dict[str, Path] = {}
 
@@ -46,6 +52,8 @@ class NetworkFile:
                     f"{preset} needs your own copy of its weights: {preset}:weights.onnx"
                 )
             return cls(preset, WEIGHTS[preset].sha256)
+        if preset == "adaface":
+            warnings.warn(_ADAFACE_CHANNELS, CrossfaceWarning, stacklevel=2)
         weights, output = split_output(weights)
         hub = HubFile.parse(weights).pinned() if weights.startswith(PREFIX) else None
         path = hub.fetch() if hub else _local_file(weights)

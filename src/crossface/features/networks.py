@@ -68,7 +68,7 @@ class Network:
         self._input = self._session.get_inputs()[0]
         self._channels_last = self._input.shape[3] in (1, 3)
         self.preset = self._fit_preset(name)
-        self.crop = self.preset.crop
+        self.crop = replace(self.preset.crop, black=True)
 
         names = [each.name for each in self._session.get_outputs()]
         self.has_inner_layers = inner and f"inner{DEPTHS[0]}" in names

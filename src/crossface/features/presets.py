@@ -56,6 +56,7 @@ PRESETS = {
     "buffalo_l": ARCFACE,
     "arcface": ARCFACE,
     "adaface": Preset(_SQUARE_CROP, "bgr", (127.5,), (127.5,)),
+    "cvlface": ARCFACE,
     "lightcnn": Preset(_LIGHTCNN_CROP, "gray", divisor=(255,)),
     # Its publisher crops a detector's box and gives no template; this one frames a face alike.
     "vggface": Preset(five_point_crop(224, 72, 88), "bgr", (93.5940, 104.7624, 129.1863)),

@@ -1,15 +1,20 @@
 """Writes that leave either the old file or the whole new one."""
 
 import os
+import platform
 import secrets
+import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
 from crossface.errors import InputError
 
 StrPath = str | os.PathLike[str]
+
+_HOST = f"{zlib.crc32(os.fsencode(platform.node())):08x}"
 
 
 @contextmanager
@@ -21,7 +26,8 @@ def atomic_write(path: StrPath, *, private: bool = True) -> Iterator[BinaryIO]:
     """
     target = Path(path).resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{secrets.token_hex(8)}.part")
+    _remove_abandoned_drafts(target.parent)
+    draft = target.with_name(f".{_HOST}-{os.getpid()}-{secrets.token_hex(8)}.part")
     mode = 0o600 if private else 0o666
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as stream:
@@ -33,6 +39,17 @@ def atomic_write(path: StrPath, *, private: bool = True) -> Iterator[BinaryIO]:
         raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from error
     finally:
         draft.unlink(missing_ok=True)
+
+
+@cache
+def _remove_abandoned_drafts(folder: Path) -> None:
+    """Delete what killed runs left. Only this machine's processes are known to have ended."""
+    for draft in folder.glob(f".{_HOST}-*-*.part"):
+        from psutil import pid_exists
+
+        with suppress(OSError, ValueError):
+            if not pid_exists(int(draft.name.split("-")[1])):
+                draft.unlink()
 
 
 def check_output(output: StrPath, inputs: Iterable[StrPath]) -> None:

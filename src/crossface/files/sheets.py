@@ -25,7 +25,7 @@ _HEADER_ROWS = 100
 # In order of trust: nearly any bytes are valid Windows-1252.
 _ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]
 _SPACES = " "
-_NO_VALUE = re.compile(r"#[A-Z/0]+[!?]|#?N/?A|null|none", re.IGNORECASE)
+NO_VALUE = re.compile(r"#[A-Z/0]+[!?]|#?N/?A|Err:\d+|null|none", re.IGNORECASE)
 _WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # Small enough to stay in the processor's cache, and not to start the garbage collector.
 _CHUNK_BYTES, _BLOCK_ROWS = 1 << 18, 256
@@ -252,11 +252,11 @@ def _split(line: str, separator: str) -> list[str]:
 
 
 def _is_note(line: str) -> bool:
-    return line.lstrip().startswith("#") and not _NO_VALUE.fullmatch(line.strip())
+    return line.lstrip().startswith("#") and not NO_VALUE.fullmatch(line.strip())
 
 
 def _is_faulty_entry(cells: Sequence[str]) -> bool:
     """Whether a row with no number in its last cell is a bad entry rather than a title."""
-    if _NO_VALUE.fullmatch(cells[-1].strip()):
+    if NO_VALUE.fullmatch(cells[-1].strip()):
         return True
     return not _is_note(cells[0]) and any(map(is_number, cells))

@@ -15,7 +15,7 @@ import numpy as np
 from crossface.arrays import Floats, Indices
 from crossface.errors import InputError
 from crossface.files.atomic import StrPath, atomic_write
-from crossface.files.sheets import Block, ByteColumn, is_number, read_sheets
+from crossface.files.sheets import NO_VALUE, Block, ByteColumn, is_number, read_sheets
 
 MAX_ROWS = 100_000_000
 
@@ -77,7 +77,7 @@ class Table:
         return np.concatenate(codes), list(names.tidied)
 
     def numbers(self, column: str) -> Floats:
-        """A column as float64, with a decimal point or comma. An empty cell is NaN."""
+        """A column as float64, with a decimal point or comma. An empty cell or `n/a` is NaN."""
         parts = (p.split("\0") if isinstance(p, str) else p.tolist() for p in self._parts(column))
         try:
             return np.fromiter(map(float, chain.from_iterable(parts)), np.float64, len(self))
@@ -88,6 +88,9 @@ class Table:
             try:
                 values[index] = float(cell.replace(",", ".").replace("−", "-").strip() or "nan")
             except ValueError:
+                if NO_VALUE.fullmatch(cell.strip()):
+                    values[index] = np.nan
+                    continue
                 raise InputError(
                     f"{self.where(index)}: {cell.strip()[:40]!r} in column {column!r} is not a "
                     "number; write it like 0.25"
@@ -100,7 +103,7 @@ class Table:
         if first is None:
             return
         grouped = all(_THOUSANDS.fullmatch(cell) for cell in self._cells(column) if "," in cell)
-        if grouped and any(cell.strip() and "," not in cell for cell in self._cells(column)):
+        if grouped and any(is_number(cell) and "," not in cell for cell in self._cells(column)):
             problem = "may be a decimal or thousands"
         elif any("." in cell for cell in self._cells(column)):
             problem = "has a comma, and the column has points too"

@@ -105,8 +105,11 @@ def create(path: Path, matcher: "Matcher", thumbnails: bool) -> None:
 
 def discard_if_empty(path: Path) -> None:
     """Delete a gallery that has no subject. The lock keeps anyone from being enrolled meanwhile."""
-    with suppress(CrossfaceError, OSError), transaction(path, write=True) as db:
-        if not db.execute("SELECT 1 FROM subjects").fetchone():
+    # It writes nothing, so that it works on a full disk.
+    with suppress(CrossfaceError, OSError), _connect(path) as db:
+        db.execute("PRAGMA journal_mode = OFF")
+        db.execute("BEGIN IMMEDIATE")
+        if _is_blank(db) or not db.execute("SELECT 1 FROM subjects").fetchone():
             path.resolve().unlink()
 
 

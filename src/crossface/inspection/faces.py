@@ -11,6 +11,7 @@ from crossface.arrays import Floats
 from crossface.errors import Failure, ImageError, InputError
 from crossface.features.records import Record
 from crossface.features.sources import Images, gather
+from crossface.gallery.enrolment import refuse_if_poor
 from crossface.gallery.html_pages import preview_jpeg
 from crossface.matcher import Matcher
 from crossface.model.embed import embed
@@ -24,7 +25,7 @@ from crossface.vision.faces import Face
 from crossface.vision.images import encode_jpeg, image_size
 from crossface.vision.video import Video, VideoSource, is_video
 
-_PREVIEW_SIDE = 480
+_PREVIEW_SIDE, _GROUP_PREVIEW_SIDE = 480, 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +38,7 @@ class InspectedFace:
         landmarks: Its eyes, nose tip and mouth corners there.
         familiar: Whether it is like the model's training images. None for an untrained model.
         declined: Why it can't be compared with another image like it, or "".
+        refused: Why `enroll` would leave it out, or "".
         crop: The aligned face as a JPEG file.
     """
 
@@ -49,6 +51,7 @@ class InspectedFace:
     quality: float | None
     declined: str
     notes: tuple[str, ...]
+    refused: str
     crop: bytes = field(repr=False)
 
 
@@ -58,6 +61,7 @@ class InspectedImage:
 
     Attributes:
         declined: Why it gives no template, or "".
+        faces: Largest first.
         size: The upright image's width and height.
         preview: A smaller copy as a JPEG file, if it could be read.
     """
@@ -90,14 +94,17 @@ def _inspect(model: Model, record: Record) -> list[InspectedImage]:
     if is_video(image):
         return _inspect_video(model, record, image)
     try:
-        size, preview = image_size(image), preview_jpeg(image, _PREVIEW_SIDE)
-        everyone = locator.locate_all(image)
+        size, everyone = image_size(image), locator.locate_all(image)
+        preview = preview_jpeg(image, _GROUP_PREVIEW_SIDE if everyone[1:] else _PREVIEW_SIDE)
     except ImageError as error:
         return [InspectedImage(name, str(error), [])]
     subject = record.read_face(locator)
-    others = [face for face in everyone if not (subject and _is_same(face, subject))]
+    # The faces keep the order, and so the numbers, that --all-faces gives them.
+    if subject:
+        place = next((i for i, f in enumerate(everyone) if _is_same(f, subject)), len(everyone))
+        everyone[place : place + 1] = [subject]
     faces = []
-    for face in filter(None, [subject, *others]):
+    for face in everyone:
         alone = replace(record, place=face.place, face=face, failure=None, vectors={})
         (made,) = embed(model, [alone], model.views[-1])
         crop = encode_jpeg(face.thumbnail())
@@ -140,6 +147,7 @@ def _describe(
     crop: bytes,
 ) -> InspectedFace:
     known = made if isinstance(made, Template) else None
+    enrolled = refuse_if_poor(model, made)
     return InspectedFace(
         used,
         box,
@@ -150,6 +158,7 @@ def _describe(
         known.quality if known else None,
         _why_declined(model, made),
         known.notes if known else (),
+        enrolled.reason if known and isinstance(enrolled, Failure) else "",
         crop,
     )
 

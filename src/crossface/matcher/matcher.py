@@ -123,7 +123,7 @@ class Matcher:
         Faces are found the store's way, unless this matcher names another detector or `fast`.
         """
         from crossface.training.adaptation.effort import Effort
-        from crossface.training.audit import refuse_chance
+        from crossface.training.audit import check_outcome
         from crossface.training.data import with_degraded_view
         from crossface.training.trainer import train
 
@@ -139,7 +139,7 @@ class Matcher:
         effort = Effort(self.effort, self.seed) if self.adapt else None
         method = replace(find_method(self.method), unpaired=self.unpaired, adapt=effort)
         model = train(store, features, method, self._gallery_view_in(store.dataset))
-        refuse_chance(model, store.source)
+        check_outcome(model, store.source)
         self._adopt(replace(model, parameters=self._parameters(features)))
         return self
 
@@ -223,10 +223,15 @@ class Matcher:
         fmr: float = 1e-3,
         probe_view: str | None = None,
         gallery_view: str | None = None,
+        *,
+        landmarks: tuple[ArrayLike | None, ArrayLike | None] = (None, None),
     ) -> Decision:
         """Decide whether two images show one person, at a false match rate.
 
         Either may be a `FaceSet`, or a video of one person.
+
+        Args:
+            landmarks: Each image's eyes, if they are given, to say which face is meant.
 
         Raises:
             ImageError: An image can't be used, or the pair can't be judged. The message says why.
@@ -234,8 +239,8 @@ class Matcher:
         views = self._views(probe_view, gallery_view)
         self.threshold(fmr, *views)  # Refuses a bad rate before any image is read.
         records = [
-            self._one(probe, probe_view, "probe"),
-            self._one(gallery_image, gallery_view, "gallery"),
+            self._one(probe, probe_view, "probe", landmarks[0]),
+            self._one(gallery_image, gallery_view, "gallery", landmarks[1]),
         ]
         first, second = map(_or_raise, list(embed(self.model, records, views)))
         return decide(self.model, first, second, fmr, views)
@@ -462,12 +467,12 @@ class Matcher:
             return vector_records(images, list(features), view, kind.replace("image", "vector"))
         return gather(images, self.model.locator, self.views, view, kind=kind)
 
-    def _one(self, image: Any, view: str | None, side: str) -> Record:
+    def _one(self, image: Any, view: str | None, side: str, landmarks: Any = None) -> Record:
         if self.model.locator is None and are_vectors(image):
             if len(records := self._gather(image, view, f"{side} image")) == 1:
                 return records[0]
         elif is_one_image(image):
-            return record_of(image, view, None, None, f"{side} image", self.model.locator)
+            return record_of(image, view, landmarks, None, f"{side} image", self.model.locator)
         raise InputError(
             "verify takes two single images; use compare for lists, or FaceSet to pool one"
         )

@@ -30,6 +30,11 @@ class CrossValidated:
         margin = min(max(0.6 / max(self.n_subjects, 1) ** 0.5, 0.07), 0.17)
         return self.eer > 0.5 - margin
 
+    def is_worse_than(self, other: "CrossValidated") -> bool:
+        """Whether its EER is higher by two standard errors, with each subject as one trial."""
+        variance = sum(each.eer * (1 - each.eer) for each in (self, other)) / self.n_subjects
+        return bool(self.eer - other.eer > 2 * variance**0.5)
+
     def __str__(self) -> str:
         """Rank-1 among so few would flatter, and so would a rate without its interval."""
         z2, n = 1.96**2, max(self.n_subjects, 1)

@@ -20,6 +20,7 @@ class Origin:
         thumbnails: The best few faces as JPEG files, best first, if they were asked for.
         scene: The photo or video that the face was picked out of.
         appearances: The first and last time of each stretch in which they are seen.
+        camera: In a video of several tracks, that of the best frame, counted from 1.
     """
 
     n_images: int = 1
@@ -31,17 +32,20 @@ class Origin:
     thumbnails: tuple[bytes, ...] = field(default=(), repr=False)
     scene: str | None = None
     appearances: tuple[tuple[float, float], ...] | None = None
+    camera: int | None = None
 
     def is_seen_with(self, other: "Origin") -> bool:
         """Whether two faces of one scene show at once."""
         if not (self.appearances and other.appearances):
             return True
+        if self.camera != other.camera:
+            return False
         pairs = product(self.appearances, other.appearances)
         return any(min(a[1], b[1]) > max(a[0], b[0]) or a == b for a, b in pairs)
 
     def facts(self) -> dict[str, str]:
         """The fields that are set, as labelled text."""
-        facts = {}
+        facts = {"camera": str(self.camera)} if self.camera else {}
         if self.appearances:
             facts["seen"] = ", ".join(f"{clock(a)} to {clock(b)}" for a, b in self.appearances)
         if self.best_time is not None:

@@ -23,7 +23,8 @@ def records_of(
 
     @cache
     def record(sample: Sample, view: str | None) -> Record:
-        return Record(replace(sample, view=sample.view or view or ""))
+        failure = None if sample.name else Failure("an empty cell", "it names no image; fill it in")
+        return Record(replace(sample, view=sample.view or view or ""), failure=failure)
 
     return [(record(a, probe_view), record(b, gallery_view)) for a, b in pairs.samples]
 

@@ -145,4 +145,5 @@ def _embed_face(
     origin = Origin(box=face.box, thumbnails=jpegs, scene=source.sample.name)
     if frame:
         origin = replace(origin, best_time=round(frame.time, 3), best_frame=frame.number)
+        origin = replace(origin, camera=frame.camera or None)
     return replace(template, place=face.place, thumbnail=next(iter(jpegs), None), origin=origin)

@@ -18,8 +18,8 @@ _MOST_EXCESS = {DAMAGE: 0.5, SKETCH: 0.3, CARTOON: 0.3}
 _STRANGENESS_OF_EXCESS = 2.5
 # Only the model's own features reach a score, but texture tells of their shift with less noise.
 _TEXTURE_WEIGHT = 0.25
-# A rough profile overrules the assumed view only by this much log distance.
-_ROUGH_MARGIN = 0.3
+# Weak evidence overrules the likelier view only by this much log distance.
+_MARGIN = 0.3
 
 
 class Reading(NamedTuple):
@@ -60,7 +60,7 @@ class Recogniser:
     def nearest(self, log_distances: Floats, assumed: str) -> str:
         """The view at the least distance, of `assumed` and those that can be told from it."""
         distances = {
-            view: distance - _ROUGH_MARGIN * (self.limit == np.inf and view == assumed)
+            view: distance - _MARGIN * (self.limit == np.inf and view == assumed)
             for view, distance in zip(self.views, log_distances.tolist(), strict=True)
             if not np.isnan(distance) and frozenset((view, assumed)) not in self.confusable
         }
@@ -69,13 +69,16 @@ class Recogniser:
     def recognise(self, records: Sequence[Record], assumed: Sequence[str]) -> list[Reading]:
         """Reads each record from the features at hand.
 
-        A stated view stands unless the image is unfamiliar in it and familiar in another.
+        A stated view stands unless the image is unfamiliar in it and familiar in another. An image
+        that fits no view is taken to be in the gallery's, unless it is clearly nearer another.
         """
         distances = [profile.log_distances(records) for profile in self.profiles]
         z = [p.z_scores(d) for p, d in zip(self.profiles, distances, strict=True)]
         highest = np.nan_to_num(np.fmax.reduce(z))
         mean = _TEXTURE_WEIGHT * z[0] + (1 - _TEXTURE_WEIGHT) * z[-1]
         mean = np.where(np.isnan(mean) | (self.limit == np.inf), highest, mean)
+        totals = np.sum(distances, axis=0)
+        totals[:, -1] -= _MARGIN
         found = []
         for i, (record, fallback) in enumerate(zip(records, assumed, strict=True)):
             scores = dict(zip(self.views, highest[i].tolist(), strict=True))
@@ -83,10 +86,11 @@ class Recogniser:
             guesses = [
                 self.nearest(each[i], fallback) for each in distances if not np.isnan(each[i]).all()
             ]
-            guesses = (
-                [fallback, *guesses, fallback] if record.sample.view else guesses or [fallback]
-            )
-            view = next((each for each in guesses if scores[each] <= self.limit), guesses[-1])
+            if record.sample.view:
+                guesses, last = [fallback, *guesses], fallback
+            else:
+                last = self.nearest(totals[i], fallback)
+            view = next((each for each in guesses if scores[each] <= self.limit), last)
             found.append(Reading(view, scores[view], float(mean[i, self.views.index(view)])))
         return found
 

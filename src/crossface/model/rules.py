@@ -61,7 +61,12 @@ class Rules:
         Args:
             usual_loss: The loss that a calibration already allows for.
         """
-        loss = self.loss_weight * (_lesser(self.loss(first), self.loss(second)) - usual_loss)
+        ours, theirs = self.loss(first), self.loss(second)
+        lesser, greater = _lesser(ours, theirs), -_lesser(-ours, -theirs)
+        damage = _lesser(first[..., DAMAGE], second[..., DAMAGE])
+        # A soft image shares nothing with a far poorer one, and mustn't lose its rank for it.
+        alike = np.clip(1 - 2 * (greater - 2 * lesser - self.ordinary_loss), 0, 1)
+        loss = self.loss_weight * (damage + alike * (lesser - damage) - usual_loss)
         pattern = self.pattern_weight * (shared_pattern(first, second) - self.usual_pattern)
         drawn = np.maximum(*(_lesser(first[..., i], second[..., i]) for i in (SKETCH, CARTOON)))
         return [*np.clip([loss, pattern], 0, self.most_shared), -np.log1p(-drawn)]

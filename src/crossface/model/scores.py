@@ -30,6 +30,9 @@ SOURCES: dict[Source, str] = {
 }
 """What each kind of evidence is, in words."""
 
+# The rules hold false matches to any rate up to this one.
+_LOOSEST_FMR = 0.1
+
 _UNFAMILIAR = (
     "neither image is like those that the model knows, and its features have no threshold for "
     "others; calibrate it on images like these"
@@ -177,6 +180,10 @@ class Comparator:
         scores, chosen = np.full_like(products, -np.inf), np.zeros(products.shape, np.intp)
         if self.calibration:
             lowered = discount(products, self.shared(first.traits, second.traits), self.ceiling)
+            # Far below any threshold there is nothing to decide, so the products keep their order.
+            curve = self.calibration if self.usual_loss is None else RULES.calibration
+            floor = curve.threshold(_LOOSEST_FMR) - 0.01 * np.abs(self.ceiling - products)
+            lowered = np.maximum(lowered, np.minimum(products, floor))
             if self.usual_loss is None:
                 scores = convert(lowered, self.calibration, scale)
             else:

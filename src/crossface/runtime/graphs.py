@@ -16,6 +16,8 @@ from crossface.runtime.eight_bit import use_eight_bits
 from crossface.runtime.weight_change import WeightChange
 
 T = TypeVar("T")
+# Layers' names and heights.
+_Maps = list[tuple[str, int]]
 
 _ACTIVATIONS = {"Relu", "PRelu", "LeakyRelu", "Clip", "HardSwish", "Max"}
 _MAP_READERS = {"Conv", "GlobalAveragePool", "Flatten"}
@@ -59,7 +61,7 @@ def rewrite(
     if steps[:2] == ["Sub", "Mul"]:
         helper.set_model_props(model, {"scales_input": "yes"})
     activations = activation_maps(model)
-    if depths and (maps := activations or _other_maps(model, start, fed)):
+    if depths and (maps := _inner_layers(model, activations, start, fed)):
         for depth in depths:
             _add_pooled_output(graph, *at_depth(maps, depth), f"inner{depth}")
         _add_moments(graph, list(dict.fromkeys(at_depth(maps, d) for d in _EARLY_DEPTHS)))
@@ -157,7 +159,7 @@ def _cut(model: onnx.ModelProto, part: str) -> None:
     graph.CopyFrom(onnx.utils.Extractor(model).extract_model(*ends).graph)
 
 
-def activation_maps(model: onnx.ModelProto) -> list[tuple[str, int]]:
+def activation_maps(model: onnx.ModelProto) -> _Maps:
     """The name and height of each activation that is still a picture, in order."""
     shapes = {
         entry.name: entry.type.tensor_type.shape.dim
@@ -167,10 +169,28 @@ def activation_maps(model: onnx.ModelProto) -> list[tuple[str, int]]:
     return [(name, shapes[name][2].dim_value) for name in names if len(shapes.get(name, ())) == 4]
 
 
-def _other_maps(
-    model: onnx.ModelProto, start: Callable[[bytes], Any], fed: Sequence[int]
-) -> list[tuple[str, int]]:
-    """The same for a network with none of `_ACTIVATIONS`, such as one with GELU or SiLU.
+def _inner_layers(
+    model: onnx.ModelProto, named: _Maps, start: Callable[[bytes], Any], fed: Sequence[int]
+) -> _Maps:
+    """The pictures inside a network that change with its image, in order.
+
+    An activation's operator may serve another end, such as clipping a norm. The nearest real layer
+    then takes its place, so that the others keep their depths.
+    """
+    values = _values(model, [name for name, _ in named], start, fed)
+    if real := [place for place, pair in enumerate(values) if _is_layer(*pair)]:
+        return [named[min(real, key=lambda at: abs(at - place))] for place in range(len(named))]
+    return _other_maps(model, start, fed)
+
+
+def _is_layer(first: Floats, second: Floats) -> bool:
+    """Whether a value, for two images, is a picture of about their shape that tells them apart."""
+    height, width = first.shape[2:]
+    return bool(max(height, width) <= 2 * min(height, width) and (first != second).any())
+
+
+def _other_maps(model: onnx.ModelProto, start: Callable[[bytes], Any], fed: Sequence[int]) -> _Maps:
+    """The layers of a network with no real `_ACTIVATIONS`, such as one with GELU or SiLU.
 
     They are what its convolutions read, and a transformer's residual sums, laid out as pictures.
     """
@@ -189,7 +209,8 @@ def _other_maps(
         from_image.update(filter(None, node.output))
     names = [name for node in graph.node for name in node.output if name in sums | pictures]
     maps = []
-    for name, shape in zip(names, _shapes(model, names, start, fed), strict=True):
+    for name, (value, _) in zip(names, _values(model, names, start, fed), strict=True):
+        shape = value.shape
         if name in pictures and len(shape) == 4 and min(shape[2:]) > 1:
             maps.append((name, shape[2]))
         elif name in sums and len(shape) == 3 and (side := math.isqrt(shape[1])) > 1:
@@ -197,10 +218,10 @@ def _other_maps(
     return maps
 
 
-def _shapes(
+def _values(
     model: onnx.ModelProto, names: list[str], start: Callable[[bytes], Any], fed: Sequence[int]
-) -> list[tuple[int, ...]]:
-    """Some values' shapes, by running the graph. ONNX's inference gives up on most transformers."""
+) -> list[tuple[Floats, Floats]]:
+    """Some values, for two images of noise. ONNX can't infer most transformers' shapes."""
     if not names:
         return []
     outputs, image = model.graph.output, model.graph.input[0]
@@ -212,9 +233,10 @@ def _shapes(
     stated = [axis.dim_value for axis in image.type.tensor_type.shape.dim]
     usual = (1, *fed[1:], fed[0]) if stated[3] in (1, 3) else (1, *fed)
     shape = [n if n > 0 else default for n, default in zip(stated, usual, strict=True)]
-    blank = np.zeros(shape, helper.tensor_dtype_to_np_dtype(image.type.tensor_type.elem_type))
+    dtype = helper.tensor_dtype_to_np_dtype(image.type.tensor_type.elem_type)
+    images = np.random.default_rng(0).integers(2, size=(2, *shape)).astype(dtype)
     try:
-        return [value.shape for value in session.run(names, {image.name: blank})]
+        return list(zip(*(session.run(names, {image.name: each}) for each in images), strict=True))
     except Exception as error:  # The runtime's errors share no base class.
         raise InputError(f"the network fails on an image of shape {shape}: {error}") from error
 

@@ -112,10 +112,10 @@ class HubFile:
 
     @contextmanager
     def _client(self, cure: str) -> Iterator[Any]:
-        # The client reads this on import. Without it, it also reports on the machine.
-        os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-        from huggingface_hub import HfApi
+        from huggingface_hub import HfApi, constants
 
+        # The client reads this variable only on import, which the program may have done already.
+        os.environ["HF_HUB_DISABLE_TELEMETRY"], constants.HF_HUB_DISABLE_TELEMETRY = "1", True
         try:
             yield HfApi(token=False, headers={"user-agent": "crossface"})
         except Exception as error:  # The client's errors share no narrower base class.

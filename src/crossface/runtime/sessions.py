@@ -1,12 +1,13 @@
 """ONNX Runtime sessions, with telemetry off and each graph optimised only once."""
 
 import hashlib
+import io
 import os
 import threading
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
+from contextlib import redirect_stdout, suppress
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -28,9 +29,10 @@ onnxruntime.disable_telemetry_events()
 # Named one by one, because some providers that a build offers are remote services.
 _GPU_PROVIDERS = ("CUDAExecutionProvider", "MIGraphXExecutionProvider", "ROCMExecutionProvider")
 _GPU_BUILDS = ("onnxruntime-gpu", "onnxruntime-migraphx", "onnxruntime-rocm")
+_TRIAL_GRAPH = '<ir_version: 8, opset_import: ["" : 13]> g (float x) => (float y) {y = Relu(x)}'
 _CPU = ["CPUExecutionProvider"]
 # Raise this when `graphs.rewrite` changes, so that graphs in the cache are made again.
-_REWRITE = 5
+_REWRITE = 6
 # OpenCV's number for this feature. Its Python module doesn't name it.
 _AVX2 = 11
 
@@ -79,8 +81,38 @@ def is_quicker_in_eight_bits() -> bool:
     return is_allowed and cv2.checkHardwareSupport(_AVX2)
 
 
+@cache
 def _gpus() -> list[str]:
-    return [name for name in _GPU_PROVIDERS if name in onnxruntime.get_available_providers()]
+    """The GPU providers that work here. A build lists its own even where they can't load."""
+    listed = [name for name in _GPU_PROVIDERS if name in onnxruntime.get_available_providers()]
+    if not listed or chosen_device() == "cpu":
+        return []
+    onnxruntime.set_default_logger_severity(4)
+    with redirect_stdout(io.StringIO()):
+        onnxruntime.preload_dlls()  # Finds the CUDA libraries that pip installs.
+    if not (working := list(filter(_loads, listed))):
+        warnings.warn(
+            f"{listed[0]} can't load, so networks run on the CPU; install its libraries, or set "
+            "CROSSFACE_DEVICE=cpu",
+            CrossfaceWarning,
+            stacklevel=2,
+        )
+    return working
+
+
+def _loads(provider: str) -> bool:
+    from onnx.parser import parse_model
+
+    graph = parse_model(_TRIAL_GRAPH).SerializeToString()
+    with suppress(Exception):  # The runtime's errors share no base class.
+        session = onnxruntime.InferenceSession(graph, _options(), [provider], enable_fallback=False)
+        return provider in session.get_providers()
+    return False
+
+
+def chosen_device() -> str:
+    """The device that the user asks for, as PyTorch names it, or "" for the best there is."""
+    return os.environ.get("CROSSFACE_DEVICE", "").strip().lower()
 
 
 def uses_gpu(session: Any) -> bool:
@@ -91,7 +123,8 @@ def uses_gpu(session: Any) -> bool:
 def _warn_of_hidden_gpu() -> None:
     """Every build installs into one folder, so the last to be installed replaces the others."""
     packages = Path(onnxruntime.__file__).parent.parent
-    for build in () if _sessions else packages.glob("onnxruntime_*.dist-info"):
+    is_listed = set(_GPU_PROVIDERS) & set(onnxruntime.get_available_providers())
+    for build in () if _sessions or is_listed else packages.glob("onnxruntime_*.dist-info"):
         name = build.name.partition("-")[0].replace("_", "-")
         if name in _GPU_BUILDS:
             warnings.warn(

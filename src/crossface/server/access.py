@@ -22,8 +22,8 @@ _TOKEN = re.compile(r"[!-~]{16,}")
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d+)?")
 _SEARCHES = {
     f"/api/{name}"
-    for name in ("identify", "identify-all", "verify", "verify-subject", "verify-pairs", "preview")
-}
+    for name in ("identify", "identify-all", "verify", "verify-subject", "verify-pairs")
+} | {"/api/faces", "/api/preview"}
 _CODES = {
     401: "unauthorised",
     403: "forbidden",

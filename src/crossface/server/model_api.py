@@ -9,14 +9,24 @@ from crossface.errors import Failure
 from crossface.log import Log
 from crossface.matcher import Matcher
 from crossface.server import schemas
-from crossface.server.fields import Fmr, Force, FrameNumber, OneFile, Person, View, parse_pairs
+from crossface.server.fields import (
+    Eyes,
+    Fmr,
+    Force,
+    FrameNumber,
+    OneFile,
+    Person,
+    View,
+    parse_eyes,
+    parse_pairs,
+)
 from crossface.server.uploads import PixelBudget, make_preview, one_person
 
 
 def add_model_routes(
     api: APIRouter, matcher: Callable[[], Matcher], budget: PixelBudget, log: Log
 ) -> None:
-    """Add 1:1 verification and previews. `matcher` gives the model as it is now."""
+    """Add 1:1 verification, faces and previews. `matcher` gives the model as it is now."""
 
     @api.post("/verify")
     def verify(
@@ -25,6 +35,8 @@ def add_model_routes(
         fmr: Fmr = 0.001,
         probe_view: View = None,
         gallery_view: View = None,
+        probe_eyes: Eyes = None,
+        gallery_eyes: Eyes = None,
         force: Force = False,
     ) -> schemas.Verification:
         """Say whether two sides show one person."""
@@ -33,7 +45,9 @@ def add_model_routes(
             first, second = (
                 one_person(f, force) for f in (files[: len(probe)], files[len(probe) :])
             )
-            decision = model.verify(first, second, fmr, probe_view or None, gallery_view or None)
+            views = probe_view or None, gallery_view or None
+            eyes = parse_eyes(probe_eyes), parse_eyes(gallery_eyes)
+            decision = model.verify(first, second, fmr, *views, landmarks=eyes)
         log.write("verify", provenance := model.provenance(), decision.log_line())
         return schemas.Verification.of(decision, provenance)
 
@@ -59,6 +73,12 @@ def add_model_routes(
                 for each in found
             ]
         )
+
+    @api.post("/faces")
+    def faces(image: Annotated[UploadFile, File()]) -> list[schemas.Face]:
+        """List the faces of an image, largest first."""
+        with budget.admit(image) as (data,):
+            return list(map(schemas.Face.of, matcher().model.image_locator().locate_all(data)))
 
     @api.post("/preview")
     def preview(

@@ -10,6 +10,8 @@ from crossface.log import Provenance
 from crossface.model.scores import Source
 from crossface.odds import Bound, one_in
 from crossface.server.access import MAX_BODY_BYTES
+from crossface.vision import faces
+from crossface.vision.images import encode_jpeg
 
 _ASK = "tell whoever runs this server"
 # A client has no command line, so these cures take the place of the usual ones.
@@ -128,6 +130,7 @@ class Origin(_Reply):
     last_time: float | None
     best_time: float | None
     best_frame: int | None = Field(description="The frame of `box` and the landmarks, from 0.")
+    camera: int | None = Field(description="That frame's track, from 1, if there are several.")
     thumbnails: list[Thumbnail]
 
 
@@ -245,6 +248,22 @@ class Renaming(_Reply):
     """The subject's new name."""
 
     subject: str
+
+
+class Face(_Reply):
+    """A face of an image. Its `landmarks` can be sent as `eyes`."""
+
+    box: tuple[int, int, int, int] = Field(description="Left, top, right and bottom.")
+    landmarks: list[tuple[float, float]]
+    pupils: list[tuple[float, float]]
+    thumbnail: Thumbnail
+
+    @classmethod
+    def of(cls, face: faces.Face) -> Self:
+        points = {"landmarks": face.landmarks.tolist(), "pupils": face.pupils.tolist()}
+        return cls.model_validate(
+            {"box": face.box, "thumbnail": encode_jpeg(face.thumbnail()), **points}
+        )
 
 
 class Preview(_Reply):

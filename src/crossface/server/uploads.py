@@ -98,12 +98,13 @@ def _count_pixels(images: Sequence[bytes]) -> int:
 
 def _check_videos(videos: Sequence[bytes]) -> None:
     """A header's duration may be missing or wrong, so the frames themselves are counted."""
-    seconds, n_frames = 0.0, 0
-    for video in videos:
+    seconds, n_frames = dict[tuple[int, int], float](), 0
+    for place, video in enumerate(videos):
         for frame in Video(video).frames(interval=1):
             if math.prod(frame.pixels.shape[:2]) > MAX_FRAME_PIXELS:
                 raise HTTPException(413, "a video's frames can be up to 4K; shrink it")
-            if seconds + frame.time > MAX_SECONDS or n_frames + frame.number >= MAX_FRAMES:
+            seconds[place, frame.camera] = frame.time
+            if sum(seconds.values()) > MAX_SECONDS or n_frames + frame.number >= MAX_FRAMES:
                 most = f"{MAX_SECONDS} s of video, in {MAX_FRAMES:,} frames"
                 raise HTTPException(413, f"a request can hold {most}; cut it shorter")
-        seconds, n_frames = seconds + frame.time, n_frames + frame.number + 1
+        n_frames += frame.number + 1

@@ -4,13 +4,14 @@ Every score here is the cosine of features centred on their view's mean, so no l
 """
 
 import math
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from crossface.arrays import Floats, Indices
-from crossface.errors import InputError
+from crossface.errors import CrossfaceWarning, InputError
 from crossface.features.extractors import Feature
 from crossface.features.store import FeatureStore
 from crossface.learners.cells import averaging
@@ -26,6 +27,8 @@ _FEWEST_SUBJECTS, _MOST_SUBJECTS, _MOST_IMAGES = 10, 2000, 8
 _WIDTH = 2048
 # If genuine pairs' typical z-score is below this, a wrong label can't be told from a hard pair.
 _WEAKEST_EVIDENCE = 2.5
+# The z-score up to which a pair scores as strangers do.
+_STRANGERS = 2
 # A pair this many times closer than the usual true pair is one picture.
 _SAME_PICTURE = 8
 _NEAR_COPY = 0.8
@@ -99,11 +102,15 @@ def audit(
     return _mended(store, rows[list(dropped)], renamed), tuple(lines)
 
 
-def refuse_chance(model: Model, source: str) -> None:
-    """Stop if the labels did no better than guessing, before training and after."""
+def check_outcome(model: Model, source: str) -> None:
+    """Stop if the labels did no better than guessing, or if the default method did harm.
+
+    A method that the user named is theirs to keep, so its harm is a warning.
+    """
     assert model.account is not None
+    is_auto = model.account.method == AUTO
     # A user's own vectors may simply be weak, so more subjects are needed to blame the labels.
-    fewest = 8 if model.locator else 25 if model.account.method == AUTO else math.inf
+    fewest = 8 if model.locator else 25 if is_auto else math.inf
     for view, (before, after) in model.account.figures.items():
         if after.n_subjects >= fewest and before.is_chance and after.is_chance:
             raise InputError(
@@ -111,6 +118,15 @@ def refuse_chance(model: Model, source: str) -> None:
                 f"better than others (EER {after.eer:.0%}); check that a name means one person in "
                 "every view, or use --unpaired"
             )
+        if after.is_worse_than(before):
+            harm = (
+                f"training did harm: for {view}, the EER of held-out subjects rose from "
+                f"{before.eer:.1%} to {after.eer:.1%}; calibrate the untrained matcher instead, "
+                f"or try other {'features' if is_auto else 'methods'}"
+            )
+            if is_auto:
+                raise InputError(harm)
+            warnings.warn(harm, CrossfaceWarning, stacklevel=4)
 
 
 def _centred(vectors: Floats, codes: Indices) -> Floats:
@@ -140,13 +156,12 @@ def _mislabelled(view: _View) -> Iterator[tuple[int, int | None]]:
     if middle < _WEAKEST_EVIDENCE:
         return
     own, best, rivals = view.own, view.scores.max(axis=1), view.scores.argmax(axis=1)
-    is_strangers = own < min(middle - 2 * spread, 2)
-    # Some rival always scores well by chance. The true subject beats nearly all such scores.
-    others = np.where(
-        np.arange(view.scores.shape[1]) == view.columns[:, None], -np.inf, view.scores
-    )
-    has_rival = best > np.quantile(others.max(axis=1)[~is_strangers], 0.99)
-    for i in np.flatnonzero(is_strangers & (has_rival | (own < middle - 4 * spread))).tolist():
+    is_strangers = own < min(middle - 2 * spread, _STRANGERS)
+    # Hard true pairs score as strangers too. So an image is left out only if it has a better
+    # owner than chance would give any of them, or if no true pair should come near strangers.
+    has_rival = best > beyond_chance(is_strangers.sum() * view.scores.shape[1])
+    is_clear = middle - beyond_chance(len(own)) * spread > _STRANGERS
+    for i in np.flatnonzero(is_strangers & (has_rival | is_clear)).tolist():
         yield int(view.rows[i]), int(rivals[i]) if has_rival[i] else None
 
 

@@ -23,7 +23,7 @@ from crossface.training.folds import Roster
 from crossface.training.fusion import Whitening, choose_fusion, prior_fusion
 from crossface.training.plan import MAX_EMBEDDING_SIZE, Plan, check_enough_people, roster_of
 from crossface.training.preparation import choose_preparations
-from crossface.training.priors import Prior
+from crossface.training.priors import priors_of
 from crossface.training.unpaired import (
     describe_unpaired,
     guess_subjects,
@@ -38,6 +38,7 @@ MAX_TEMPLATE_VALUES = 8192
 _CHOOSING_SUBJECTS = 1000
 _CHOOSING_IMAGES = 2400
 _CHOOSING_UNPAIRED = 200
+_CONSTANT = 1e-8
 
 _Fusion = Mapping[str, Mapping[Whitening, float]]
 
@@ -49,7 +50,7 @@ class _ChannelPlan:
     features: Mapping[str, Feature]
     weights: Mapping[str, float]
     matrix: Floats
-    total: bool
+    total: float
     ridge: float | None
 
 
@@ -83,10 +84,14 @@ def _plan_channels(
     roster = roster_of(store, views)
 
     matrices = [by_view(store, partial(_vectors, each)) for each in prepared]
+    # Whitening would turn the rounding errors of a constant feature into a whole channel.
+    useful = [i for i, each in enumerate(matrices) if not i or each.var(axis=0).sum() > _CONSTANT]
+    features, prepared = [features[i] for i in useful], [prepared[i] for i in useful]
+    matrices = [matrices[i] for i in useful]
     widths = [matrix.shape[1] for matrix in matrices]
     width = _widest_that_fits(widths, widths[0] if features[0].networks else max(widths))
+    priors = priors_of(features, matrices, roster)
     matrices = [condition(matrix, width) for matrix in matrices]
-    priors = list(map(Prior.of, features, widths))
 
     def channels_of(fusion: _Fusion) -> list[_ChannelPlan]:
         return [

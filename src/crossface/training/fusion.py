@@ -1,6 +1,7 @@
 """Choose each channel's ridge, and its weight for each probe view.
 
-Cross-validation chooses them where there are labelled pairs enough, and priors stand in elsewhere.
+The weights start from priors, and move toward those that cross-validation finds as labelled pairs
+are added.
 """
 
 from collections.abc import Sequence
@@ -18,10 +19,11 @@ from crossface.training.separation import Separation, gain, separate
 from crossface.training.whitening import RIDGES, held_out_scores
 
 _LEAST_SHARE = 0.04
-# A channel or a lower ridge must raise the separation by this much to be worth its risk.
+# Learning, or a lower ridge, must raise the separation by this much to be worth its risk.
 _WORTHWHILE = 0.02
-# A network's priors count for as much as this many labelled pairs, until there are enough.
-_PRIOR_PAIRS, _ENOUGH_PAIRS = 30, 60
+# A network's priors count for as much as this many labelled pairs.
+_PRIOR_PAIRS = 5
+_FEWEST_TO_CHOOSE_RIDGES = 60
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Whitening:
     ridge: float | None
 
 
+_PLAIN = Whitening(0, None)
+
 _Scored = dict[Whitening, list[ScoredFold]]
 
 
@@ -45,25 +49,24 @@ def choose_fusion(
 ) -> dict[str, dict[Whitening, float]]:
     """For each probe view, the channels worth keeping and their weights, which sum to 1.
 
-    The first feature is the plain embedding, which stands alone unless learning beats it.
+    The first feature is the plain embedding. It is a channel as it is, as well as whitened, so
+    the fusion stays close to it where there is little to learn or little to learn from.
     """
-    enough = _ENOUGH_PAIRS if priors[0].is_output else 0
-    decided = [view for view, n_pairs in roster.measurable.items() if n_pairs >= enough]
+    is_network = priors[0].is_output
+    fewest = _FEWEST_TO_CHOOSE_RIDGES * is_network
+    decided = [view for view, n_pairs in roster.measurable.items() if n_pairs >= fewest]
     channels = [Whitening(source, prior.ridge) for source, prior in enumerate(priors)]
     if roster.measurable:
         learnt = _cross_validate(features, priors, roster, decided)
         channels = list(learnt)
+        scored = [plain_folds(features[0], learnt[channels[0]]), *learnt.values()]
     fusion = {}
     for view in roster.views[:-1]:
-        if view in decided:
-            plain = plain_folds(features[0], learnt[channels[0]])
-            fusion[view] = _choose_weights(roster, view, {Whitening(0, None): plain, **learnt})
-            continue
-        weights = _prior_weights(features, priors, roster, view)
-        if n_pairs := roster.measurable.get(view):
-            found = _separate(roster, view, list(learnt.values())).weights
-            weights = _PRIOR_PAIRS * weights + n_pairs * found / found.sum()
-        fusion[view] = dict(zip(channels, (weights / weights.sum()).tolist(), strict=True))
+        weights = _prior_weights(features[0], priors, roster, view)
+        if view in roster.measurable:
+            weights = _measured_weights(roster, view, scored, weights if is_network else None)
+        shares = zip([_PLAIN, *channels], (weights / weights.sum()).tolist(), strict=True)
+        fusion[view] = {channel: share for channel, share in shares if share}
     return fusion
 
 
@@ -90,14 +93,38 @@ def _cross_validate(
 
 
 def _prior_weights(
-    features: Sequence[Floats], priors: Sequence[Prior], roster: Roster, view: str
+    embeddings: Floats, priors: Sequence[Prior], roster: Roster, view: str
 ) -> Floats:
-    weights = np.array([prior.weight for prior in priors])
-    for source, prior in enumerate(priors):
-        if prior.is_output:
-            weights[source] *= max(features[source][roster.in_view(view)].var(axis=0).sum(), 0.1)
-    shares: Floats = weights / weights.sum()
-    return shares
+    """The weight of the plain embedding, and then of each whitened feature.
+
+    Most of what is learnt is the view's mean. So the plain embedding gets the share of that mean
+    which is sampling error, as in James and Stein's estimator.
+    """
+    variance = float(embeddings[roster.in_view(view)].var(axis=0, ddof=1).sum())
+    weights = np.array([p.weight * (max(variance, 0.1) if p.is_output else 1) for p in priors])
+    error = variance / len(roster.subjects_in(view))
+    # The rows have unit length, so their mean's squared length is 1 − variance.
+    plain = error / (error + max(1 - variance, 0)) * priors[0].is_output
+    plain *= plain >= _LEAST_SHARE
+    return np.append(plain, (1 - plain) * weights / weights.sum())
+
+
+def _measured_weights(
+    roster: Roster, view: str, scored: Sequence[Sequence[ScoredFold]], prior: Floats | None
+) -> Floats:
+    """The channels' weights from their held-out scores. The first channel is the plain one.
+
+    With a prior, learning stands unless it clearly does harm. Without, it must clearly help.
+    """
+    found, n_pairs = _separate(roster, view, scored), roster.measurable[view]
+    weights, shares = found.weights / found.weights.sum(), found.shares
+    mean, error = gain(found, _separate(roster, view, scored[:1]), n_pairs)
+    if mean < (error + _WORTHWHILE if prior is None else -2 * error):
+        return np.append(1, np.zeros(len(scored) - 1))
+    if prior is not None:
+        trust = n_pairs / (n_pairs + _PRIOR_PAIRS)
+        weights, shares = (trust * each + (1 - trust) * prior for each in (weights, shares))
+    return np.where(shares >= min(_LEAST_SHARE, shares.max()), weights, 0)
 
 
 def _choose_ridge(
@@ -119,25 +146,6 @@ def _choose_ridge(
     totals = values.sum(axis=1)
     best = np.flatnonzero(totals >= totals.max() - _WORTHWHILE * len(views))[-1]
     return Whitening(source, ridges[best]), options[best]
-
-
-def _choose_weights(roster: Roster, view: str, scored: _Scored) -> dict[Whitening, float]:
-    def fuse(channels: Sequence[Whitening]) -> Separation:
-        return _separate(roster, view, [scored[each] for each in channels])
-
-    kept = list(scored)
-    plain, fused = kept[0], fuse(kept)
-    while len(kept) > 1:
-        weakest = int(fused.shares.argmin())
-        fewer = kept[:weakest] + kept[weakest + 1 :]
-        without = fuse(fewer)
-        if fused.shares[weakest] > _LEAST_SHARE and fused.value - without.value > _WORTHWHILE:
-            break
-        kept, fused = fewer, without
-    mean, error = gain(fused, fuse([plain]), roster.measurable[view])
-    if mean - error < _WORTHWHILE:
-        return {plain: 1.0}
-    return dict(zip(kept, (fused.weights / fused.weights.sum()).tolist(), strict=True))
 
 
 def _separate(roster: Roster, view: str, channels: Sequence[Sequence[ScoredFold]]) -> Separation:

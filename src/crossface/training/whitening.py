@@ -35,11 +35,11 @@ class Scatter:
         mean_weights: The (n_views, n_rows) matrix that takes rows to their views' means.
     """
 
-    def __init__(self, roster: Roster, total: bool) -> None:
+    def __init__(self, roster: Roster, total: float) -> None:
         self._paired = np.flatnonzero(roster.is_paired)
         pairs = roster.take(self._paired)
         self._cells = Cells(pairs.subjects, pairs.codes, len(roster.views))
-        self._subjects = _subject_terms(roster)[: total * _MOST_TERMS_WITHOUT_PAIRS]
+        self._subjects = _subject_terms(roster, total)[: None if total else 0]
 
         single = np.flatnonzero(~roster.is_paired)
         shares = 1 / np.bincount(roster.cells)[roster.cells]
@@ -59,7 +59,7 @@ class Scatter:
         return np.concatenate([self._cells.residuals(paired), subjects])
 
 
-def fit_whitening(vectors: Floats, roster: Roster, total: bool, ridge: float) -> Projection:
+def fit_whitening(vectors: Floats, roster: Roster, total: float, ridge: float) -> Projection:
     """Subtract each view's mean, and whiten by the scatter with a ridge."""
     scatter = Scatter(roster, total)
     means = scatter.mean_weights.astype(vectors.dtype) @ vectors
@@ -78,7 +78,7 @@ def fit_whitening(vectors: Floats, roster: Roster, total: bool, ridge: float) ->
 
 
 def held_out_scores(
-    gram: Floats, roster: Roster, fold: Fold, total: bool, ridges: Sequence[float]
+    gram: Floats, roster: Roster, fold: Fold, total: float, ridges: Sequence[float]
 ) -> list[Floats]:
     """For each ridge, the cosines among a fold's test rows, whitened by its training rows."""
     rows, n_train = np.concatenate([fold.train, fold.test]), len(fold.train)
@@ -97,17 +97,18 @@ def held_out_scores(
     return scores
 
 
-def _subject_terms(roster: Roster) -> sparse.csr_array:
-    """A term for each paired subject's mean, and one for each image of any other subject.
+def _subject_terms(roster: Roster, total: float) -> sparse.csr_array:
+    """A term for each paired subject's mean, times `total`, and for each other image.
 
-    Every subject weighs the same, and every subject's first term comes before any second one.
+    Unpaired subjects weigh the same, and every subject's first term comes before any second one.
     """
     groups = np.where(roster.is_paired, -1 - roster.subjects, np.arange(len(roster)))
     _, firsts, groups = np.unique(groups, return_index=True, return_inverse=True)
     shuffled = np.random.default_rng(0).permutation(len(firsts))
     order = shuffled[np.argsort(roster.places[firsts[shuffled]], kind="stable")]
     owners = roster.subjects[firsts[order[:_MOST_TERMS_WITHOUT_PAIRS]]]
-    weights = sparse.diags_array(np.bincount(owners)[owners] ** -0.5)
+    factors = np.where(np.isin(owners, roster.paired), float(total), 1)
+    weights = sparse.diags_array(factors * np.bincount(owners)[owners] ** -0.5)
     return sparse.csr_array(weights @ averaging(groups, len(firsts))[order[: len(owners)]])
 
 

@@ -33,12 +33,14 @@ class Crop:
         anchors: Weights (n_points × 5) that make the anchors from the five landmarks. None
             means the first landmarks as they are: two points align on the eyes alone.
         filter: Applied to the aligned RGB pixels.
+        black: Whether what lies outside the image is black.
     """
 
     size: tuple[int, int]
     points: Floats
     anchors: Floats | None = None
     filter: Callable[[Pixels], Pixels] | None = None
+    black: bool = False
 
     def transform(self, landmarks: Floats) -> Floats:
         """The 2 × 3 matrix that takes an image with these five landmarks to the crop."""
@@ -104,13 +106,19 @@ def chain(first: Floats, second: Floats) -> Floats:
     return both
 
 
-def warp(image: Pixels, transform: Floats, size: tuple[int, int]) -> Pixels:
-    """Move an image by a 2 × 3 matrix, without aliasing. Edge pixels fill what lies outside."""
+def warp(image: Pixels, transform: Floats, size: tuple[int, int], black: bool = False) -> Pixels:
+    """Move an image by a 2 × 3 matrix, without aliasing.
+
+    Args:
+        black: Whether what lies outside is black, as in the networks' training. Otherwise edge
+            pixels fill it, which adds no edge but looks to a network like more face.
+    """
     zoom = np.hypot(*transform[0, :2])
     if zoom < 0.5:
         image, transform = _shrink_region(image, transform, size, int(1 / zoom))
     quality = cv2.INTER_CUBIC if zoom > 1.2 else cv2.INTER_LINEAR
-    moved = cv2.warpAffine(image, transform, size, flags=quality, borderMode=cv2.BORDER_REPLICATE)
+    border = cv2.BORDER_CONSTANT if black else cv2.BORDER_REPLICATE
+    moved = cv2.warpAffine(image, transform, size, flags=quality, borderMode=border)
     return np.asarray(moved, dtype=np.uint8)
 
 
@@ -133,5 +141,5 @@ def _shrink_region(
 
 def align(image: Pixels, landmarks: Floats, crop: Crop) -> Pixels:
     """The crop of an RGB image with these five landmarks."""
-    pixels = warp(image, crop.transform(landmarks), crop.size)
+    pixels = warp(image, crop.transform(landmarks), crop.size, crop.black)
     return crop.filter(pixels) if crop.filter else pixels

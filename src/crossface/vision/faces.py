@@ -1,8 +1,10 @@
 """An image to the faces in it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib import import_module
+from itertools import product
 from typing import cast
 
 import cv2
@@ -44,6 +46,8 @@ NO_FACE = Message.of(
 # No crop has more than 75 px between the eyes, and the networks' have about 35.
 _AMPLE_EYE_DISTANCE = 64
 _SEARCH_SIDES = (480, 1280)
+# Tiles overlap by the width of the largest face that the next, coarser pass could miss.
+_LARGEST_UNTILED, _TILE, _TILE_OVERLAP, _TILE_ZOOM = 2560, 1024, 128, 1.25
 # The middle and the half axes of the mean face's outline, from the forehead to the chin.
 _OUTLINE_CENTRE, _OUTLINE_RADII = np.array((56.0, 62)), (40, 54)
 _THUMBNAIL = Crop((112, 112), MEAN_FACE)
@@ -216,7 +220,7 @@ class Locator:
         seeds = find_faces(self.backend, pixels) if thorough else []
         subject = pick_subject(seeds, pixels) if seeds else None
         turned, back = turn_image(pixels, turn_of(subject.landmarks) if subject else 0)
-        scanned = [face.moved(back) for face in self.backend.scan(turned)]
+        scanned = [face.moved(back) for face in self._scan(turned)]
         scanned.sort(key=lambda face: -face.confidence)
         found: list[Detection] = []
         for rough in seeds + scanned:
@@ -240,6 +244,19 @@ class Locator:
     def backend(self) -> Detector:
         """The detector itself."""
         return cast(Detector, import_module(DETECTORS[self.detector]))
+
+    def _scan(self, pixels: Pixels) -> Iterator[Detection]:
+        """The possible faces of every size. A large image's small ones are sought in tiles."""
+        yield from self.backend.scan(pixels)
+        zoom = _TILE_ZOOM
+        while zoom * max(pixels.shape[:2]) > _LARGEST_UNTILED:
+            side, overlap = round(_TILE / zoom), round(_TILE_OVERLAP / zoom)
+            starts = (range(0, max(n - overlap, 1), side - overlap) for n in pixels.shape[:2])
+            for top, left in product(*starts):
+                tile = np.ascontiguousarray(pixels[top : top + side, left : left + side])
+                for face in self.backend.glance(tile, zoom):
+                    yield Detection(face.landmarks + np.array([left, top]), face.confidence)
+            zoom /= 3
 
     def _search(self, source: ImageSource, size: tuple[int, int]) -> tuple[Pixels, list[Detection]]:
         """A large JPEG is searched small, and then larger if that may have lost a small face."""

@@ -30,6 +30,7 @@ _ARRAY_MODES = ("L", "RGB", "I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 _TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _BITS_PER_SAMPLE, _PHOTOMETRIC, _ORIENTATION = 258, 262, 274
 _PLANAR, _EXTRA_SAMPLES, _SAMPLE_FORMAT = 284, 338, 339
+_SUBFILE_TYPE, _THUMBNAIL = 254, 1
 _STRIP_PIXELS = 1 << 20
 _TOO_LARGE = f"the image has over {MAX_PIXELS // 10**6} million pixels; shrink or crop it"
 
@@ -42,7 +43,7 @@ def decode_file(stream: IO[bytes], reduce: int) -> Pixels:
     if _is_pdf(stream):
         _pdf_size(stream)
         return render_page(stream)
-    image = _open(stream)
+    image = open_image(stream)
     if image is None:
         page = _open_tiff(stream)
         _require_memory(4 * page.n_bytes)
@@ -60,7 +61,7 @@ def file_size(stream: IO[bytes]) -> tuple[int, int]:
     """The width and height of a file's upright image, without decoding it."""
     if _is_pdf(stream):
         return _pdf_size(stream)
-    image = _open(stream)
+    image = open_image(stream)
     if image is None:
         page = _open_tiff(stream)
         return page.size[::-1] if 4 < page.orientation < 9 else page.size
@@ -126,7 +127,7 @@ def _without_pil_warnings() -> Iterator[None]:
         yield
 
 
-def _open(stream: IO[bytes]) -> Image.Image | None:
+def open_image(stream: IO[bytes]) -> Image.Image | None:
     """Parse a file's header. None stands for a TIFF that Pillow would misread."""
     stream.seek(0)
     start = stream.read(12)
@@ -143,10 +144,15 @@ def _open(stream: IO[bytes]) -> Image.Image | None:
             JpegImageFile(stream)  # Raises the cause that `Image.open` hid, such as 12-bit samples.
         if start[8:] not in _HEIC_BRANDS:
             raise ImageError(
-                "the file isn't an image in a known format, or is damaged; save it as JPEG or PNG"
+                "the file isn't an image in a known format, or is damaged or RAW; save it as JPEG "
+                "or PNG"
             ) from error
         image = _open_heic(stream)
     check_size(image.size)
+    if image.format == "TIFF" and image.getexif().get(_SUBFILE_TYPE) == _THUMBNAIL:
+        raise ImageError(
+            "the file is RAW, or another TIFF that starts with a thumbnail; export it as JPEG"
+        )
     return None if image.format == "TIFF" and not _suits_pillow(image) else image
 
 

@@ -177,6 +177,8 @@ def open_file(source: str | os.PathLike[str] | bytes) -> IO[bytes]:
     except OSError as error:
         if len(os.fspath(source)) > 4 * _LONGEST_NAME:
             raise ImageError("the text is too long for a path; decode base64 to bytes") from error
+        if os.path.islink(source) and not os.path.exists(source):  # noqa: PTH110, PTH114
+            raise ImageError("the link leads nowhere; mend it, or mount its drive") from error
         raise ImageError(f"the file can't be opened ({error.strerror}); check its path") from error
     except ValueError as error:
         raise ImageError(_NOT_AN_IMAGE) from error

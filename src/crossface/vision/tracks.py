@@ -26,6 +26,7 @@ from crossface.vision.alignment import (
 )
 from crossface.vision.detection import SURE, Detection, Detector
 from crossface.vision.faces import Face, Locator, Place
+from crossface.vision.orientation import turn_image, turn_of
 from crossface.vision.video import Frame, Video
 
 PATIENCE = 1.0
@@ -38,6 +39,10 @@ _INTERVAL = 0.11
 _FINE_INTERVAL, _COARSE_INTERVAL = 0.95, 0.22
 # The fine search scales a frame's longer side into this range, enlarging it twofold at most.
 _FINEST_SIDES = (1280, 1920)
+# Until a face shows which way is up, one fine search in this many tries the other turns too.
+_SEARCHES_A_TURN = 3
+# An upside-down face still looks like a face, so a turned one must be clearly surer.
+_UPRIGHT_MARGIN = 0.03
 # A track is cut into spans, each of which yields its best frame. Later spans are longer, since
 # further frames add less.
 _SHORTEST_SPAN, _LONGEST_SPAN, _SPAN_PER_AGE = 0.2, 3.0, 0.5
@@ -129,7 +134,9 @@ class _Follower:
         while self.spans and self.spans[0].due <= time:
             span = self.spans.pop(0)
             if found := locator.confirm(span.frame.pixels, span.face):
-                face = Face(span.frame.pixels, Place(found.landmarks, confidence=found.confidence))
+                turn = turn_of(found.landmarks)
+                place = Place(found.landmarks, confidence=found.confidence, turn=turn)
+                face = Face(span.frame.pixels, place)
                 yield Sighting(self.track, span.first, span.last, span.frame, face)
 
 
@@ -145,9 +152,10 @@ def follow_faces(locator: Locator, video: Video) -> Iterator[Sighting | Track]:
     if locator.detector == "none":
         raise ImageError("a video needs a detector, and the model has none; give aligned images")
     seen = False
-    for event in _events(locator, _frames(video)):
-        seen |= isinstance(event, Sighting)
-        yield event
+    for _, frames in groupby(_frames(video), lambda frame: frame.camera):
+        for event in _events(locator, frames):
+            seen |= isinstance(event, Sighting)
+            yield event
     if not seen:
         damage = f" ({video.damage})" if video.damage else ""
         raise ImageError(
@@ -166,7 +174,7 @@ def _frames(video: Video) -> Iterator[Frame]:
 def _events(locator: Locator, frames: Iterable[Frame]) -> Iterator[Sighting | Track]:
     followers: list[_Follower] = []
     fine_due = coarse_due = -math.inf
-    scene, previous = None, 0.0
+    scene, previous, n_searches, turns = None, 0.0, 0, set[int]()
     for frame in frames:
         # A slide show's frames are far apart, so only a face that was missed in one can be lost.
         for lost in [f for f in followers if f.track.last < min(previous, frame.time - PATIENCE)]:
@@ -182,12 +190,17 @@ def _events(locator: Locator, frames: Iterable[Frame]) -> Iterator[Sighting | Tr
             if fine:
                 fine_due = frame.time + _FINE_INTERVAL * min(frame.pixels.size / 3 / 480**2, 1)
             coarse_due = frame.time + _COARSE_INTERVAL
-            for face in _newcomers(locator.backend, frame.pixels, taken, fine):
+            is_unknown = fine and not turns and not n_searches % _SEARCHES_A_TURN
+            n_searches += fine
+            tried = {90, 180, 270} if is_unknown else turns
+            for face in _newcomers(locator.backend, frame.pixels, taken, fine, {0, *tried}):
                 patch, track = _patch(frame.pixels, face.landmarks), Track(frame.time, frame.time)
                 followers.append(_Follower(track, face.landmarks, patch))
                 followers[-1].move(frame, face, patch, 0)
         for follower in followers:
-            yield from follower.report(locator, frame.time)
+            for sighting in follower.report(locator, frame.time):
+                turns = turns or {sighting.face.place.turn}
+                yield sighting
     for follower in followers:
         yield from follower.report(locator, math.inf)
         yield follower.track
@@ -215,15 +228,19 @@ def _follow(
 
 
 def _newcomers(
-    detector: Detector, pixels: Pixels, taken: list[Detection], fine: bool
+    detector: Detector, pixels: Pixels, taken: list[Detection], fine: bool, turns: set[int]
 ) -> list[Detection]:
     """The confident detections in a whole frame that belong to no track yet."""
     longest = max(pixels.shape[:2])
     side = min(2 * longest, float(np.clip(longest, *_FINEST_SIDES)))
     sides = [side / 3**step for step in range(not fine, 5) if side / 3**step > 48]
-    seeds = [face for each in sides for face in detector.glance(pixels, each / longest)]
+    seeds = [
+        (face.confidence - _UPRIGHT_MARGIN * bool(turn), face)
+        for turn in sorted(turns)
+        for face in _glance(detector, pixels, turn, [each / longest for each in sides])
+    ]
     found: list[Detection] = []
-    for seed in sorted(seeds, key=lambda face: -face.confidence):
+    for _, seed in sorted(seeds, key=lambda each: -each[0]):
         if any(map(seed.overlaps, taken + found)):
             continue
         for face in filter(seed.overlaps, _look_around(detector, pixels, seed.landmarks)):
@@ -238,7 +255,7 @@ def _look_around(detector: Detector, pixels: Pixels, landmarks: Floats) -> list[
     """The faces of about this one's size, in a window around it."""
     eyes = eye_distance(landmarks)
     to_window = _centring(landmarks, _WINDOW_EYES / eyes, _WINDOW)
-    seen = detector.glance(warp(pixels, to_window, (_WINDOW, _WINDOW)), 1)
+    seen = _glance(detector, warp(pixels, to_window, (_WINDOW, _WINDOW)), turn_of(landmarks), [1])
     faces = (face.moved(invert(to_window)) for face in seen if face.confidence >= _STILL_A_FACE)
     return [
         face
@@ -246,6 +263,12 @@ def _look_around(detector: Detector, pixels: Pixels, landmarks: Floats) -> list[
         if 1 / _MOST_GROWTH < eye_distance(face.landmarks) / eyes < _MOST_GROWTH
         and (abs(face.landmarks.mean(axis=0) / pixels.shape[1::-1] - 0.5) < 0.5).all()
     ]
+
+
+def _glance(detector: Detector, pixels: Pixels, turn: int, zooms: list[float]) -> list[Detection]:
+    """The possible faces that are upright once the image is turned."""
+    turned, back = turn_image(pixels, turn)
+    return [face.moved(back) for zoom in zooms for face in detector.glance(turned, zoom)]
 
 
 def _centring(landmarks: Floats, zoom: float, side: int) -> Floats:

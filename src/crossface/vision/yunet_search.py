@@ -159,7 +159,7 @@ def _close_up(
     """The face in the middle of an upright window, and in that of its mirror image."""
     target = (MEAN_FACE - (56, 62)) * eyes / eye_distance(MEAN_FACE) + side / 2
     to_window = fit_similarity(landmarks, target)
-    window = clean(warp(image, to_window, (side, side)))
+    window = clean(warp(image, to_window, (side, side), black=True))
     upright, mirrored = _detect(change, window, np.asarray(cv2.flip(window, 1), np.uint8))
     seen = []
     for faces, transform, order in (

@@ -156,7 +156,7 @@ def test_likely_slips_are_pointed_out(content, warning, saved, cli):
         (CLEAN + "p0,7,7,inf\n", [], "row 146: the score is infinite"),
         (CLEAN + "p0,,7,1\n", [], "row 146: a subject is blank"),
         (FOUR + "7 7 0.5\n" + FOUR, [], "row 145"),
-        ("1,n/a\n1,0.5\n-1,0.2\n", [], "row 1: 'n/a'"),
+        ("1,high\n1,0.5\n-1,0.2\n", [], "row 1: 'high'"),
         ("0.5\n0.7\n", [], "--genuine and --impostor"),
         ("1 0.5\n2 0.7\n", [], "row 2: the label is 2"),
         ("1 0.5\n-1 0.2\n0 0.1\n", [], "row 3: the label is 0"),

@@ -1,11 +1,13 @@
 // Calls to the server, signing in, and polling it for changes.
 
-import { $, on, sentence } from "./dom.js";
+import { $, on, sentence, showVerdict, tell } from "./dom.js";
 
 const WATCH_MILLISECONDS = 2000;
 const WRONG_TOKEN = "That isn't this server's token.";
+const NO_ANSWER = "The server doesn't answer. Is it still running?";
 
-let token = "";
+// It lasts across the pages of this tab, and ends with the tab.
+let token = sessionStorage.getItem("token") ?? "";
 let health = null;
 let onChange;
 let lastCheck = Promise.resolve();
@@ -24,7 +26,7 @@ export async function call(method, path, fields = {}) {
     path += `?${new URLSearchParams(fields)}`;
   }
   const response = await fetch(`api/${path}`, request).catch(() => {
-    throw failure("The server doesn't answer. Is it still running?", 503);
+    throw failure(NO_ANSWER, 503);
   });
   const reply = await response
     .json()
@@ -57,6 +59,10 @@ export async function readFiles(files) {
 export function watch(handler) {
   onChange = handler;
   on($("sign-in"), "submit", signIn);
+  on($("sign-out"), "click", () => {
+    sessionStorage.removeItem("token");
+    location.reload(); // Leaves no face or name in the page.
+  });
   on(document, "visibilitychange", checkHealth);
   const repeat = async () => {
     if ($("sign-in").hidden) await checkHealth();
@@ -71,16 +77,24 @@ export const checkHealth = () => (lastCheck = lastCheck.then(readHealth));
 async function readHealth() {
   try {
     const now = await call("GET", "health");
-    const isNews = JSON.stringify(now) !== JSON.stringify(health) || !$("trouble").hidden;
+    const stale = ["trouble", "message", "verdict"].filter((id) => $(id).textContent === NO_ANSWER);
+    const isNews = JSON.stringify(now) !== JSON.stringify(health) || stale.length || $("main").hidden;
     health = now;
+    sessionStorage.setItem("token", token);
     $("main").hidden = false;
     $("sign-in").hidden = true;
+    $("sign-out").hidden = !token;
     showTrouble("");
+    if (stale.includes("message")) tell("The server is back. Try that again.");
+    if (stale.includes("verdict")) showVerdict("The server is back. Choose the image again.");
     if (isNews) await onChange(now);
   } catch (error) {
     if (error.status !== 401) return showTrouble(error.message);
     showTrouble(token && WRONG_TOKEN);
-    $("main").hidden = true;
+    sessionStorage.removeItem("token");
+    for (const dialog of document.querySelectorAll("dialog[open]")) dialog.close();
+    $("message").togglePopover(false);
+    $("main").hidden = $("sign-out").hidden = true;
     $("sign-in").hidden = false;
     $("token").focus();
   }

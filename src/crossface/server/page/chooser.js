@@ -1,11 +1,30 @@
 // Choosing files: by the file input, by dropping them or by pasting them.
 
-import { counted, on } from "./dom.js";
+import { call } from "./api.js";
+import { thumbnailOf } from "./cards.js";
+import { counted, make, on } from "./dom.js";
 
 export const nameOf = (files) =>
   files.length > 1 ? `${counted(files.length, "file")}, taken as one person` : files[0].name;
 
-// Calls `choose` with the files that are picked in `input`, or dropped or pasted on `area`.
+// Lists every file of a set with its picture, in place of the first one's large picture.
+export async function showSet(list, files) {
+  list.hidden = files.length < 2;
+  const items = files.map(({ name }) => make("li", "", make("bdi", "file-name faint", name)));
+  list.replaceChildren(...items);
+  for (const [i, image] of list.hidden ? [] : files.entries()) {
+    if (!items[i].isConnected) return;
+    const preview = await call("POST", "preview", { image, side: 160 }).catch(() => ({}));
+    items[i].prepend(thumbnailOf(preview.image));
+  }
+}
+
+export const takePasted = (choose) =>
+  on(document, "paste", ({ clipboardData }) =>
+    document.querySelector("dialog[open]") ? null : choose([...clipboardData.files]),
+  );
+
+// Calls `choose` with the files that are picked in `input`, or dropped on `area`.
 export function takeFiles(input, area, choose) {
   const highlight = (isOver) => input.parentElement.classList.toggle("dragging", isOver);
   on(input, "change", () => {
@@ -13,7 +32,6 @@ export function takeFiles(input, area, choose) {
     input.value = ""; // So that choosing the same file again starts afresh.
     return choose(files);
   });
-  on(area, "paste", (event) => choose([...event.clipboardData.files]));
   on(area, "dragover", () => highlight(true));
   on(area, "dragleave", () => highlight(false));
   on(area, "drop", (event) => {

@@ -1,9 +1,11 @@
 // The dialog in which the eyes are marked.
 
+import { call } from "./api.js";
 import { $, answerOf, on } from "./dom.js";
 import { between, drawPicture, shape, turned } from "./picture.js";
 
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+const CLOSE_UP_SIDE = 2400;
 const RING_PIXELS = 8;
 // The mean face's mouth is this many eye distances below its eyes.
 const MOUTH_DROP = 1.15;
@@ -12,14 +14,15 @@ const MOUTH_DROP = 1.15;
 let preview, eyes, turn, layer, next, isMoved;
 
 const rings = ["First", "Second"].map((name, i) => {
-  const label = `${name} eye. Arrow keys move it; Enter searches.`;
+  const label = `${name} eye. Arrow keys move it; Enter goes on.`;
   const ring = shape("circle", { class: "eye", tabindex: 0, role: "button", "aria-label": label });
   on(ring, "keydown", (event) => nudge(event, i));
   return ring;
 });
 
 // Gives `{ eyes, points, turn }`, of which `points` are for the server; or null if nothing changed.
-export async function markEyes(shown, found, startingTurn) {
+export async function markEyes(file, found, startingTurn) {
+  const shown = await call("POST", "preview", { image: file, side: CLOSE_UP_SIDE });
   const guessed = [0.38, 0.62].map((x) => [x * shown.width, 0.42 * shown.height]);
   [preview, eyes, turn, next, isMoved] = [shown, [...(found ?? guessed)], startingTurn, 0, !found];
   const answer = answerOf($("eyes"));
@@ -30,7 +33,7 @@ export async function markEyes(shown, found, startingTurn) {
   $("zoom").value = found ? Math.log2(50 / apart) : 0;
   zoom();
   rings[0].focus({ preventScroll: true });
-  if ((await answer) !== "search" || !(isMoved || turn !== startingTurn)) return null;
+  if ((await answer) !== "done" || !(isMoved || turn !== startingTurn)) return null;
   return { eyes, points: pointsToSend(), turn };
 }
 
@@ -96,7 +99,7 @@ function move(i, point) {
 function nudge(event, i) {
   if (event.key !== "Enter" && !ARROWS[event.key]) return;
   event.preventDefault();
-  if (event.key === "Enter") return $("eyes").close("search");
+  if (event.key === "Enter") return $("eyes").close("done");
   const step = pixelSize() * (event.shiftKey ? 20 : 2);
   move(
     i,
@@ -114,6 +117,7 @@ on($("canvas"), "click", ({ clientX, clientY }) => {
   move(1 - next, point);
 });
 on($("zoom"), "input", zoom);
+on($("eyes-cancel"), "click", () => $("eyes").close());
 on($("rotate"), "click", () => {
   turn = (turn + 90) % 360;
   draw();

@@ -31,3 +31,14 @@ export function uprightTurn(eyes) {
   const [x, y] = between(eyes);
   return ((4 - Math.round(Math.atan2(y, x) / (Math.PI / 2))) % 4) * 90;
 }
+
+// Draws each face's box on a picture's layer, and the eyes of the one that is used.
+export function markFaces(layer, boxes, picked, eyes = []) {
+  for (const box of boxes.filter(Boolean)) {
+    const [x, y, right, bottom] = box;
+    const kind = box === picked ? "box picked" : "box";
+    layer.append(shape("rect", { class: kind, x, y, width: right - x, height: bottom - y }));
+  }
+  for (const [cx, cy] of eyes)
+    layer.append(shape("circle", { class: "eye", cx, cy, r: Math.hypot(...between(eyes)) / 8 }));
+}

@@ -9,12 +9,10 @@ import {
   scoreFacts,
   thumbnailOf,
 } from "./cards.js";
-import { nameOf } from "./chooser.js";
+import { nameOf, showSet } from "./chooser.js";
 import { $, busy, make, makeButton, on, showVerdict, showView } from "./dom.js";
 import { markEyes } from "./eyes.js";
-import { between, drawPicture, shape, uprightTurn } from "./picture.js";
-
-const CLOSE_UP_SIDE = 2400;
+import { drawPicture, markFaces, uprightTurn } from "./picture.js";
 
 // `people` holds an answer for each face, and `picked` is the index of the one that is shown.
 // `marked` holds the eye positions that the user gave.
@@ -33,7 +31,7 @@ export function currentFace() {
   const fields = { image: files, view: $("view").value, force };
   if (marked || isCrowd) fields.eyes = (marked?.points ?? answer.landmarks).join();
   if (files.length === 1 && probe.preview.video) fields.frame = answer.origin.best_frame;
-  return { fields, thumbnail: answer.thumbnail, match: answer.match };
+  return { fields, thumbnail: answer.thumbnail, match: answer.match, quality: answer.quality };
 }
 
 export async function choose(chosen) {
@@ -50,6 +48,7 @@ export async function choose(chosen) {
     );
     if (turn !== latest) return;
     probe = { files, preview, people: [], picked: null, marked: null, answer: null, force: false };
+    showSet($("files"), files);
     showProbe();
     await search();
   } catch (error) {
@@ -148,8 +147,7 @@ async function pick(i) {
 async function correctEyes() {
   const { files, answer, marked } = probe;
   const [shown, eyes] = [probe, marked?.eyes ?? answer?.pupils];
-  probe.closeUp ??= await call("POST", "preview", { image: files, side: CLOSE_UP_SIDE });
-  const changed = await markEyes(shown.closeUp, eyes, pictureTurn());
+  const changed = await markEyes(files[0], eyes, pictureTurn());
   if (!changed || probe !== shown) return;
   probe.marked = changed;
   search();
@@ -171,22 +169,8 @@ function showProbe() {
   $("uncorrect").hidden = !marked;
   const layer = drawPicture($("picture"), preview, pictureTurn());
   if (!answer || files.length > 1) return;
-  for (const person of preview.video ? [answer] : people) {
-    if (!person.origin?.box) continue;
-    const [x, y, right, bottom] = person.origin.box;
-    layer.append(
-      shape("rect", {
-        class: person === answer ? "box picked" : "box",
-        x,
-        y,
-        width: right - x,
-        height: bottom - y,
-      }),
-    );
-  }
-  const eyes = marked?.eyes ?? answer.pupils ?? [];
-  for (const [cx, cy] of eyes)
-    layer.append(shape("circle", { class: "eye", cx, cy, r: Math.hypot(...between(eyes)) / 8 }));
+  const boxes = (preview.video ? [answer] : people).map(({ origin }) => origin?.box);
+  markFaces(layer, boxes, answer.origin?.box, marked?.eyes ?? answer.pupils ?? []);
 }
 
 function showNoAnswer(text, kind, isPending) {

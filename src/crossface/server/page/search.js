@@ -1,7 +1,7 @@
 // The page that searches and keeps a gallery.
 
 import { watch } from "./api.js";
-import { takeFiles } from "./chooser.js";
+import { takeFiles, takePasted } from "./chooser.js";
 import { $, counted, offerViews } from "./dom.js";
 import { choose, refresh, search } from "./probe.js";
 import { showSubjects } from "./subjects.js";
@@ -9,6 +9,7 @@ import { showSubjects } from "./subjects.js";
 let nTemplates = 0;
 
 takeFiles($("file"), document, (files) => document.querySelector("dialog[open]") || choose(files));
+takePasted(choose);
 watch(async (held) => {
   $("summary").textContent =
     `${counted(held.n_subjects, "subject")}, ${counted(held.n_templates, "template")}`;

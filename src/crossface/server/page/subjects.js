@@ -10,11 +10,13 @@ import {
   scoreFacts,
   thumbnailOf,
 } from "./cards.js";
-import { $, answerOf, ask, busy, make, makeButton, on, tell } from "./dom.js";
+import { $, answerOf, ask, busy, counted, make, makeButton, on, tell } from "./dom.js";
 import { currentFace } from "./probe.js";
 
 const PAGE_LENGTH = 24;
 const PICTURES_IN_QUESTION = 5;
+// Below this quality, a face seldom matches another picture of its own subject.
+const POOR_QUALITY = 0.35;
 const FINAL = "This can't be undone.";
 const SHARED = "Once two people share a name, each is matched as the other.";
 const OTHER = "If this is someone else, cancel and give another name.";
@@ -28,7 +30,7 @@ let opened = null;
 
 const byView = (counts) =>
   Object.entries(counts)
-    .map(([view, n]) => `${n} ${view}`)
+    .map(([view, n]) => counted(n, `${view} image`))
     .join(", ");
 
 export async function showSubjects() {
@@ -147,8 +149,12 @@ async function settleName(typed, match, face) {
 }
 
 async function enrol() {
-  const { fields, thumbnail, match } = currentFace();
+  const { fields, thumbnail, match, quality } = currentFace();
   const face = faceCard("probe", thumbnail, "New face");
+  if ((quality ?? 1) < POOR_QUALITY) {
+    const text = `Its quality is ${quality.toFixed(2)}, so searches may not find it again. Enrol a clearer image if you have one.`;
+    if (!(await ask("This face is poor", text, "Enrol anyway", [face]))) return;
+  }
   const subject = await settleName($("name").value.trim(), match, face);
   if (subject === null) return;
   const done = await call("POST", "enroll", { ...fields, subject }).catch(async (error) => {

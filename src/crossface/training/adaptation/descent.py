@@ -1,6 +1,6 @@
 """Train a student by Adam, stopping early, and resuming from a checkpoint."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -25,6 +25,7 @@ _N_SHARDS, _SHARD = 2, 8
 BATCH = _N_SHARDS * _SHARD
 _N_FOR_STATISTICS, _N_HELD_OUT = 96, 160
 _N_CHECKS, _PATIENCE = 8, 3
+_Map = Callable[..., Iterator[Any]]
 _ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
 
 
@@ -53,8 +54,8 @@ def descend(
     student: Student, course: Course, checkpoint: Checkpoint, description: str
 ) -> WeightChange:
     """The change in weights that a course ends with."""
-    with _threads() as pool:
-        run = _Run(student, course, pool)
+    with _threads(student.network.device) as spread:
+        run = _Run(student, course, spread)
         run.restore(checkpoint.read())
         for _ in track(range(run.step, course.n_steps), description, course.n_steps - run.step):
             run.advance()
@@ -66,13 +67,14 @@ def descend(
 
 
 @contextmanager
-def _threads() -> Iterator[ThreadPoolExecutor]:
+def _threads(device: torch.device) -> Iterator[_Map]:
+    """A `map` over threads. Apple's GPU crashes if two threads drive it, so it gets only one."""
     before = torch.get_num_threads()
     torch.set_num_threads(max(count_cores() // _N_SHARDS, 1))
     repeatable = torch.backends.cudnn.flags(enabled=True, deterministic=True)
     try:
         with repeatable, one_blas_thread, ThreadPoolExecutor(_N_SHARDS) as pool:
-            yield pool
+            yield map if device.type == "mps" else pool.map
     finally:
         torch.set_num_threads(before)
 
@@ -80,8 +82,8 @@ def _threads() -> Iterator[ThreadPoolExecutor]:
 class _Run:
     """Every step draws its examples from its own seed, so a resumed run equals an unbroken one."""
 
-    def __init__(self, student: Student, course: Course, pool: ThreadPoolExecutor) -> None:
-        self._student, self._course, self._pool = student, course, pool
+    def __init__(self, student: Student, course: Course, spread: _Map) -> None:
+        self._student, self._course, self._map = student, course, spread
         random = np.random.default_rng(course.seed)
         crops, targets = course.examples(random, _N_FOR_STATISTICS)
         self._means = [each.mean(dim=0) for each in targets]
@@ -107,8 +109,8 @@ class _Run:
         """Take a step. After the last one that is worth taking, `step` is the course's length."""
         step, n_steps = self.step, self._course.n_steps
         rate = self._course.rate * min((step + 1) / (0.03 * n_steps + 5), 1 - step / n_steps)
-        shards = list(self._pool.map(self._gradients, range(_N_SHARDS)))
-        list(self._pool.map(partial(self._update, shards, rate), reversed(self._changes)))
+        shards = list(self._map(self._gradients, range(_N_SHARDS)))
+        list(self._map(partial(self._update, shards, rate), reversed(self._changes)))
         self.step += 1
         if self.step * _N_CHECKS // n_steps > step * _N_CHECKS // n_steps:
             self._check()
@@ -177,7 +179,7 @@ class _Run:
             found = self._student.describe(crops, self._weights)
             return float(self._student.loss(found, targets, self._means))
 
-        self._losses.append(sum(self._pool.map(loss, self._held_out)))
+        self._losses.append(sum(self._map(loss, self._held_out)))
         n_since_best = int(np.nan_to_num(self._losses[::-1], nan=np.inf).argmin())
         if not n_since_best:
             self._best = [each.detach().clone() for each in self._parameters]

@@ -1,5 +1,6 @@
 """Learn from sharp photos, degraded to look like the view. No probe is trained on."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from crossface.arrays import Indices
 from crossface.datasets import Sample
+from crossface.errors import CrossfaceWarning
 from crossface.features.records import Record
 from crossface.features.store import FeatureStore
 from crossface.runtime.weight_change import WeightChange
@@ -27,6 +29,7 @@ _HELD_OUT_SHARE, _FEWEST_HELD_OUT, _MOST_HELD_OUT = 0.15, 15, 300
 # A copy of a photo is easier than another picture of the person, so a win on copies is weak
 # evidence. It is trusted only from this many photos, which are too many to memorise.
 _FEWEST_PHOTOS, _FEWEST_PHOTOS_WITHOUT_LABELS = 40, 300
+_AMPLE_PHOTOS = 500
 _MOST_PORTRAIT_BYTES = 600_000_000
 _N_FOR_CAMERA = 200
 _LEAST_FIDELITY, _FULL_FIDELITY = 0.6, 0.9
@@ -55,6 +58,13 @@ def learn_from_photos(view: AdaptedView, photos: FeatureStore) -> None:
         view.lines.append("from photos: not tried, as the view doesn't look like degraded photos")
         return
 
+    if len(photos) < _AMPLE_PHOTOS:
+        warnings.warn(
+            f"--adapt has only {len(photos)} sharp photos for {view.name}, and seldom gains with "
+            f"under {_AMPLE_PHOTOS}; stop and add more, of anybody and with no labels",
+            CrossfaceWarning,
+            stacklevel=2,
+        )
     firsts = is_held & is_photo & (view.roster.places == 0)
     hidden = view.store.take(firsts)
     most = _MOST_PORTRAIT_BYTES // sharp[0].decoded.nbytes

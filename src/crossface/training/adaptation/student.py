@@ -15,6 +15,7 @@ from crossface.features.network_file import NetworkFile
 from crossface.features.trial_faces import trial_faces
 from crossface.runtime.graphs import INNER_SIDE, at_depth
 from crossface.runtime.layers import read_layers
+from crossface.runtime.sessions import chosen_device
 from crossface.runtime.weight_change import WeightChange
 from crossface.training.adaptation.torch_network import TorchNetwork, Weights
 from crossface.vision.enhancement import clean
@@ -140,9 +141,16 @@ def mean_change(changes: Sequence[WeightChange]) -> WeightChange:
 
 
 def _hardware() -> tuple[torch.device, torch.dtype]:
-    """A GPU if there is one. A CPU with bfloat16 instructions is far quicker with them."""
-    if gpu := torch.accelerator.current_accelerator(check_available=True):
-        return gpu, torch.float32
+    """The chosen device, or a GPU if there is one. Some CPUs are far quicker in bfloat16."""
+    best = torch.accelerator.current_accelerator(check_available=True)
+    try:
+        device = torch.empty(0, device=chosen_device() or best or "cpu").device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(
+            f"PyTorch can't use the device {chosen_device() or best}; set CROSSFACE_DEVICE to cpu"
+        ) from error
+    if device.type != "cpu":
+        return device, torch.float32
     abilities = torch.cpu.get_capabilities()
     has_bfloat16 = abilities.get("avx512_bf16") or abilities.get("amx_bf16")
-    return torch.device("cpu"), torch.bfloat16 if has_bfloat16 else torch.float32
+    return device, torch.bfloat16 if has_bfloat16 else torch.float32

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Self, TypeAlias
 
 import numpy as np
+from scipy.special import expit
+from scipy.stats import sem
 
 from crossface.arrays import Floats, Indices
 from crossface.features.extractors import Feature
@@ -15,16 +17,16 @@ from crossface.model.encoder import condition
 from crossface.training.cross_validation import Pairs, by_view
 from crossface.training.folds import Roster
 from crossface.training.fusion import folds_at_priors
-from crossface.training.priors import Prior
-from crossface.training.separation import gain, separate
+from crossface.training.priors import priors_of
+from crossface.training.separation import separate
 
 Channels: TypeAlias = Sequence[Mapping[str, Feature]]
 """Each channel's feature in every view."""
 
 _WIDTH = 4096
 _MOST_SUBJECTS, _MOST_IMAGES = 500, 8
-# A gain in separation of 0.1 is about half a point of accuracy.
-_WORTHWHILE = 0.05
+# The z-score of the threshold for an FMR of 0.1%, and the least gain in TAR that is worth having.
+_THRESHOLD, _WORTHWHILE = 3.1, 0.002
 # A copy of a photo that was trained on gains about 0.17 more in cosine than a stranger's probe
 # does. Another picture of the same person gains about 0.05 more.
 _MEMORISED = 0.1
@@ -32,7 +34,11 @@ _MEMORISED = 0.1
 
 @dataclass(frozen=True)
 class Verdict:
-    """The rise in separation, its standard error, and the equal error rate before and after."""
+    """The rise in TAR, its standard error, and the equal error rate before and after.
+
+    Each pair counts by how far it is from the threshold, and not only by its side. So every probe
+    shows a change, and a few dozen subjects can show a gain of a point.
+    """
 
     gain: float
     error: float
@@ -55,13 +61,10 @@ class Verdict:
             np.flatnonzero(np.isin(roster.subjects, judged) & (roster.places < _MOST_IMAGES)),
         )
         store, roster = store.take(rows), roster.take(rows)
-        separations, rates = [], []
+        accepted, rates = [], []
         for channels in (before, after):
             matrices = [_matrix(store, each) for each in channels]
-            priors = [
-                Prior.of(c[roster.views[0]], m.shape[1])
-                for c, m in zip(channels, matrices, strict=True)
-            ]
+            priors = priors_of([each[roster.views[0]] for each in channels], matrices, roster)
             pairs = [
                 Pairs.between(roster, folds, *roster.views)
                 for folds in folds_at_priors(matrices, priors, roster)
@@ -71,13 +74,14 @@ class Verdict:
                 np.array([each.scores[kept] for each in pairs]),
                 pairs[0].genuine[kept],
             )
-            n_subjects = len(np.unique(pairs[0].first[kept][genuine]))
-            separations.append(separate(scores, genuine, n_subjects))
-            fused = separations[-1].weights @ scores
+            subjects = np.unique(pairs[0].first[kept][genuine], return_inverse=True)[1]
+            fused = separate(scores, genuine, subjects.max() + 1).weights @ scores
+            deviates = (fused[genuine] - fused[~genuine].mean()) / fused[~genuine].std()
+            chances = expit(2 * (deviates - _THRESHOLD))
+            accepted.append(np.bincount(subjects, chances) / np.bincount(subjects))
             rates.append(Verification(fused[genuine], fused[~genuine]).eer())
-        return cls(
-            *gain(separations[1], separations[0], n_subjects), rates[0], rates[1], n_subjects
-        )
+        rises = accepted[1] - accepted[0]
+        return cls(float(rises.mean()), float(sem(rises)), rates[0], rates[1], len(rises))
 
     @property
     def wins(self) -> bool:
@@ -85,8 +89,8 @@ class Verdict:
 
     def __str__(self) -> str:
         return (
-            f"on {self.n_subjects:,} held-out subjects, separation {self.gain:+.2f} ± "
-            f"{self.error:.2f}, EER {self.before:.1%} to {self.after:.1%}"
+            f"on {self.n_subjects:,} held-out subjects, TAR {100 * self.gain:+.1f} ± "
+            f"{100 * self.error:.1f} points, EER {self.before:.1%} to {self.after:.1%}"
         )
 
 
