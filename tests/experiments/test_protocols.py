@@ -3,9 +3,7 @@ import pytest
 
 from crossface.datasets import Dataset, Sample, make_faces
 from crossface.errors import InputError
-from crossface.experiments.protocols import PROTOCOLS, find_protocol
-from crossface.experiments.protocols.resolution import at_sizes
-from crossface.experiments.protocols.splits import check_fold
+from crossface.experiments.protocols import PROTOCOLS, at_sizes, check_fold, find_protocol
 
 
 def people(n, n_images=1, n_single=0):

@@ -9,8 +9,8 @@ import numpy as np
 
 from crossface.arrays import Floats, Indices, Mask
 from crossface.errors import Failure, InputError
-from crossface.experiments.protocols.splits import MIN_SUBJECTS
-from crossface.experiments.scatter import Scatter
+from crossface.experiments.protocols import MIN_SUBJECTS
+from crossface.experiments.results import Scatter
 from crossface.features.extractors import Feature
 from crossface.features.store import FeatureStore
 from crossface.learners import make_learner

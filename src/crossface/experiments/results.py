@@ -10,13 +10,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, Any, Literal, ParamSpec
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Self
 
 import numpy as np
 
-from crossface.arrays import Floats, Indices, Pixels
+from crossface.arrays import Floats, Indices, Labels, Pixels
 from crossface.errors import Failure
-from crossface.experiments.scatter import Scatter
+from crossface.learners.steps import unit_rows
 from crossface.metrics import Comparisons, Estimate, Figures, GroupErrors, GroupRates
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ MAX_KEPT_SCORES = 20_000_000
 
 Views = tuple[str, str] | None
 _Arguments = ParamSpec("_Arguments")
+_N_IN_SCATTER = 40
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,35 @@ class OperatingPoint:
     @classmethod
     def of(cls, threshold: "Threshold", fmr: float) -> "OperatingPoint":
         return cls(float(threshold), fmr, threshold.basis)
+
+
+@dataclass(frozen=True, eq=False)
+class Scatter:
+    """One probe and one gallery image of each of a few subjects.
+
+    Attributes:
+        before: (2, n_subjects, 2): the probes' points, then the gallery's. None where the views'
+            features differ in width, and so share no space.
+        after: The same, from the projected vectors.
+    """
+
+    before: Floats | None
+    after: Floats
+
+    @staticmethod
+    def choose(probe_subjects: Labels, gallery_subjects: Labels) -> tuple[Indices, Indices]:
+        """The positions of the images to draw. Pass the subjects of usable images only."""
+        _, probes, gallery = np.intersect1d(probe_subjects, gallery_subjects, return_indices=True)
+        spread = np.linspace(0, len(probes) - 1, min(len(probes), _N_IN_SCATTER)).astype(np.intp)
+        return probes[spread], gallery[spread]
+
+    @classmethod
+    def of(cls, before: tuple[Floats, Floats], after: tuple[Floats, Floats]) -> Self | None:
+        """Flatten the (probe, gallery) vectors of the chosen images; None if they are too few."""
+        if len(after[0]) < 2:
+            return None
+        comparable = before[0].shape == before[1].shape
+        return cls(_principal_plane(*before) if comparable else None, _principal_plane(*after))
 
 
 @dataclass(frozen=True, eq=False)
@@ -318,3 +348,12 @@ def keeps_warnings(run: Callable[_Arguments, Evaluation]) -> Callable[_Arguments
         return replace(evaluation, warnings=list(dict.fromkeys(messages)))
 
     return noted
+
+
+def _principal_plane(probes: Floats, gallery: Floats) -> Floats:
+    """Both views on the first two principal components of their pooled directions."""
+    vectors = unit_rows(np.concatenate([probes, gallery]).astype(np.float64))
+    vectors -= vectors.mean(axis=0)
+    variances, directions = np.linalg.eigh(vectors @ vectors.T)
+    points: Floats = directions[:, :-3:-1] * np.sqrt(np.maximum(variances[:-3:-1], 0))
+    return points.reshape(2, -1, 2)

@@ -11,9 +11,7 @@ from crossface.datasets import Dataset, check_dataset, choose_views
 from crossface.datasets.checks import check_leaks
 from crossface.datasets.views import choose_gallery_view
 from crossface.errors import CrossfaceWarning, InputError
-from crossface.experiments.protocols import Protocol
-from crossface.experiments.protocols.resolution import at_sizes
-from crossface.experiments.protocols.splits import Plan, check_fold
+from crossface.experiments.protocols import Plan, Protocol, at_sizes, check_fold
 from crossface.features.records import Record
 from crossface.features.sources import Images, gather
 from crossface.features.store import FeatureStore

@@ -3,6 +3,7 @@
 import os
 import platform
 import secrets
+import shutil
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -26,8 +27,7 @@ def atomic_write(path: StrPath, *, private: bool = True) -> Iterator[BinaryIO]:
     """
     target = Path(path).resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
-    _remove_abandoned_drafts(target.parent)
-    draft = target.with_name(f".{_HOST}-{os.getpid()}-{secrets.token_hex(8)}.part")
+    draft = target.with_name(f"{draft_prefix(target.parent)}{secrets.token_hex(8)}.part")
     mode = 0o600 if private else 0o666
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as stream:
@@ -41,6 +41,12 @@ def atomic_write(path: StrPath, *, private: bool = True) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
+def draft_prefix(folder: Path) -> str:
+    """How a `.part` file or folder is named, so that the next run removes it if this is killed."""
+    _remove_abandoned_drafts(folder)
+    return f".{_HOST}-{os.getpid()}-"
+
+
 @cache
 def _remove_abandoned_drafts(folder: Path) -> None:
     """Delete what killed runs left. Only this machine's processes are known to have ended."""
@@ -49,7 +55,7 @@ def _remove_abandoned_drafts(folder: Path) -> None:
 
         with suppress(OSError, ValueError):
             if not pid_exists(int(draft.name.split("-")[1])):
-                draft.unlink()
+                shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
 
 
 def check_output(output: StrPath, inputs: Iterable[StrPath]) -> None:

@@ -6,8 +6,7 @@ import numpy as np
 
 from crossface.datasets.dataset import Dataset, Sample
 from crossface.experiments.measurement import measure_fold
-from crossface.experiments.results import Result
-from crossface.experiments.scatter import Scatter
+from crossface.experiments.results import Result, Scatter
 
 VIEWS = "sketch", "photo"
 

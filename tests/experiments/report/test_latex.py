@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from crossface.experiments import tables
-from crossface.experiments.report.latex import as_latex
+from crossface.experiments.report.table_files import as_latex
 from crossface.experiments.results import Evaluation
 from crossface.experiments.tables import TextTable
 from tests.experiments.report.simulated import numbered, result_of

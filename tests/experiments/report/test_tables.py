@@ -7,8 +7,7 @@ from crossface.cli.results import print_evaluation
 from crossface.experiments import labels, tables
 from crossface.experiments.json_output import as_json
 from crossface.experiments.measurement import check_groups, measure_fold, measure_scores
-from crossface.experiments.results import Evaluation
-from crossface.experiments.scatter import Scatter
+from crossface.experiments.results import Evaluation, Scatter
 from crossface.metrics import Estimate, Verification
 from tests.experiments.report.simulated import dataset_of, fold_of, numbered, result_of
 

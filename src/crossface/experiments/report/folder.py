@@ -11,12 +11,11 @@ from crossface.errors import InputError
 from crossface.experiments import labels, tables
 from crossface.experiments.json_output import as_json
 from crossface.experiments.report import table_files
-from crossface.experiments.report.latex import as_latex
 from crossface.experiments.report.page import render_page, versions
 from crossface.experiments.report.panels import draw_panels
 from crossface.experiments.results import Evaluation
 from crossface.experiments.score_files import write_scores
-from crossface.files.atomic import StrPath, atomic_write, check_output
+from crossface.files.atomic import StrPath, atomic_write, check_output, draft_prefix
 from crossface.files.tables import write_table
 from crossface.metrics import Comparisons
 from crossface.progress import track
@@ -28,7 +27,7 @@ _SHEETS = {
     "mistakes.csv": table_files.mistakes_sheet,
     "failures.csv": table_files.failures_sheet,
 }
-_TABLES = {"table.md": table_files.as_markdown, "table.tex": as_latex}
+_TABLES = {"table.md": table_files.as_markdown, "table.tex": table_files.as_latex}
 _NAMES = (_RECORD, *_SHEETS, *_TABLES, _PAGE)
 _IN_SUBFOLDER = re.compile(r"figures/[\w.-]+\.pdf|scores/[\w.-]+\.csv")
 
@@ -73,7 +72,7 @@ def write_report(evaluation: Evaluation, folder: StrPath, images: bool = True) -
     check_folder(folder, evaluation.inputs, evaluation.of_score_files)
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        with TemporaryDirectory(".part", ".", folder) as draft:
+        with TemporaryDirectory(".part", draft_prefix(folder), folder) as draft:
             names = _write_files(evaluation, Path(draft), images)
             for name in names:
                 check_output(folder / name, evaluation.inputs)

@@ -1,8 +1,10 @@
-"""The tables as CSV and Markdown. Names are escaped in both."""
+"""The tables as CSV, Markdown and LaTeX that fits a two-column paper. Names are escaped in each."""
 
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import groupby, takewhile
 
 from crossface.experiments import labels
 from crossface.experiments.report.mistakes import hardest_pairs
@@ -10,6 +12,35 @@ from crossface.experiments.results import Evaluation
 from crossface.experiments.tables import TextTable
 
 Sheet = tuple[list[str], list[list[object]]]
+# A column of IEEEtran takes about this many characters, in type shrunk to about 6.5 pt.
+_COLUMN_WIDTH = 80
+_MAX_FIGURES, _MAX_ROWS = 8, 50
+# LaTeX stops when some 50 floats are waiting for a page.
+_MAX_FLOATS = 30
+
+_GREEK = (
+    "α alpha β beta γ gamma δ delta ε epsilon ζ zeta η eta θ theta ι iota κ kappa λ lambda μ mu "
+    "µ mu ν nu ξ xi π pi ρ rho σ sigma τ tau υ upsilon φ phi χ chi ψ psi ω omega Δ Delta Σ Sigma"
+)
+_MATHS = f"{_GREEK} ± pm ≥ geq ≤ leq ≠ neq ≈ approx × times ∞ infty → rightarrow".split()
+_ESCAPES = (
+    {char: f"\\{char}" for char in "&%$#_{}"}
+    | {char: f"{{{char}}}" for char in "[]*"}
+    | {char: f"$\\{name}$" for char, name in zip(_MATHS[::2], _MATHS[1::2], strict=True)}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "−": "$-$",
+    }
+)
+# What pdfLaTeX sets with no package: ASCII, some signs and letters, and the common accents.
+_PLAIN = re.compile(
+    "[ -~ßæÆœŒøØłŁı°²³½–—‘’“”…€£]|[A-Za-z][\u0300-\u0304\u0306-\u0308\u030a-\u030c]|[CcSs]\u0327"
+)
 
 
 def results_sheet(evaluation: Evaluation) -> Sheet:
@@ -85,3 +116,58 @@ def as_markdown(tables: Sequence[TextTable], notes: Sequence[str]) -> str:
 def _markdown_text(text: str) -> str:
     text = re.sub(r"[\\`*_\[\]|$~]", r"\\\g<0>", labels.one_line(text))
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def as_latex(tables: Sequence[TextTable], notes: Sequence[str]) -> str:
+    """Labelled `table` environments, with the best figures in bold."""
+    lines = [r"% Needs \usepackage{booktabs,graphicx}.", *(f"% {note}" for note in notes)]
+    seen: Counter[str] = Counter()
+    for table in tables:
+        for part in table.parts(_MAX_FIGURES, _MAX_ROWS):
+            if seen and seen.total() % _MAX_FLOATS == 0:
+                lines += ["", r"\clearpage"]
+            name = labels.slug(re.split(r",| \(| for ", table.caption)[0])
+            seen[name] += 1
+            lines += ["", *_float(part, f"{name}-{seen[name]}" if seen[name] > 1 else name)]
+    return "\n".join(lines) + "\n"
+
+
+def _float(table: TextTable, name: str) -> list[str]:
+    """A table in one column if it can be read there, else across both; never wider than that."""
+    width = sum(max(map(len, cells)) + 2 for cells in zip(table.header, *table.rows, strict=True))
+    kind = "table" if width <= _COLUMN_WIDTH else "table*"
+    columns = "l" * table.n_labels + "r" * (len(table.header) - table.n_labels)
+    header, *rows = (
+        " & ".join(cells) + r" \\" for cells in table.marked_up(_escaped, r"\textbf{{{}}}")
+    )
+    return [
+        rf"\begin{{{kind}}}",
+        r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
+        r"\providecommand{\resizebox}[3]{#3}% Without graphicx, the table keeps its size.",
+        rf"\caption{{{_escaped(table.caption)}.}}",
+        rf"\label{{tab:{name}}}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        rf"\begin{{tabular}}{{{columns}}}",
+        *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
+        r"\end{tabular}}",
+        rf"\end{{{kind}}}",
+    ]
+
+
+def _escaped(text: str) -> str:
+    """Other scripts are left to XeLaTeX and LuaLaTeX. pdfLaTeX gets their code points."""
+    pieces = []
+    for known, chars in groupby(labels.one_line(text), _is_known):
+        run = "".join(chars)
+        if known:
+            pieces += [_ESCAPES.get(char, char) for char in run]
+        else:
+            points = " ".join(f"U+{ord(char):04X}" for char in run)
+            pieces.append(rf"\ifdefined\Umathchar{{}}{run}\else({points})\fi{{}}")
+    return "".join(pieces)
+
+
+def _is_known(char: str) -> bool:
+    # LaTeX knows the accented letters up to Latin Extended-A.
+    plain = _PLAIN.fullmatch(unicodedata.normalize("NFD", char) if char < "\u0180" else char)
+    return char in _ESCAPES or bool(plain)
