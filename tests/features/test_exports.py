@@ -214,7 +214,7 @@ def provider(monkeypatch):
     listed = ["MIGraphXExecutionProvider", "CPUExecutionProvider"]
     monkeypatch.setattr(runtime, "get_available_providers", lambda: listed)
     monkeypatch.setattr(runtime, "InferenceSession", Session)
-    monkeypatch.setattr(sessions, "_gpus", cache(sessions._gpus.__wrapped__))
+    monkeypatch.setattr(sessions, "_working_gpus", cache(sessions._working_gpus.__wrapped__))
     return state
 
 

@@ -22,6 +22,14 @@ def test_a_few_people_of_an_easy_view_do_no_harm(real_data, network):
         assert (ranked(matcher, test) > untrained - 0.03).all()
 
 
+def test_a_preparation_that_only_adds_noise_is_not_chosen(real_data):
+    people = opened("profile").training()
+    matcher = Matcher(networks()["mobileface"], unpaired=True).fit_rows(
+        people.take(draw(people, 10, 0))
+    )
+    assert "invert" not in " ".join(matcher.account.choices)
+
+
 def test_side_light_is_found_and_ranked(real_data):
     store = opened("lighting")
     store = store.take(draw(store, 8, 0))

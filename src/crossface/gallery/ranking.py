@@ -92,5 +92,7 @@ def to_float32(templates: Floats, spare: Floats | None = None) -> Floats:
     """Stored templates (N, d), ready for BLAS. `spare`, an earlier result, may be overwritten."""
     if templates.dtype == np.float16 and templates.size:
         # OpenCV converts with the processor's own instruction, over ten times faster than NumPy.
+        if hasattr(cv2, "convertFp16"):  # Version 4, which older Macs need.
+            return np.asarray(cv2.convertFp16(templates.view(np.int16), spare))
         return np.asarray(cv2.addWeighted(templates, 1, templates, 0, 0, spare, cv2.CV_32F))
     return templates.astype(np.float32, copy=False)

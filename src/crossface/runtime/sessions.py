@@ -37,7 +37,7 @@ _REWRITE = 6
 _AVX2 = 11
 
 _sessions: dict[str, Any] = {}
-_opening = threading.Lock()
+_opening, _probing = threading.Lock(), threading.Lock()
 
 
 def open_session(path: Path, digest: str, **changes: Any) -> Any:
@@ -81,8 +81,13 @@ def is_quicker_in_eight_bits() -> bool:
     return is_allowed and cv2.checkHardwareSupport(_AVX2)
 
 
-@cache
 def _gpus() -> list[str]:
+    with _probing:
+        return _working_gpus()
+
+
+@cache
+def _working_gpus() -> list[str]:
     """The GPU providers that work here. A build lists its own even where they can't load."""
     listed = [name for name in _GPU_PROVIDERS if name in onnxruntime.get_available_providers()]
     if not listed or chosen_device() == "cpu":

@@ -84,6 +84,11 @@ def _most_overlap(
 
     overlaps = np.array([(centred(probes, p) @ centred(gallery, PLAIN).T).std() for p in named])
     overlaps[0] *= _WORTHWHILE_OVERLAP
+    middle = gallery.vectors(feature)[0].mean(axis=0)
+    means = np.array([probes.vectors(feature.prepared(each))[0].mean(axis=0) for each in named])
+    gaps = np.linalg.norm(means - middle, axis=1)
+    # Mere noise spreads the scores too, but it moves the probes away from the gallery's images.
+    overlaps[gaps > gaps[0]] = 0
     best = named[int(overlaps.argmax())]
     agreement = np.sum(unit_rows(centred(probes, best)) * unit_rows(centred(probes, PLAIN)), axis=1)
     return None if agreement.mean() < _NEGATED else (best, PLAIN)
