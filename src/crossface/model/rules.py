@@ -38,8 +38,8 @@ class Rules:
     calibration: Calibration
     sharp: float = 2.25
     loss_weight: float = 0.65
-    usual_pattern: float = 0.6
-    pattern_weight: float = 0.15
+    usual_pattern: float = 1.3
+    pattern_weight: float = 0.3
     most_shared: float = 0.8
     ordinary_loss: float = 0.35
     hopeless_damage: float = 1.6

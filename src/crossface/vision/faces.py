@@ -45,6 +45,7 @@ NO_FACE = Message.of(
 
 # No crop has more than 75 px between the eyes, and the networks' have about 35.
 _AMPLE_EYE_DISTANCE = 64
+_TIGHT = 0.5
 _SEARCH_SIDES = (480, 1280)
 # Tiles overlap by the width of the largest face that the next, coarser pass could miss.
 _LARGEST_UNTILED, _TILE, _TILE_OVERLAP, _TILE_ZOOM = 2560, 1024, 128, 1.25
@@ -202,9 +203,11 @@ class Locator:
         if self.fast:
             return _placed(face, Detection(face.place.points, subject.confidence))
         refined = self.backend.refine(face.decoded, face.place.points)
-        if refined is None:
+        # A tight crop's close-ups are mostly border, so they can't overrule a sure first look.
+        is_tight = eye_distance(face.landmarks) > _TIGHT * min(size)
+        if refined is None and not (is_tight and subject.confidence >= SURE):
             raise ImageError(NO_FACE)
-        return _placed(face, refined)
+        return _placed(face, refined or Detection(face.place.points, subject.confidence))
 
     def locate_all(self, source: ImageSource, thorough: bool = True) -> list[Face]:
         """Every face of a scene, largest first. The list may be empty.
