@@ -160,11 +160,11 @@ def print_header(*names):
 
 
 def unlabelled(names=(*REAL_SETS, *SPOILERS)):
-    print_header("Different people", "The same people")
+    print_header("Different people")
     for name in names:
         train, test = split(name)
-        matchers = (Matcher(unpaired=True).fit_rows(rows) for rows in (apart(train), train))
-        print(f"| {name} | {' | '.join(cells(tested(m, test)) for m in matchers)} |", flush=True)
+        matcher = Matcher(unpaired=True).fit_rows(apart(train))
+        print(f"| {name} | {cells(tested(matcher, test))} |", flush=True)
 
 
 def few(names=REAL_SETS):

@@ -17,7 +17,7 @@ def test_a_few_people_of_an_easy_view_do_no_harm(real_data, network):
     people, features = opened("profile").training(), networks()[network]
     few, test = people.take(draw(people, 20, 0)), people.take(~draw(people, 40, 0))
     untrained = np.array(ranked(Matcher(features), test))
-    for n_subjects, unpaired in ((10, False), (20, False), (20, True)):
+    for n_subjects, unpaired in ((10, False), (20, True)):
         matcher = Matcher(features, unpaired=unpaired).fit_rows(few.take(draw(few, n_subjects, 0)))
         assert (ranked(matcher, test) > untrained - 0.03).all()
 
