@@ -45,7 +45,7 @@ def test_faces_are_numbered_as_all_faces_numbers_them(world, gallery, tmp_path):
 
 
 def test_it_says_when_enrolling_would_refuse_a_face(real_data, tmp_path):
-    images = sorted((real_data / "lighting" / "dark").iterdir())[:60]
+    images = sorted((real_data / "lighting" / "dark").glob("yaleB15*"))
     results = inspect_images(Matcher(), images)
     refused = {each.name for each in results for f in each.faces if f.used and f.refused}
     done = Gallery(tmp_path / "g.db", Matcher()).enroll(images)

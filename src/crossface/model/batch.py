@@ -72,7 +72,7 @@ def _recognise(
     doubtful = [
         record
         for record, reading in judged.items()
-        if reading.highest > recogniser.limit or not (recogniser.tone or record.sample.view)
+        if reading.highest > recogniser.doubt or not (recogniser.tone or record.sample.view)
     ]
     everything = [feature for view in model.views for feature in model.features(view)]
     if doubtful := [record for record in doubtful if not record.holds(everything)]:

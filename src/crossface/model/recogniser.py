@@ -53,6 +53,11 @@ class Recogniser:
     def views(self) -> list[str]:
         return list(self.profiles[0].inputs)
 
+    @property
+    def doubt(self) -> float:
+        """The z-score past which an image's other views are worth measuring."""
+        return self.limit * 2 / 3
+
     def features(self, view: str) -> list[Feature]:
         """What must be extracted to measure an image against a view."""
         return [feature for profile in self.profiles for feature in profile.features(view)]
@@ -69,7 +74,7 @@ class Recogniser:
     def recognise(self, records: Sequence[Record], assumed: Sequence[str]) -> list[Reading]:
         """Reads each record from the features at hand.
 
-        A stated view stands unless the image is unfamiliar in it and familiar in another. An image
+        A stated view stands unless the image is unusual in it, and fits another better. An image
         that fits no view is taken to be in the gallery's, unless it is clearly nearer another.
         """
         distances = [profile.log_distances(records) for profile in self.profiles]
@@ -87,7 +92,7 @@ class Recogniser:
                 self.nearest(each[i], fallback) for each in distances if not np.isnan(each[i]).all()
             ]
             if record.sample.view:
-                guesses, last = [fallback, *guesses], fallback
+                guesses, last = [fallback] if scores[fallback] <= self.doubt else guesses, fallback
             else:
                 last = self.nearest(totals[i], fallback)
             view = next((each for each in guesses if scores[each] <= self.limit), last)

@@ -11,6 +11,7 @@ import numpy as np
 from crossface.arrays import Floats, Indices
 from crossface.features.extractors import Feature
 from crossface.features.preparations import PLAIN, PREPARATIONS, RESTORE, Preparation
+from crossface.features.quality import SFACE
 from crossface.features.restoration import Restorer
 from crossface.features.store import FeatureStore
 from crossface.learners.steps import unit_rows
@@ -29,6 +30,8 @@ _FEWEST_TO_RESTORE, _MOST_TO_RESTORE = 30, 500
 _WORTHWHILE = 0.15
 _N_OVERLAP_IMAGES = 40
 _WORTHWHILE_OVERLAP = 1.03
+# The overlap is known to be a good guide only for SFace.
+_CLEARLY_NEARER = 0.9
 _NEGATED = -0.2
 
 
@@ -88,7 +91,8 @@ def _most_overlap(
     means = np.array([probes.vectors(feature.prepared(each))[0].mean(axis=0) for each in named])
     gaps = np.linalg.norm(means - middle, axis=1)
     # Mere noise spreads the scores too, but it moves the probes away from the gallery's images.
-    overlaps[gaps > gaps[0]] = 0
+    most = gaps[0] * (1 if SFACE in feature.networks.values() else _CLEARLY_NEARER)
+    overlaps[1:] *= gaps[1:] <= most
     best = named[int(overlaps.argmax())]
     agreement = np.sum(unit_rows(centred(probes, best)) * unit_rows(centred(probes, PLAIN)), axis=1)
     return None if agreement.mean() < _NEGATED else (best, PLAIN)
