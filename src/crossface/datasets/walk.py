@@ -17,6 +17,7 @@ _SUFFIXES = frozenset(
 )
 # They can't be read, and are listed so that they are reported.
 _RAW_SUFFIXES = ("arw", "cr2", "cr3", "dng", "nef", "orf", "pef", "raf", "rw2", "srw")
+_LISTED_SUFFIXES = _SUFFIXES.union(VIDEO_SUFFIXES, _RAW_SUFFIXES)
 # What archivers, desktops and network drives leave in a folder.
 _CLUTTER = frozenset(
     """__macosx __pycache__ thumbs.db desktop.ini $recycle.bin recycler @eadir #recycle @recycle
@@ -77,7 +78,7 @@ def _identity(folder: str | Path) -> tuple[int, int]:
 
 def is_image(path: str) -> bool:
     """Whether a file is named as an image or a video, or is an image under another name."""
-    if _suffix(path) in _SUFFIXES | VIDEO_SUFFIXES or _suffix(path) in _RAW_SUFFIXES:
+    if _suffix(path) in _LISTED_SUFFIXES:
         return True
     if not Path(path).is_file():
         return False

@@ -153,15 +153,8 @@ class FeatureCache:
         shape = image_size(image) if isinstance(image, np.ndarray) else None
         landmarks = None if given is None else np.asarray(given).tolist()
         described = str(feature), isinstance(feature, Extractor) and feature.preparation
-        inputs: tuple[object, ...] = (
-            shape,
-            landmarks,
-            self._locator,
-            described,
-            networks,
-            _code_version(),
-        )
-        inputs += (bool(networks) and is_quicker_in_eight_bits(),)
+        eight_bit = bool(networks) and is_quicker_in_eight_bits()
+        inputs = shape, landmarks, self._locator, described, networks, _code_version(), eight_bit
         return hashlib.sha256(self._digests[record] + ascii(inputs).encode()).digest()
 
     def _keeps(self, feature: Feature) -> bool:

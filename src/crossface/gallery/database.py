@@ -109,8 +109,11 @@ def discard_if_empty(path: Path) -> None:
     with suppress(CrossfaceError, OSError), _connect(path) as db:
         db.execute("PRAGMA journal_mode = OFF")
         db.execute("BEGIN IMMEDIATE")
-        if _is_blank(db) or not db.execute("SELECT 1 FROM subjects").fetchone():
-            path.resolve().unlink()
+        if not _is_blank(db):
+            _check_format(db, path)
+            if db.execute("SELECT 1 FROM subjects").fetchone():
+                return
+        path.resolve().unlink()
 
 
 def store_model(

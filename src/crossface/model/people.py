@@ -144,6 +144,6 @@ def _embed_face(
     jpegs = (encode_jpeg(face.thumbnail()),) if thumbnails else ()
     origin = Origin(box=face.box, thumbnails=jpegs, scene=source.sample.name)
     if frame:
-        origin = replace(origin, best_time=round(frame.time, 3), best_frame=frame.number)
-        origin = replace(origin, camera=frame.camera or None)
+        time, camera = round(frame.time, 3), frame.camera or None
+        origin = replace(origin, best_time=time, best_frame=frame.number, camera=camera)
     return replace(template, place=face.place, thumbnail=next(iter(jpegs), None), origin=origin)
