@@ -21,7 +21,6 @@ from crossface.datasets import load_dataset
 from crossface.errors import InputError
 from crossface.matcher import FeatureStore
 from crossface.metrics import Verification, rank_rate, split_scores
-from crossface.model.embed import embed_store
 
 REAL_SETS = ("cufs", "caricature", "lfw-lowres", "profile")
 GALLERY_VIEWS = ("photo", "lit")
@@ -86,7 +85,7 @@ def split(name):
 
 @cache
 def default_matcher(name):
-    return Matcher().fit_rows(split(name)[0])
+    return Matcher().fit(split(name)[0])
 
 
 def tested(matcher, test):
@@ -130,7 +129,7 @@ def accuracy():
 
         matcher = default_matcher(name)
         row = [*peer_figures(opened(name).dataset, name in REAL_SETS), ours(Matcher())]
-        row.append(ours(Matcher(unpaired=True).fit_rows(apart(train))))
+        row.append(ours(Matcher(unpaired=True).fit(apart(train))))
         row.append(ours(matcher))
         print(f"| {name} | {' | '.join(map(accuracy_cell, row))} |", flush=True)
         print(name, *matcher.account.choices, sep="\n  ", file=sys.stderr)
@@ -146,7 +145,7 @@ def thresholds():
             ratios = []
             for seed in range(N_SPLITS):
                 trained = draw(store, n_subjects, seed)
-                matcher, new = Matcher().fit_rows(store.take(trained)), store.take(~trained)
+                matcher, new = Matcher().fit(store.take(trained)), store.take(~trained)
                 ratios.append(tested(matcher, new)[2:4])
             spans = (
                 f"{r.mean():.2f} ({r.min():.2f} to {r.max():.2f})" for r in np.transpose(ratios)
@@ -163,7 +162,7 @@ def unlabelled(names=(*REAL_SETS, *SPOILERS)):
     print_header("Different people")
     for name in names:
         train, test = split(name)
-        matcher = Matcher(unpaired=True).fit_rows(apart(train))
+        matcher = Matcher(unpaired=True).fit(apart(train))
         print(f"| {name} | {cells(tested(matcher, test))} |", flush=True)
 
 
@@ -176,7 +175,7 @@ def few(names=REAL_SETS):
         for seed in range(3 if name == "cufs" else 1):
             ten = draw(train, 10, seed)
             stores = train.take(ten), labelled_only(train, ten)
-            found.append([tested(Matcher().fit_rows(each), test) for each in stores])
+            found.append([tested(Matcher().fit(each), test) for each in stores])
         print(f"| {name} | {' | '.join(map(cells, np.mean(found, axis=0)))} |", flush=True)
 
 
@@ -184,7 +183,7 @@ def degraded():
     """Train on sharp photos alone, and test on the real tiny probes."""
     print_header("From photos alone")
     train, test = split("lfw-lowres")
-    matcher = Matcher(degrade="size=32").fit_rows(train.take(train.dataset.views == "photo"))
+    matcher = Matcher(degrade="size=32").fit(train.take(train.dataset.views == "photo"))
     samples = (
         s if s.view == "photo" else replace(s, view="degraded") for s in test.dataset.samples
     )
@@ -194,7 +193,7 @@ def degraded():
 
 def ranked(matcher, test):
     """Rank-1 and TAR, which need no threshold. The store keeps the features."""
-    embed_store(matcher.model, test)
+    matcher.embed(test)
     is_photo = np.isin(test.dataset.views, GALLERY_VIEWS)
     probes, photos = test.take(~is_photo), test.take(is_photo)
     compared = matcher.compare(probes, photos), probes.dataset.subjects, photos.dataset.subjects
@@ -216,9 +215,9 @@ def lighting():
         scored["OpenCV, gamma 0.4 and LDA"].append(compare(lda[test], data.take(test)))
         probes, photos = store.take(test & ~is_lit), store.take(test & is_lit)
         for name, network in networks().items():
-            trained = Matcher(network, gallery_view="lit").fit_rows(store.take(~test))
+            trained = Matcher(network, gallery_view="lit").fit(store.take(~test))
             for how, matcher in (("untrained", Matcher(network)), ("trained", trained)):
-                embed_store(matcher.model, store.take(test))
+                matcher.embed(store.take(test))
                 subjects = probes.dataset.subjects, photos.dataset.subjects
                 scored[f"{name}, {how}"].append((matcher.compare(probes, photos), *subjects))
     print(f"\nFaces found: {store.usable.mean():.1%}\n\n| Matcher | Rank-1 / TAR |\n|---|---|")
@@ -238,7 +237,7 @@ def harm(names=REAL_SETS):
         for unpaired, n_subjects in product((False, True), (10, 20, len(train))):
             few = train.take(draw(train, n_subjects, seed=0))
             try:
-                row.append(ranked(Matcher(network, unpaired=unpaired).fit_rows(few), test))
+                row.append(ranked(Matcher(network, unpaired=unpaired).fit(few), test))
             except InputError as error:
                 print(error, file=sys.stderr)
                 row.append(None)

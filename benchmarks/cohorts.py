@@ -26,7 +26,7 @@ from crossface.gallery.identification import Search
 from crossface.gallery.search import Searcher
 from crossface.gallery.stored_model import load_model
 from crossface.model.embed import embed
-from crossface.model.scores import Comparator, Stack, score_matrix
+from crossface.model.scoring import Comparator, Stack, score_matrix
 from crossface.model.template import Kind, Template
 from crossface.training.cohorts import find_groups, fit_cohorts, with_cohorts
 from crossface.vision.images import read_image

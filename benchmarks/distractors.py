@@ -11,7 +11,7 @@ from benchmarks.cohorts import FPIR, embedded, searches
 from benchmarks.harness import real_data
 from crossface import Matcher
 from crossface.datasets import load_dataset
-from crossface.experiments.validation import evaluate_model
+from crossface.experiments.evaluation import evaluate_model
 
 
 def other_people(strangers, photos):

@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from crossface.files.folders import cache_folder
+from crossface.files import cache_folder
 
 
 @dataclass

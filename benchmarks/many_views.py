@@ -49,7 +49,7 @@ def searched(gallery, probes):
 def main():
     store = three_views()
     train, test = store.training(), store.take(store.dataset.splits == "test")
-    one = Matcher().fit_rows(train)
+    one = Matcher().fit(train)
     photos = test.take(test.dataset.views == "photo")
     is_first = np.isin(np.arange(len(photos)), np.unique(photos.dataset.subjects, True)[1])
     print("| Probes | One model | The same, from one gallery | Trained apart |\n|---|---|---|---|")
@@ -62,9 +62,7 @@ def main():
                 probes, apart = photos.take(~is_first), Matcher()
             else:
                 probes = test.take(test.dataset.views == view)
-                apart = Matcher().fit_rows(
-                    train.take(np.isin(train.dataset.views, (view, "photo")))
-                )
+                apart = Matcher().fit(train.take(np.isin(train.dataset.views, (view, "photo"))))
             row = (
                 rank1(one, probes, enrolled),
                 searched(gallery, probes),

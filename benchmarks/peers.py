@@ -13,7 +13,7 @@ from sklearn.preprocessing import normalize
 
 from benchmarks.harness import metric_learn_python, run_apart
 from benchmarks.opencv_recipe import Recipe
-from crossface.files.folders import cache_folder
+from crossface.files import cache_folder
 from crossface.runtime.weights import WEIGHTS
 
 

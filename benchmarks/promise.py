@@ -18,7 +18,7 @@ from crossface.datasets import Dataset
 from crossface.errors import ImageError
 from crossface.matcher import FeatureStore
 from crossface.model.embed import embed
-from crossface.model.scores import score_matrix
+from crossface.model.scoring import score_matrix
 
 FMR = 0.001
 

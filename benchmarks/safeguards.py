@@ -6,6 +6,7 @@ The tables are accepts, tails, quality and cost.
 import os
 import sys
 import time
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -40,8 +41,8 @@ def true_accepts(matcher, test):
     """At the model's own threshold: unchecked, checked, swapped with no views, and turned."""
     probes, photos, same = sides(matcher, test)
     checked = matcher.compare(probes, photos)
-    unchecked = Matcher.from_bytes(matcher.to_bytes())
-    unchecked._model = replace(matcher.model, recogniser=None)
+    unchecked = copy(matcher)
+    unchecked._model = replace(matcher.model, view_classifier=None)
     turned = [
         np.rot90(read_image(s.image), 1 + i % 3) for i, s in enumerate(probes.dataset.samples)
     ]
@@ -68,7 +69,7 @@ def low_rates(train, test, others=None):
     """From 30 subjects: FMR ÷ target, and true accepts ÷ the best in hindsight."""
     found = []
     for seed in range(N_DRAWS):
-        matcher = Matcher().fit_rows(train.take(draw(train, 30, seed)))
+        matcher = Matcher().fit(train.take(draw(train, 30, seed)))
         probes, photos, same = sides(matcher, test)
         scores = matcher.compare(probes, photos)
         genuine, impostor = scores[same], scores[~same]

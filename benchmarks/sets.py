@@ -24,7 +24,7 @@ from crossface.features.sources import gather
 from crossface.metrics import Verification, rank_rate, split_scores
 from crossface.model.embed import embed
 from crossface.model.pooling import pool_set
-from crossface.model.scores import score_matrix
+from crossface.model.scoring import score_matrix
 from crossface.vision.images import read_image
 from crossface.vision.video import Video
 

@@ -57,7 +57,7 @@ def fill(gallery, n_templates):
         blends = weights / np.linalg.norm(weights, axis=1, keepdims=True) @ real
         entries = (
             Entry(f"blend{start + i:07}", "photo", blend, thumbnail=rng.bytes(3500))
-            for i, blend in enumerate(blends.astype(matcher.template_dtype))
+            for i, blend in enumerate(blends.astype(matcher.model.gallery.dtype))
         )
         commit(load_model(gallery.path, None), entries, Enrolment())
 

@@ -23,8 +23,7 @@ from benchmarks.harness import (
 )
 from crossface import HDA, KMCM2L, MCM2L
 from crossface.learners import make_learner
-from crossface.learners.triplets.loss import TripletLoss
-from crossface.learners.triplets.targets import same_subject_pairs
+from crossface.learners.triplet_loss import TripletLoss, same_subject_pairs
 from crossface.learners.views import parse_views
 
 FOLD = 2499, 6069, 357

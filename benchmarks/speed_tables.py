@@ -14,7 +14,7 @@ TIMED = (
     "import time; {load}\nstart = time.perf_counter()\n{read}\nprint(time.perf_counter() - start)"
 )
 OURS = {
-    "load": "from crossface.files.tables import read_table",
+    "load": "from crossface.tables import read_table",
     "read": "t = read_table(path, ['score']); t.numbers('score'); list(map(t.labels, labels))",
 }
 PANDAS = {

@@ -9,7 +9,7 @@ from crossface.matcher import FeatureStore, Matcher
 store, times = FeatureStore.open({manifest!r}).training(), []
 for _ in range(2):
     start = time.perf_counter()
-    Matcher().fit_rows(store)
+    Matcher().fit(store)
     times.append(time.perf_counter() - start)
 print(json.dumps(times))
 """

@@ -11,7 +11,7 @@ import click
 import pytest
 from PIL import Image
 
-from crossface.cli.app import app
+from crossface.cli import app
 from crossface.datasets import make_faces
 
 ROOT = Path(__file__).parent.parent

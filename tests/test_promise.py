@@ -12,12 +12,13 @@ from crossface import Gallery, Matcher
 from crossface.datasets import Dataset, Sample, load_dataset
 from crossface.errors import CrossfaceWarning, ImageError, InputError
 from crossface.matcher import FeatureStore
-from crossface.model import model_file
-from crossface.model.embed import embed_store
+from crossface.model import storage
+from crossface.model.embed import embed
 from crossface.model.migration import add_checks
-from crossface.model.scores import score_matrix
+from crossface.model.scoring import score_matrix
 from crossface.runtime.weight_change import WeightChange
 from crossface.vision.images import read_image
+from tests.model_bytes import from_bytes, reloaded
 
 N_PEOPLE = 30
 CHANGES = changes.glasses, changes.watermark, changes.motion, changes.smooth, changes.lines
@@ -94,8 +95,7 @@ def test_an_unfamiliar_probe_of_an_adapted_view_is_not_scored_in_the_learnt_spac
 ):
     model, test = sketch_model.model, cufs.take(cufs.dataset.splits == "test")
     sketch, photo = (
-        embed_store(model, test.take(test.dataset.views == view).take([0]))[0]
-        for view in model.views
+        next(embed(model, test.in_view(view).records[:1], view)) for view in model.views
     )
     change = WeightChange.of("any", {"layer": (np.ones((1, 1, 1, 1)), np.ones(1))})
     encoder = model.encoder("sketch")
@@ -118,7 +118,7 @@ def test_two_spoilt_images_dont_match_for_being_spoilt(sketch_model, images, how
 
 
 def test_a_version_1_model_is_guarded_by_the_rules(sketch_model, images):
-    old = Matcher.from_bytes(model_file.encode(add_checks(sketch_model.model)))
+    old = from_bytes(storage.encode(add_checks(sketch_model.model)))
     # It can't tell views apart, so the second sketch is taken for a photo.
     assert rates(old, *[images("sketch")] * 2)[0] <= 0.02
     assert rates(old, images("sketch", "blurred"), images("photo", "blurred"))[0] <= 0.01
@@ -131,7 +131,7 @@ def test_one_condition_on_both_images_is_safe_alone_and_useful_once_calibrated(
 ):
     sketches, photos = (images(view, how, slice(100)) for view in ("sketch", "photo"))
     assert rates(Matcher(), photos[:60], photos[:60])[0] <= 0.03
-    matcher = Matcher.from_bytes(sketch_model.to_bytes())
+    matcher = reloaded(sketch_model)
     others = [Sample("", each, "", "sketch") for each in sketches[::5]]
     matcher.calibrate(Dataset((*others, *(Sample("", each, "", "photo") for each in photos[::5]))))
     del sketches[::5], photos[::5]

@@ -10,6 +10,7 @@ import pytest
 from crossface import Gallery, Matcher
 from crossface.datasets import make_faces
 from crossface.matcher import FeatureStore
+from tests.model_bytes import reloaded
 
 # Processors round differently, which can move a landmark by a hair.
 TOLERANCE = 0.02
@@ -65,7 +66,7 @@ def test_a_model_remembers_how_it_was_trained(stored):
     assert sorted(offline.features) == ["gabor/256", "hog/256"]
     assert (kernel.features, kernel.method) == (["dsift/64"], "khda")
     assert (kernel.detector, kernel.gallery_view) == ("haar", "photo")
-    assert Matcher.from_bytes(offline.to_bytes()).fingerprint == offline.fingerprint
+    assert reloaded(offline).fingerprint == offline.fingerprint
 
 
 def test_a_template_file():

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from crossface.features.face_set import FaceSet
+    from crossface.features.sources import FaceSet
     from crossface.gallery import Gallery
     from crossface.learners import HDA, KHDA, KMCM2L, MCM2L
     from crossface.matcher import Matcher
@@ -13,7 +13,7 @@ __version__ = "0.1.0"
 __all__ = ["HDA", "KHDA", "KMCM2L", "MCM2L", "FaceSet", "Gallery", "Matcher"]
 
 _LAYERS = ("datasets", "errors", "experiments", "learners", "metrics")
-_HOMES = {"FaceSet": "features.face_set", "Gallery": "gallery", "Matcher": "matcher"}
+_HOMES = {"FaceSet": "features.sources", "Gallery": "gallery", "Matcher": "matcher"}
 
 
 def __getattr__(name: str) -> Any:

@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from crossface.arrays import Floats
 from crossface.datasets import Dataset, make_faces
-from crossface.files.atomic import atomic_write
+from crossface.files import atomic_write
 from crossface.matcher import Matcher
 from crossface.metrics import eer, rank_rate, split_scores, tar_at_fmr
 from crossface.parallel import one_blas_thread

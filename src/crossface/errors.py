@@ -109,6 +109,7 @@ class Failure:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "code", getattr(self.reason, "code", self.code))
+        object.__setattr__(self, "reason", str(self.reason))
 
     def __str__(self) -> str:
         return f"{self.name}: {self.reason}"

@@ -1,11 +1,11 @@
-"""Run independent jobs on this machine's cores or on a Dask cluster, from the same code."""
+"""Run independent jobs on this machine's cores or on a Dask cluster, and show their progress."""
 
 import os
 import sys
 import threading
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -13,8 +13,8 @@ from itertools import chain
 from typing import Any, TypeVar
 
 from crossface.errors import InputError, missing_extra
-from crossface.progress import track
 
+_shown = ContextVar("progress_shown", default=False)
 Job = TypeVar("Job")
 Outcome = TypeVar("Outcome")
 
@@ -25,6 +25,29 @@ _WAVE = 256
 
 _inside_job = ContextVar("inside_job", default=False)
 _client: ContextVar[Any] = ContextVar("dask_client", default=None)
+
+
+@contextmanager
+def show_progress(shown: bool = True) -> Iterator[None]:
+    """Draw progress bars for the long loops run inside this block."""
+    token = _shown.set(shown)
+    try:
+        yield
+    finally:
+        _shown.reset(token)
+
+
+def track(steps: Iterable[Job], description: str, total: int) -> Iterator[Job]:
+    """Yield `steps`, under a bar if bars are on."""
+    if not _shown.get() or total < 3:
+        yield from steps
+        return
+    from rich import progress
+    from rich.console import Console
+    from rich.markup import escape
+
+    console = Console(stderr=True)
+    yield from progress.track(steps, escape(description), total, console=console, transient=True)
 
 
 class _BlasLimit:
@@ -93,11 +116,7 @@ def run_batches(
 
 
 def _on_threads(work: Callable[[Job], Outcome], jobs: Sequence[Job]) -> Iterator[Outcome]:
-    """Decoders, networks and BLAS all release the GIL.
-
-    joblib's own threads aren't used: a run that stops early leaves them running inside native
-    code, which aborts the process as it exits.
-    """
+    """Threads suffice, since decoders, networks and BLAS all release the GIL."""
     n_cores = count_cores()
     started: deque[Future[Outcome]] = deque()
     with one_blas_thread, ThreadPoolExecutor(n_cores) as pool:
@@ -114,23 +133,18 @@ def _on_threads(work: Callable[[Job], Outcome], jobs: Sequence[Job]) -> Iterator
 
 def _on_cluster(work: Callable[[Job], Outcome], jobs: Sequence[Job]) -> Iterator[Outcome]:
     from distributed.protocol import pickle
-    from joblib import Parallel, delayed, effective_n_jobs
 
+    client = _client.get()
+    client.wait_for_workers(1, timeout=600)
     # `work` can hold a whole model, so it travels once. Unlike scattered data, a task's result is
     # made again if its worker dies.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
-        shared = _client.get().submit(pickle.loads, pickle.dumps(work), pure=False)
-    n_cores = effective_n_jobs(-1)
-    step = max(_WAVE, 8 * n_cores)
-    for wave in (jobs[start : start + step] for start in range(0, len(jobs), step)):
-        if n_cores == 1:
-            # Given one core, joblib would run the jobs in this process.
-            futures = _client.get().map(_run_job, [shared] * len(wave), list(wave), pure=False)
-            yield from (future.result() for future in futures)
-        else:
-            pool = Parallel(-1, return_as="generator", batch_size=1, pre_dispatch="all")
-            yield from pool(delayed(_run_job)(shared, job) for job in wave)
+        shared = client.submit(pickle.loads, pickle.dumps(work), pure=False)
+    step = max(_WAVE, 8 * sum(client.nthreads().values()))
+    for wave in (list(jobs[start : start + step]) for start in range(0, len(jobs), step)):
+        futures = client.map(_run_job, [shared] * len(wave), wave, pure=False)
+        yield from (future.result() for future in futures)
 
 
 def _run_job(work: Callable[[Job], Outcome], job: Job) -> Outcome:
@@ -147,8 +161,6 @@ def cluster(scheduler: str | None) -> Iterator[None]:
     if scheduler is None:
         yield
         return
-    from joblib import parallel_config
-
     try:
         from distributed import Client
     except ImportError as error:
@@ -161,7 +173,7 @@ def cluster(scheduler: str | None) -> Iterator[None]:
         ) from error
     token = _client.set(client)
     try:
-        with client, parallel_config(backend="dask", wait_for_workers_timeout=600):
+        with client:
             yield
     finally:
         _client.reset(token)

@@ -16,7 +16,7 @@ from crossface import Gallery, Matcher
 from crossface.datasets import load_dataset, make_faces, write_faces
 from crossface.errors import InputError, MissingDependencyError
 from crossface.experiments import evaluate
-from crossface.files.folders import adaptation_folder
+from crossface.files import work_folder
 from crossface.matcher import FeatureStore
 from crossface.vision.faces import Locator
 from tests.adaptation import networks
@@ -70,17 +70,17 @@ def test_each_probe_view_gets_its_own_network_from_the_stage_that_suits_it(adapt
     # Subjects whose photos were trained on don't count towards the accuracy.
     counts = [adapted.account.figures[view][1].n_subjects for view in ("night", "thermal")]
     assert counts[0] == 15 < 50 < counts[1]
-    assert not list(adaptation_folder().glob("*.checkpoint"))
-    assert not list(adaptation_folder().glob("*.features"))
+    assert not list(work_folder().glob("*.checkpoint"))
+    assert not list(work_folder().glob("*.features"))
 
 
 def test_an_interrupted_run_resumes_without_looking_for_faces_again(adapted, network, faces):
     interrupt = mock.patch(
-        "crossface.training.trainer.fit_recogniser", side_effect=KeyboardInterrupt
+        "crossface.training.trainer.fit_view_classifier", side_effect=KeyboardInterrupt
     )
     with interrupt, pytest.raises(KeyboardInterrupt):
         fit_keeping_every_change(network, faces)
-    assert all(each.stat().st_mode & 0o077 == 0 for each in adaptation_folder().iterdir())
+    assert all(each.stat().st_mode & 0o077 == 0 for each in work_folder().iterdir())
     with mock.patch.object(Locator, "locate", side_effect=AssertionError):
         assert fit_keeping_every_change(network, faces).fingerprint == adapted.fingerprint
 
@@ -96,7 +96,7 @@ def test_an_adapted_model_matches_without_pytorch(adapted, faces, tmp_path):
     assert json.loads(done.stdout)["score"] == pytest.approx(adapted.verify(*pair).score, abs=1e-3)
     loaded = Matcher.load(tmp_path / "model.cfm")
     assert (loaded.adapt, loaded.fingerprint) == (True, adapted.fingerprint)
-    assert all(each.stat().st_mode & 0o077 == 0 for each in adaptation_folder().iterdir())
+    assert all(each.stat().st_mode & 0o077 == 0 for each in work_folder().iterdir())
 
 
 def test_a_gallery_keeps_the_adapted_network(adapted, faces, tmp_path):
@@ -142,16 +142,16 @@ def test_an_interrupted_evaluation_does_not_train_its_finished_folds_again(netwo
 
     halves = (replace(s, split=("train", "test")[i >= 150]) for i, s in enumerate(faces.samples))
     pairs = replace(faces, samples=tuple(s for s in halves if s.view != "night"))
-    before = set(adaptation_folder().glob("*"))
+    before = set(work_folder().glob("*"))
     interrupt = mock.patch(
         "crossface.experiments.studies.measure_fold", side_effect=KeyboardInterrupt
     )
     with interrupt, pytest.raises(KeyboardInterrupt):
         run()
-    assert set(adaptation_folder().glob("*.checkpoint")) - before
+    assert set(work_folder().glob("*.checkpoint")) - before
     with mock.patch("torch.optim.Adam.step", side_effect=AssertionError):
         run()
-    assert set(adaptation_folder().glob("*")) == before
+    assert set(work_folder().glob("*")) == before
 
 
 def test_without_pytorch_the_error_gives_both_commands(faces, monkeypatch):

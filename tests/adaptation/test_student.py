@@ -9,10 +9,13 @@ from crossface.datasets import make_faces  # noqa: E402
 from crossface.errors import InputError  # noqa: E402
 from crossface.features.names import parse_feature  # noqa: E402
 from crossface.training.adaptation.checkpoints import Checkpoint  # noqa: E402
-from crossface.training.adaptation.descent import Course, descend  # noqa: E402
-from crossface.training.adaptation.operators import OPERATORS  # noqa: E402
+from crossface.training.adaptation.course import (  # noqa: E402
+    Course,
+    descend,
+    whitened_changes,
+)
 from crossface.training.adaptation.student import Student  # noqa: E402
-from crossface.training.adaptation.whitened_change import whitened_changes  # noqa: E402
+from crossface.training.adaptation.torch_network import OPERATORS  # noqa: E402
 from crossface.vision.enhancement import clean  # noqa: E402
 from crossface.vision.faces import Face, Place  # noqa: E402
 from tests.adaptation import networks  # noqa: E402

@@ -3,7 +3,7 @@ import pytest
 
 from crossface.matcher import FeatureStore
 from crossface.training.adaptation.verdict import Verdict, is_memorised
-from crossface.training.folds import Roster
+from crossface.training.cross_validation import Roster
 
 N, VIEWS = 150, ("night", "photo")
 HELD_OUT = np.arange(50)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from crossface import Matcher
-from crossface.files.folders import cache_folder
+from crossface.files import cache_folder
 
 HEAVY = {"sklearn", "scipy", "numba", "matplotlib", "onnx", "huggingface_hub", "joblib"}
 

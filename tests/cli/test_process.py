@@ -15,7 +15,7 @@ CROSSFACE = [sys.executable, "-m", "crossface"]
 def with_command(body):
     """The command line, running a command that has this body."""
     code = (
-        "from crossface.cli import main\nfrom crossface.cli.app import app\n"
+        "from crossface.cli import main\nfrom crossface.cli import app\n"
         f"@app.command()\ndef trial():\n    {body}\nmain(['trial'])"
     )
     return [sys.executable, "-c", code]
@@ -45,7 +45,7 @@ def test_a_crash_is_not_reported_as_no_match(cli, monkeypatch, drawn_model, erro
 def test_a_signal_leaves_no_part_file(tmp_path, number):
     command = with_command(
         f"import signal, time; signal.signal(2, signal.default_int_handler)\n"
-        f"    from crossface.files.atomic import atomic_write\n"
+        f"    from crossface.files import atomic_write\n"
         f"    with atomic_write({str(tmp_path / 'out')!r}): print(flush=True); time.sleep(60)"
     )
     # A test run under nohup would hand on an ignored SIGHUP.

@@ -7,7 +7,7 @@ import pytest
 from crossface.datasets import Dataset, load_dataset, make_faces, write_faces
 from crossface.datasets.drawn.canvas import bumps
 from crossface.datasets.drawn.head import draw_head
-from crossface.datasets.drawn.views import VIEWS
+from crossface.datasets.drawn.styles import VIEWS
 from crossface.errors import InputError
 from crossface.vision.images import read_image
 

@@ -15,8 +15,7 @@ from crossface import Matcher
 from crossface.datasets import make_faces
 from crossface.errors import InputError, MissingDependencyError
 from crossface.features.names import parse_feature
-from crossface.runtime.hub import HubFile
-from crossface.runtime.weights import WEIGHTS
+from crossface.runtime.weights import WEIGHTS, HubFile
 from tests.features.test_networks import write_network
 
 OLD, NEW = "a" * 40, "b" * 40

@@ -16,6 +16,7 @@ from crossface.datasets import make_faces
 from crossface.errors import CrossfaceWarning, InputError
 from crossface.features.names import default_channels, parse_feature, read_feature
 from crossface.runtime import sessions
+from tests.model_bytes import reloaded
 
 RANDOM = np.random.default_rng(0)
 WEIGHTS = {
@@ -152,7 +153,7 @@ def test_auto_trains_and_matches(export, body, dtype):
     faces = make_faces(12)
     matcher = Matcher(export(body, dtype=dtype), detector="haar", fast=True).fit(faces)
     photos = [each.image for each in faces.samples if each.view == "photo"][:4]
-    scores = Matcher.from_bytes(matcher.to_bytes()).compare(photos, photos, "photo", "photo")
+    scores = reloaded(matcher).compare(photos, photos, "photo", "photo")
     assert scores.argmax(axis=1).tolist() == [0, 1, 2, 3]
 
 

@@ -11,16 +11,17 @@ from PIL import Image
 from crossface import Matcher
 from crossface.datasets import load_dataset, make_faces
 from crossface.errors import InputError, MissingDependencyError
-from crossface.features.compression import compress
 from crossface.features.names import parse_feature
 from crossface.features.network_file import NetworkFile
 from crossface.features.restoration import Restorer
+from crossface.learners.steps import compress
 from crossface.matcher import FeatureStore
 from crossface.runtime.graphs import rewrite
 from crossface.runtime.sessions import onnxruntime, starter
 from crossface.runtime.weights import WEIGHTS
 from crossface.vision.alignment import MEAN_FACE, Crop, eye_distance
 from crossface.vision.faces import Face, Locator, Place
+from tests.model_bytes import reloaded, to_bytes
 
 
 def load_network(preset, weights, inner):
@@ -121,7 +122,7 @@ def test_auto_works_on_a_users_network_and_never_switches_it(drawn_manifest, tmp
     assert any("arcface.100" in line for line in matcher.account.choices)
     score = matcher.verify(*pair).score
 
-    assert str(tmp_path).encode() not in matcher.to_bytes()
+    assert str(tmp_path).encode() not in to_bytes(matcher)
     (tmp_path / "models").mkdir()
     (tmp_path / "a+b.onnx").rename(tmp_path / "models" / "a+b.onnx")
     with pytest.raises(MissingDependencyError, match=r"no network at .*a\+b.onnx"):
@@ -145,7 +146,7 @@ def test_a_network_is_known_by_its_content_and_found_again(tmp_path):
     Image.fromarray(faces.samples[0].image).save(photo := tmp_path / "photo.png")
     command = [sys.executable, "-m", "crossface", "verify", photo, photo, "--model", model]
     subprocess.run(command, check=True)
-    loaded = Matcher.from_bytes(matchers[1].to_bytes())
+    loaded = reloaded(matchers[1])
     np.testing.assert_array_equal(loaded.embed(faces).templates, matchers[1].embed(faces).templates)
     assert loaded.fit(faces).fingerprint == matchers[0].fingerprint
 

@@ -5,7 +5,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 from crossface.datasets import make_faces
-from crossface.features.presets import PRESETS
+from crossface.features.networks import PRESETS
 from crossface.matcher import FeatureStore
 from crossface.vision.alignment import align, move_points
 

@@ -3,7 +3,7 @@ import errno
 import pytest
 
 from crossface.errors import InputError
-from crossface.files.atomic import atomic_write, check_output
+from crossface.files import atomic_write, check_output
 from crossface.memory import require_memory
 
 

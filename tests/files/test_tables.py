@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from openpyxl import Workbook
 
 from crossface.errors import InputError
-from crossface.files.tables import read_table, write_table
+from crossface.tables import read_table, write_table
 
 CLEAN = "name,score\n007,0.5\n7,-1.25\nNA,3\n1e3,0.001\nJosé Müller,2\n"
 NAMES = ["007", "7", "NA", "1e3", "José Müller"]

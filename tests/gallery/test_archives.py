@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tifffile
 
-from crossface.datasets.walk import find_images
+from crossface.datasets.folders import find_images
 from crossface.errors import ImageError
 from crossface.experiments.score_files import read_scores
 from crossface.vision.images import read_image
@@ -74,7 +74,7 @@ def test_a_full_disk_leaves_no_gallery_and_names_the_cure(world, room, tmp_path)
 
 def test_a_killed_runs_draft_is_removed_by_the_next_and_a_live_ones_is_kept(tmp_path):
     def writer(action):
-        code = "import os, sys\nfrom crossface.files.atomic import atomic_write\n"
+        code = "import os, sys\nfrom crossface.files import atomic_write\n"
         code += f"with atomic_write(sys.argv[1]): print(flush=True); {action}"
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         return subprocess.Popen([sys.executable, "-c", code, tmp_path / "out"], **pipes)

@@ -5,7 +5,7 @@ import pytest
 
 from crossface import Matcher
 from crossface.errors import StorageError
-from crossface.features.quality import N_TRAITS
+from crossface.features.traits import N_TRAITS
 from crossface.gallery import database
 from crossface.gallery.blocks import Blocks
 from crossface.gallery.catalog import Catalog

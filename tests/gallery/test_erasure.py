@@ -10,7 +10,7 @@ from crossface.matcher import FeatureStore
 
 def stored_bytes(world, sample):
     (vector,) = world.matcher.embed(Dataset((sample,))).templates
-    return vector.astype(world.matcher.template_dtype).tobytes()[:32]
+    return vector.astype(world.matcher.model.gallery.dtype).tobytes()[:32]
 
 
 def test_removal_clears_the_subjects_cached_features(cli, world, gallery, tmp_path, monkeypatch):

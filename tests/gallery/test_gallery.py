@@ -13,6 +13,7 @@ from PIL import Image
 from crossface import FaceSet, Gallery, Matcher
 from crossface.datasets import Dataset
 from crossface.errors import CrossfaceError, Failure, ImageError, InputError
+from crossface.gallery import reenrolment
 from crossface.vision.descriptors import DESCRIPTORS
 
 
@@ -216,7 +217,7 @@ def test_remove_leaves_neither_name_nor_template_nor_thumbnail(world, gallery):
     gallery.enroll(Dataset((replace(photo, subject=name),)), metadata={"case": "a-private-note"})
     template = world.matcher.embed(Dataset((photo,))).templates[0]
     thumbnail = search(gallery, photo, view="photo").candidates[0].thumbnail
-    template_bytes = template.astype(world.matcher.template_dtype).tobytes()
+    template_bytes = template.astype(world.matcher.model.gallery.dtype).tobytes()
     traces = [
         name.encode(),
         b"a-private-note",
@@ -267,7 +268,9 @@ def test_reenrolment_equals_a_fresh_enrolment(world, gallery, untrained, tmp_pat
 
 
 @pytest.mark.parametrize("mishap", ["missing", "not the one enrolled", "has no file", "meanwhile"])
-def test_reenrolment_changes_all_or_nothing(world, gallery, untrained, tmp_path, mishap):
+def test_reenrolment_changes_all_or_nothing(
+    world, gallery, untrained, tmp_path, mishap, monkeypatch
+):
     extra = tmp_path / "extra.png"
     shutil.copy(world.photo("s021"), extra)
     gallery.enroll(extra.read_bytes() if mishap == "has no file" else extra, "extra")
@@ -276,8 +279,10 @@ def test_reenrolment_changes_all_or_nothing(world, gallery, untrained, tmp_path,
     elif mishap == "not the one enrolled":
         shutil.copy(world.photo("s022"), extra)
     elif mishap == "meanwhile":
-        to_bytes = untrained.to_bytes
-        untrained.to_bytes = lambda: gallery.enroll(extra, "late") and to_bytes()
+        embed = reenrolment._embed
+        monkeypatch.setattr(
+            reenrolment, "_embed", lambda *a: gallery.enroll(extra, "late") and embed(*a)
+        )
     with pytest.raises(InputError, match=mishap):
         gallery.reenroll(untrained)
     gallery.check()

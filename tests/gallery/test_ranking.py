@@ -6,11 +6,8 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from crossface.gallery import code_scan, codes
-from crossface.gallery.ranking import Ranking, to_float32
-from crossface.gallery.resident import ResidentBlock
-
-needs_avx2 = pytest.mark.skipif(not code_scan.SUPPORTED, reason="the processor has no AVX2")
+from crossface.gallery import codes
+from crossface.gallery.search import Ranking, ResidentBlock, to_float32
 
 
 def literal_top(probe, templates, owners, top):
@@ -52,7 +49,9 @@ def test_search_equals_a_literal_one(seed, resident):
     if resident:
         # Threads can reach blocks in any order.
         for i in rng.permutation(len(parts)):
-            ResidentBlock(*parts[i], probes.shape[1]).scan(ranking, codes.encode_probes(probes))
+            some, whose, first = parts[i]
+            block, places = ResidentBlock(some, whose, size), first + np.arange(len(some))
+            block.scan(ranking, codes.encode_probes(probes), whose, places)
     else:
         for some, *whose in parts:
             ranking.scan(np.array_split(some, 3), whose[0], whose[1] + np.arange(len(some)))
@@ -67,12 +66,6 @@ def test_search_equals_a_literal_one(seed, resident):
         assert len(set(found_owners[mine])) == mine.sum()
 
 
-def test_a_processor_without_the_kernel_gets_the_same_answer(monkeypatch):
-    monkeypatch.setattr(codes, "SUPPORTED", False)
-    monkeypatch.setattr(codes, "scan", None)
-    test_search_equals_a_literal_one(0, resident=True)
-
-
 def test_equal_scores_rank_in_order_of_place():
     ranking = Ranking(np.ones((1, 4), np.float32), 3)
     for first in (100, 0):
@@ -82,7 +75,6 @@ def test_equal_scores_rank_in_order_of_place():
     assert ranking.best()[3].tolist() == [0, 1, 2]
 
 
-@needs_avx2
 @pytest.mark.parametrize("size", [3, 128, 700])
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_shortlist_misses_nothing(kind, size):
@@ -94,17 +86,16 @@ def test_a_shortlist_misses_nothing(kind, size):
     for floors in (scores.max(axis=1), np.median(scores, axis=1), scores.min(axis=1)):
         coded = codes.encode_probes(probes), codes.encode_templates(templates)
         listed = np.zeros(scores.shape, bool)
-        listed[*codes.shortlist(*coded, floors, scores.size).T] = True
+        listed[*codes.shortlist(*coded, floors, scores.size)[::-1]] = True
         assert listed[scores >= floors[:, None]].all()
 
 
-@needs_avx2
 def test_a_shortlist_is_short_or_says_that_it_has_no_room():
     rng = np.random.default_rng(0)
     templates, probes = vectors(rng, "normal", 5000, 128), vectors(rng, "normal", 5, 128)
     floors = np.sort(probes @ templates.T)[:, -10]
     coded = codes.encode_probes(probes), codes.encode_templates(templates)
-    assert 50 <= len(codes.shortlist(*coded, floors, 5000)) < 500
+    assert 50 <= codes.shortlist(*coded, floors, 5000).shape[1] < 500
     assert codes.shortlist(*coded, floors, 49) is None
 
 

@@ -8,7 +8,7 @@ import pytest
 from crossface import Gallery, Matcher
 from crossface.datasets import make_faces
 from crossface.gallery.runners_up import DEPTH, N_LEADERS, Tail
-from crossface.model.rules import RULES
+from crossface.model.impostors import RULES
 
 N_ENROLLED, N_PROBES = 40, 1500
 

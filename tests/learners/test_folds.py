@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from crossface.errors import InputError
-from crossface.learners.folds import subject_folds
+from crossface.learners.held_out import subject_folds
 
 
 @pytest.mark.parametrize("seed", range(10))

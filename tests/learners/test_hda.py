@@ -8,7 +8,7 @@ from sklearn.covariance import oas
 
 from crossface import HDA, KHDA
 from crossface.errors import InputError
-from crossface.learners.hda_scatter import CrossViewScatter
+from crossface.learners.hda import CrossViewScatter
 from crossface.learners.steps import LowRank
 from crossface.learners.views import parse_views
 from tests.learners.samples import (

@@ -10,8 +10,7 @@ from crossface import HDA, KMCM2L, MCM2L
 from crossface.errors import InputError
 from crossface.learners import make_learner
 from crossface.learners.descent import lbfgs, subgradient
-from crossface.learners.triplets.loss import TripletLoss
-from crossface.learners.triplets.targets import same_subject_pairs
+from crossface.learners.triplet_loss import TripletLoss, same_subject_pairs
 from crossface.learners.views import parse_views
 from tests.learners.samples import (
     central_differences,

@@ -9,9 +9,9 @@ from crossface.datasets import make_faces
 from crossface.features.preparations import PREPARATIONS
 from crossface.matcher import FeatureStore
 from crossface.model.calibration import count_repeats
-from crossface.model.normaliser import Normaliser
-from crossface.training import preparation
-from crossface.training.folds import Roster
+from crossface.model.encoder import Normaliser
+from crossface.training import preparation_choice as preparation
+from crossface.training.cross_validation import Roster
 from crossface.training.separation import separate
 from tests.matcher.vectors import rank1, saved, scores, two_views
 

@@ -8,10 +8,11 @@ import pytest
 from crossface import Gallery, Matcher
 from crossface.datasets import Dataset, make_faces, write_faces
 from crossface.errors import InputError
-from crossface.features.quality import N_TRAITS
+from crossface.features.traits import N_TRAITS
 from crossface.model.calibration import Calibration
-from crossface.model.cohort import Population
+from crossface.model.impostors import Population
 from tests.matcher.vectors import saved, two_views
+from tests.model_bytes import from_bytes, reloaded, to_bytes
 
 WIDTH = 96
 
@@ -26,12 +27,12 @@ def shifted(n_subjects, seed, condition=1, n_images=1):
 @pytest.fixture(scope="module", params=["auto", "hda,metric=euclidean"])
 def trained(request, tmp_path_factory):
     data = saved(tmp_path_factory.mktemp("cohorts"), two_views(200, width=WIDTH))
-    return Matcher(method=request.param).fit(data).to_bytes()
+    return to_bytes(Matcher(method=request.param).fit(data))
 
 
 @pytest.fixture
 def matcher(trained):
-    return Matcher.from_bytes(trained)
+    return from_bytes(trained)
 
 
 def rates(matcher, arrays, fmr=0.01):
@@ -68,7 +69,7 @@ def test_calibrating_again_adds_and_spoils_nothing(tmp_path):
     once = rates(calibrate(matcher, tmp_path, shifted(20, 1, 1)), first)
     calibrate(matcher, tmp_path, shifted(20, 2, 2))
     calibrate(matcher, tmp_path, shifted(20, 3, 0))
-    matcher = Matcher.from_bytes(matcher.to_bytes())
+    matcher = reloaded(matcher)
     assert rates(matcher, first) == pytest.approx(once, abs=0.02)
     assert rates(matcher, usual) == pytest.approx(before, abs=0.15)
     assert rates(matcher, second)[0] < 2.5
@@ -121,7 +122,7 @@ def test_a_few_hidden_true_pairs_hardly_move_a_cohorts_threshold(seed):
 def test_a_bad_cohort_is_refused_and_changes_nothing(matcher, trained, tmp_path, change, message):
     with pytest.raises(InputError, match=message):
         calibrate(matcher, tmp_path, change(shifted(20, 1)))
-    assert matcher.to_bytes() == trained
+    assert to_bytes(matcher) == trained
 
 
 def test_a_table_raises_a_loose_threshold_and_leaves_a_sound_one(tmp_path):

@@ -12,12 +12,11 @@ from benchmarks.grouping import bcubed
 from crossface import Gallery, Matcher
 from crossface.datasets import load_dataset, make_faces
 from crossface.errors import ImageError, InputError
-from crossface.matcher import groups
+from crossface.matcher import collection as groups
 from crossface.model import grouping
 from crossface.model.embed import embed
 from crossface.model.linkage import link
-from crossface.model.origin import Origin
-from crossface.model.template import Template
+from crossface.model.template import Origin, Template
 from crossface.vision.images import read_image
 from tests.matcher.vectors import saved, two_views
 from tests.server.test_people import animation
@@ -156,7 +155,7 @@ def test_an_interrupted_run_reads_no_file_twice(archive, monkeypatch):
     monkeypatch.setattr(groups, "_SECONDS_BEFORE_KEEPING", -1)
     with pytest.raises(KeyboardInterrupt):
         Matcher().group(archive, thumbnails=True)
-    (journal,) = groups.unfinished_folder().glob("group-*")
+    (journal,) = groups.work_folder().glob("group-*")
     assert journal.stat().st_mode & 0o077 == 0
     resumed = Matcher().group(archive, thumbnails=True)
     assert (len(read), len(set(read)), journal.exists()) == (5, 4, False)

@@ -18,15 +18,13 @@ def test_a_few_people_of_an_easy_view_do_no_harm(real_data, network):
     few, test = people.take(draw(people, 20, 0)), people.take(~draw(people, 40, 0))
     untrained = np.array(ranked(Matcher(features), test))
     for n_subjects, unpaired in ((10, False), (20, True)):
-        matcher = Matcher(features, unpaired=unpaired).fit_rows(few.take(draw(few, n_subjects, 0)))
+        matcher = Matcher(features, unpaired=unpaired).fit(few.take(draw(few, n_subjects, 0)))
         assert (ranked(matcher, test) > untrained - 0.03).all()
 
 
 def test_a_preparation_that_only_adds_noise_is_not_chosen(real_data):
     people = opened("profile").training()
-    matcher = Matcher(networks()["mobileface"], unpaired=True).fit_rows(
-        people.take(draw(people, 10, 0))
-    )
+    matcher = Matcher(networks()["mobileface"], unpaired=True).fit(people.take(draw(people, 10, 0)))
     assert "invert" not in " ".join(matcher.account.choices)
 
 
@@ -34,7 +32,7 @@ def test_side_light_is_found_and_ranked(real_data):
     store = opened("lighting")
     store = store.take(draw(store, 8, 0))
     known = draw(store, 4, 0)
-    matcher = Matcher(gallery_view="lit").fit_rows(store.take(known))
+    matcher = Matcher(gallery_view="lit").fit(store.take(known))
     assert min(ranked(matcher, store.take(~known))) > 0.9
     assert store.usable.mean() > 0.97
 

@@ -7,8 +7,8 @@ from crossface import Gallery, Matcher
 from crossface.errors import InputError
 from crossface.metrics import cllr
 from crossface.model.calibration import Calibration
+from crossface.model.impostors import RULES
 from crossface.model.likelihood import LikelihoodRatio
-from crossface.model.rules import RULES
 from crossface.model.template import Kind
 from tests.matcher.vectors import saved, two_views
 

@@ -9,6 +9,7 @@ from crossface.datasets import load_dataset
 from crossface.errors import CrossfaceWarning, ImageError, InputError
 from crossface.learners import LEARNERS, make_learner
 from tests.matcher.vectors import rank1, saved, scores, two_views
+from tests.model_bytes import reloaded, to_bytes
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +50,7 @@ def test_a_path_an_image_and_an_array_are_one_picture(matcher, images):
 
 
 def test_a_located_face_gives_its_images_template(matcher, images):
-    template = matcher.embed_face(matcher.locate(images[0][0]), "sketch")
+    (template,) = matcher.embed(matcher.locate(images[0][0]).pixels, "sketch").templates
     (expected,) = matcher.embed(images[0][:1], "sketch").templates
     np.testing.assert_allclose(template, expected, atol=1e-3)
 
@@ -70,9 +71,9 @@ def test_a_bad_image_costs_only_its_own_scores(matcher, images, tmp_path):
 def test_test_subjects_reach_nothing_that_is_fitted(tmp_path):
     data = two_views(30)
     data["split"] = np.where(data["subject"] < 20, "train", "test")
-    first = Matcher().fit(saved(tmp_path, data)).to_bytes()
+    first = to_bytes(Matcher().fit(saved(tmp_path, data)))
     data["X"][data["split"] == "test"] *= -3
-    assert Matcher().fit(saved(tmp_path, data)).to_bytes() == first
+    assert to_bytes(Matcher().fit(saved(tmp_path, data))) == first
 
 
 @pytest.mark.parametrize("method", LEARNERS)
@@ -92,7 +93,7 @@ def test_a_saved_matcher_gives_its_learners_scores(tmp_path, method):
 
 def test_a_configured_learner_is_a_method(tmp_path):
     path = saved(tmp_path, two_views(12))
-    assert Matcher(method=HDA(n_components=5)).fit(path).template_size == 5
+    assert Matcher(method=HDA(n_components=5)).fit(path).model.gallery.size == 5
     euclidean = Matcher(method=MCM2L(metric="euclidean")).fit(path)
     assert (scores(euclidean, two_views(5)) < 0).all()
 
@@ -102,7 +103,7 @@ def test_trainable_and_joined_features_are_saved_too(drawn_manifest, images, fea
     few = load_dataset(drawn_manifest).take(np.arange(12))
     few = replace(few, samples=tuple(replace(s, split="") for s in few.samples))
     trained = Matcher(features, "hda", detector="none").fit(few)
-    loaded = Matcher.from_bytes(trained.to_bytes())
+    loaded = reloaded(trained)
     np.testing.assert_array_equal(loaded.compare(*images), trained.compare(*images))
 
 
@@ -116,7 +117,7 @@ def test_training_goes_on_past_a_bad_image_and_stops_when_most_are(drawn_manifes
     with pytest.warns(CrossfaceWarning, match="s001.*can't be opened"):
         matcher = Matcher("hog", "hda").fit(broken(1))
     assert "s001" in "".join(matcher.account.lines())
-    assert b"s001" not in matcher.to_bytes()
+    assert b"s001" not in to_bytes(matcher)
     with pytest.raises(ImageError, match=r"most of the .* can't be opened"):
         Matcher("hog", "hda").fit(broken(30))
 

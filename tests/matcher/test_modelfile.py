@@ -11,16 +11,17 @@ import safetensors.numpy
 
 from crossface import Matcher
 from crossface.errors import InputError
-from crossface.model import model_file
+from crossface.model import storage
 from tests.matcher.vectors import saved, scores, two_views
+from tests.model_bytes import from_bytes, to_bytes
 
 
 @pytest.fixture(scope="module")
 def model_bytes(tmp_path_factory):
-    return Matcher().fit(saved(tmp_path_factory.mktemp("model"), two_views(60, width=8))).to_bytes()
+    return to_bytes(Matcher().fit(saved(tmp_path_factory.mktemp("model"), two_views(60, width=8))))
 
 
-def resealed(arrays, header, version=model_file.FORMAT_VERSION):
+def resealed(arrays, header, version=storage.FORMAT_VERSION):
     arrays = {**arrays, "header": np.frombuffer(json.dumps(header).encode(), np.uint8)}
     del arrays["crossface"]
     parts = (f"{k}{v.dtype}{v.shape}".encode() + v.tobytes() for k, v in sorted(arrays.items()))
@@ -46,7 +47,7 @@ def test_any_cut_or_flipped_bit_is_refused(model_bytes):
         flipped[at] ^= 1 << draws.randrange(8)
         for damaged in (model_bytes[:at], bytes(flipped)):
             with pytest.raises(InputError, match="the model"):
-                Matcher.from_bytes(damaged)
+                from_bytes(damaged)
 
 
 def test_a_header_that_makes_no_sense_gives_only_clear_errors(model_bytes):
@@ -64,7 +65,7 @@ def test_a_header_that_makes_no_sense_gives_only_clear_errors(model_bytes):
         parent[key] = draws.choice([None, -1, 0, 1e400, "os.system", "array0", [], {}, [[]], True])
         n_refused += 1
         with contextlib.suppress(InputError):
-            matcher = Matcher.from_bytes(resealed(arrays, header))
+            matcher = from_bytes(resealed(arrays, header))
             assert np.isfinite([matcher.threshold(), *scores(matcher, new).ravel()]).all()
             matcher.account.lines()
             n_refused -= 1
@@ -73,7 +74,7 @@ def test_a_header_that_makes_no_sense_gives_only_clear_errors(model_bytes):
 
 def test_a_newer_format_a_pickle_and_a_huge_header_are_named(model_bytes, tmp_path):
     with pytest.raises(InputError, match="newer crossface"):
-        Matcher.from_bytes(resealed(*opened(model_bytes), version=model_file.FORMAT_VERSION + 1))
+        from_bytes(resealed(*opened(model_bytes), version=storage.FORMAT_VERSION + 1))
     for content in (pickle.dumps({"a": 1}), (2**40).to_bytes(8, "little") + b"{", b""):
         (tmp_path / "other.cfm").write_bytes(content)
         with pytest.raises(InputError, match=r"other\.cfm isn't a crossface model"):

@@ -10,10 +10,10 @@ import pytest
 from crossface import Matcher
 from crossface.datasets.pairs import read_pairs
 from crossface.errors import ImageError, InputError
-from crossface.features.quality import N_TRAITS
+from crossface.features.traits import N_TRAITS
 from crossface.matcher import Declined
-from crossface.model import pairs as model_pairs
-from crossface.model.scores import score_matrix, score_pairs
+from crossface.matcher import decision as model_pairs
+from crossface.model.scoring import score_matrix, score_pairs
 from crossface.model.template import Template
 from tests.gallery.conftest import world  # noqa: F401
 

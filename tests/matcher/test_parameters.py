@@ -14,6 +14,7 @@ from crossface.learners.projection import Projection
 from crossface.learners.steps import Center
 from crossface.matcher import FeatureStore
 from tests.matcher.vectors import saved, two_views
+from tests.model_bytes import reloaded
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +32,7 @@ class Centred:
 
 def test_parameters_survive_saving_and_decide_the_next_fit(faces):
     first = Matcher(["hog/64", "lbp/32"], HDA(shrinkage=0.5), "none", True, "sketch").fit(faces)
-    loaded = Matcher.from_bytes(first.to_bytes())
+    loaded = reloaded(first)
     assert (loaded.features, loaded.method) == (["hog/64", "lbp/32"], "hda,shrinkage=0.5")
     assert (loaded.detector, loaded.fast, loaded.gallery_view) == ("none", True, "sketch")
     assert loaded.fit(faces).views == ("photo", "sketch")
@@ -44,7 +45,7 @@ def test_training_again_keeps_the_gallerys_view_whatever_is_listed_first(tmp_pat
     matcher = Matcher().fit(saved(tmp_path, data))
     backwards = saved(tmp_path, {name: array[::-1] for name, array in data.items()})
     assert Matcher().fit(backwards).views == ("left", "right")
-    assert Matcher.from_bytes(matcher.to_bytes()).fit(backwards).views == ("right", "left")
+    assert reloaded(matcher).fit(backwards).views == ("right", "left")
     assert matcher.fit(saved(tmp_path, two_views(8))).views == ("sketch", "photo")
 
 
@@ -67,7 +68,7 @@ def test_any_joined_features_train_and_compare(faces, features):
     matcher = Matcher(features, "hda").fit(faces)
     scores = matcher.compare(faces, faces, "sketch", "photo")
     assert scores.argmax(axis=1).tolist() == list(range(6))
-    loaded = Matcher.from_bytes(matcher.to_bytes())
+    loaded = reloaded(matcher)
     np.testing.assert_array_equal(loaded.compare(faces, faces, "sketch", "photo"), scores)
 
 

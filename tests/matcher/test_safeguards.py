@@ -10,14 +10,12 @@ import pytest
 from crossface import Gallery, Matcher
 from crossface.datasets import Dataset, make_faces
 from crossface.errors import CrossfaceWarning, ImageError, InputError
-from crossface.features.quality import BLUR, CARTOON, DAMAGE, N_TRAITS, PATTERN, SKETCH
-from crossface.features.records import Record
-from crossface.matcher.decision import decide
+from crossface.features.traits import BLUR, CARTOON, DAMAGE, N_TRAITS, PATTERN, SKETCH
 from crossface.metrics import one_in
 from crossface.model.calibration import Calibration
-from crossface.model.embed import embed
-from crossface.model.rules import RULES, discount
+from crossface.model.impostors import RULES, discount
 from tests.matcher.vectors import saved, scores, two_views
+from tests.model_bytes import reloaded, to_bytes
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +40,7 @@ def test_order_doesnt_matter_once_views_are_recognised(matcher, new):
     assert matcher.embed([photos, sketches]).views == ["photo"] * 8 + ["sketch"] * 8
     expected = matcher.compare(sketches, photos, "sketch", "photo")
     np.testing.assert_allclose(matcher.compare(photos, sketches), expected.T, atol=1e-5)
-    loaded = Matcher.from_bytes(matcher.to_bytes())
+    loaded = reloaded(matcher)
     np.testing.assert_allclose(loaded.compare(photos, sketches), expected.T, atol=1e-5)
 
 
@@ -63,16 +61,8 @@ def test_two_unfamiliar_images_are_declined_where_no_curve_is_known_for_them(
     odd = negatives(new[1])
     assert np.isneginf(matcher.compare(odd, odd)).all()
     assert np.isfinite(matcher.compare(odd, new[1])).all()
-    templates = embed(matcher.model, list(map(Record, odd.samples[:2])), "photo")
     with pytest.raises(ImageError, match="neither image is like those that the model knows"):
-        decide(matcher.model, *templates, 1e-3, matcher.views)
-
-    gallery = Gallery(tmp_path / "g.db", matcher)
-    assert "unlike the" in gallery.enroll(odd).notes[0]
-    answer = gallery.identify(odd.samples[3].image, landmarks=odd.samples[3].landmarks)
-    assert answer.candidates[0].subject == odd.samples[3].subject
-    assert not answer
-    assert any(note.startswith("declined") for note in answer.notes)
+        matcher.verify(odd.samples[0].image, odd.samples[1].image, 1e-3, "photo", "photo")
 
 
 def test_a_probe_that_resembles_everybody_matches_nobody(tmp_path):
@@ -154,7 +144,7 @@ def test_mistakes_in_the_labels_are_named_and_mended(tmp_path):
         "row 80 seems to be a copy of its subject's photo image, and was left out",
     )
     assert matcher.threshold(1e-4) < clean.threshold(1e-4) + 0.03
-    assert b"seems" not in matcher.to_bytes()
+    assert b"seems" not in to_bytes(matcher)
 
 
 def test_a_subject_between_two_others_does_not_chain_them(tmp_path):

@@ -11,8 +11,8 @@ from crossface import FaceSet, Gallery, Matcher
 from crossface.datasets import make_faces
 from crossface.errors import CrossfaceWarning, ImageError, InputError
 from crossface.experiments import evaluate
-from crossface.experiments.fold_data import _mean_scores as mean_scores
-from crossface.features.quality import N_TRAITS, QUALITY
+from crossface.experiments.studies import _mean_scores as mean_scores
+from crossface.features.traits import N_TRAITS, QUALITY
 from crossface.model.calibration import Calibration
 from crossface.model.pooling import pool
 from crossface.model.template import Template

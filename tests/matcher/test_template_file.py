@@ -7,7 +7,7 @@ import pytest
 
 from crossface import Matcher
 from crossface.errors import InputError
-from crossface.features.quality import STRANGENESS
+from crossface.features.traits import STRANGENESS
 from crossface.model.template_file import write_templates
 from tests.gallery.conftest import world  # noqa: F401
 from tests.matcher.vectors import saved, two_views

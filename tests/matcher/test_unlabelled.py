@@ -10,8 +10,7 @@ from crossface.datasets import load_dataset, make_faces, write_faces
 from crossface.errors import InputError
 from crossface.experiments import evaluate
 from crossface.matcher import FeatureStore
-from crossface.training.data import open_data
-from crossface.training.degradation import Degradation
+from crossface.training.data import Degradation, open_data
 from crossface.vision.images import read_image
 from tests.matcher.vectors import rank1, saved, scores, two_views
 

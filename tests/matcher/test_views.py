@@ -10,6 +10,7 @@ from crossface.datasets import Dataset, make_faces, write_faces
 from crossface.errors import CrossfaceWarning, InputError
 from crossface.experiments import evaluate
 from tests.matcher.vectors import rank1, saved, scores
+from tests.model_bytes import reloaded
 
 VIEWS = ("photo", "sketch", "tiny")
 
@@ -37,7 +38,7 @@ def test_one_model_serves_each_view_about_as_well_as_its_own_would(tmp_path, met
     # No subject is in all three views.
     data = only(data, data["view"] != np.where(data["subject"] % 2, "sketch", "tiny"))
     matcher = Matcher(method=method).fit(saved(tmp_path, data))
-    matcher = Matcher.from_bytes(matcher.to_bytes())
+    matcher = reloaded(matcher)
     assert matcher.views == ("sketch", "tiny", "photo")
     assert list(matcher.account.figures) == ["sketch", "tiny"]
     for view, other in (("sketch", "tiny"), ("tiny", "sketch")):

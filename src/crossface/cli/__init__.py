@@ -15,11 +15,14 @@ from typing import NoReturn
 
 import click
 
+import crossface
+from crossface.cli import evaluation_commands, gallery_commands, match_commands, model_commands
 from crossface.cli.output import say, say_coded, tolerant_streams
 from crossface.errors import CrossfaceError, CrossfaceWarning
-from crossface.progress import show_progress
+from crossface.parallel import show_progress
 
 _FULL_DISK = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+_SETTINGS = {"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 100}
 
 
 class _Signalled(KeyboardInterrupt):
@@ -37,8 +40,6 @@ def main(arguments: list[str] | None = None) -> None:
 
 def _run(arguments: list[str] | None) -> int:
     try:
-        from crossface.cli.app import app
-
         with warnings.catch_warnings(), show_progress(sys.stderr.isatty()):
             warnings.simplefilter("always", CrossfaceWarning)
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
@@ -80,3 +81,14 @@ def _unwinding_signals() -> Iterator[None]:
             if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) == signal.SIG_DFL:
                 stack.callback(signal.signal, number, signal.signal(number, stop))
         yield
+
+
+@click.group(context_settings=_SETTINGS)
+@click.version_option(crossface.__version__, message="crossface %(version)s")
+def app() -> None:
+    """Match faces across views: sketch to photo, near-infrared to visible, tiny to sharp."""
+
+
+for module in (model_commands, match_commands, gallery_commands, evaluation_commands):
+    for command in module.COMMANDS:
+        app.add_command(command)

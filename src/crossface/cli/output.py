@@ -8,9 +8,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from crossface.errors import Failure, InputError, Message
+from crossface.files import check_output
+from crossface.odds import one_in, ratio_text
+
+if TYPE_CHECKING:
+    from crossface.gallery import Candidate
+    from crossface.matcher import Decision
 
 _MOST_NOTES = 10
 # A longer cell overflows its column, so that one long value doesn't pad every row.
@@ -93,6 +99,16 @@ def print_json(value: object) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
 
 
+def print_lines(*lines: str) -> None:
+    """Print some lines of results, which may hold users' text."""
+    print("\n".join(map(printable, lines)))
+
+
+def print_outcome(as_json: bool, value: object, *lines: str) -> None:
+    """Print a result as JSON, or as lines."""
+    print_json(value) if as_json else print_lines(*lines)
+
+
 def with_codes(fields: Mapping[str, Any]) -> dict[str, Any]:
     """An answer's fields, with its notes' codes and without its provenance, which is given once."""
     kept = {name: value for name, value in fields.items() if name != "provenance"}
@@ -128,9 +144,13 @@ def by_view(counts: dict[str, int]) -> str:
 
 def check_sheet(option: str, path: Path, inputs: Sequence[Path]) -> None:
     """Refuse a path for an HTML sheet that can't be written, or would overwrite an input."""
-    from crossface.files.atomic import check_output
-
     check_output(path, inputs)
     # `inputs` doesn't list the images of a folder or a manifest, so the suffix protects those.
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{option} {path} isn't a page's name; end it in .html")
+
+
+def odds_of(result: "Candidate | Decision") -> tuple[str, str]:
+    """A result's estimated FMR and likelihood ratio, as text."""
+    ratio = ratio_text(result.likelihood_ratio, result.ratio_bound)
+    return one_in(result.estimated_fmr, result.fmr_bound), ratio

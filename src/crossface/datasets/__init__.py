@@ -4,9 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from crossface.datasets.checks import check_dataset
-from crossface.datasets.dataset import Dataset, Sample
+from crossface.datasets.dataset import Dataset, Sample, choose_views, resolve_view
 from crossface.datasets.loading import gather_images, load_dataset
-from crossface.datasets.views import choose_views, resolve_view
 
 if TYPE_CHECKING:
     from crossface.datasets.drawn import make_faces, write_faces

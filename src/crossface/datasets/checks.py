@@ -5,14 +5,15 @@ import unicodedata
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
-from crossface.datasets.dataset import Dataset, Sample
-from crossface.datasets.views import choose_views, some
+from crossface.datasets.dataset import Dataset, Sample, choose_views, some
 from crossface.errors import CrossfaceWarning, InputError
-from crossface.files import IMAGE_FORMATS
+from crossface.files import IMAGE_FORMATS, file_digest
 
 
 def check_dataset(dataset: Dataset, gallery_view: str | None = None) -> None:
@@ -80,14 +81,11 @@ def check_leaks(dataset: Dataset) -> None:
                     "splits; remove one"
                 )
             # Landmarks pick different people out of one photo.
+            a, b = first.landmarks, copy.landmarks
             is_one_face = (
-                first.landmarks is None
-                or copy.landmarks is None
-                or np.allclose(
-                    first.landmarks[:2],
-                    copy.landmarks[:2],
-                    atol=np.ptp(first.landmarks[:2], axis=0).max(),
-                )
+                a is None
+                or b is None
+                or np.allclose(a[:2], b[:2], atol=np.ptp(a[:2], axis=0).max())
             )
             if copy.subject and first.subject and copy.subject != first.subject and is_one_face:
                 splits = " and in both splits" if copy.split != first.split else ""
@@ -106,36 +104,23 @@ def check_leaks(dataset: Dataset) -> None:
 
 def _identical_images(samples: Sequence[Sample]) -> Iterator[list[Sample]]:
     """Each set of samples with the same bytes. Only files of equal size are read."""
-    by_size = defaultdict(list)
+    by_size, by_content = defaultdict(list), defaultdict(list)
     for sample in samples:
-        by_size[_size(sample)].append(sample)
-    by_content = defaultdict(list)
-    for size, alike in by_size.items():
-        if size and len(alike) > 1:
-            for sample in alike:
-                by_content[_digest(sample)].append(sample)
-    for digest, same in by_content.items():
-        if digest and len(same) > 1 and _shows_something(same[0]):
-            yield same
-
-
-def _size(sample: Sample) -> int:
-    if not isinstance(sample.image, Path):
-        return sample.image.nbytes if isinstance(sample.image, np.ndarray) else 0
-    try:
-        return sample.image.stat().st_size
-    except (OSError, ValueError):
-        return 0
-
-
-def _digest(sample: Sample) -> bytes:
-    if not isinstance(sample.image, Path):
-        return hashlib.sha256(np.asarray(sample.image).tobytes()).digest()
-    try:
-        with sample.image.open("rb") as stream:
-            return hashlib.file_digest(stream, "sha256").digest()
-    except OSError:
-        return b""
+        with suppress(OSError, ValueError):
+            if isinstance(image := sample.image, Path | np.ndarray):
+                by_size[image.stat().st_size if isinstance(image, Path) else image.nbytes].append(
+                    sample
+                )
+    for sample in chain(*(alike for size, alike in by_size.items() if size and alike[1:])):
+        with suppress(OSError):
+            image = sample.image
+            digest = (
+                file_digest(image)
+                if isinstance(image, Path)
+                else hashlib.sha256(np.asarray(image).tobytes()).hexdigest()
+            )
+            by_content[digest].append(sample)
+    return (same for same in by_content.values() if same[1:] and _shows_something(same[0]))
 
 
 def _shows_something(sample: Sample) -> bool:

@@ -5,20 +5,28 @@ from dataclasses import replace
 from pathlib import Path
 
 from crossface.datasets.benchmarks import read_benchmark
-from crossface.datasets.dataset import Dataset, Sample
-from crossface.datasets.folders import check_pairing, read_folder, subject_from
-from crossface.datasets.manifest import SPLITS, LabelRule, read_frame, read_manifest
-from crossface.datasets.views import (
+from crossface.datasets.dataset import (
     GALLERY_VIEWS,
+    Dataset,
+    Sample,
     choose_views,
     too_many_views,
     view_name,
     views_of,
 )
-from crossface.datasets.walk import Parts, find_images, is_image, names_video
+from crossface.datasets.folders import (
+    Parts,
+    check_pairing,
+    find_images,
+    is_image,
+    names_video,
+    read_folder,
+    subject_from,
+)
+from crossface.datasets.manifest import SPLITS, LabelRule, read_frame, read_manifest
 from crossface.errors import InputError
-from crossface.files.atomic import StrPath
-from crossface.files.tables import DataFrame
+from crossface.files import StrPath
+from crossface.tables import DataFrame
 
 _MANIFEST_NAMES = ("manifest.csv", "manifest.tsv", "manifest.xlsx")
 _MOST_UNFAMILIAR_VIEWS = 4
@@ -100,12 +108,10 @@ def join_datasets(parts: Sequence[Dataset]) -> Dataset:
     unsplit = "train" if any(sample.split for part in parts for sample in part.samples) else ""
     samples = (
         replace(
-            sample,
-            name=str(sample.image) if isinstance(sample.image, Path) else sample.name,
-            split=sample.split or unsplit,
+            s, name=str(s.image if isinstance(s.image, Path) else s.name), split=s.split or unsplit
         )
         for part in parts
-        for sample in part.samples
+        for s in part.samples
     )
     return Dataset(tuple(samples), " and ".join(part.source for part in parts))
 

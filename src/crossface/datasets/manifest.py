@@ -10,11 +10,10 @@ from typing import Literal
 import numpy as np
 
 from crossface.arrays import Floats
-from crossface.datasets.dataset import Dataset, Sample
-from crossface.datasets.views import view_name
+from crossface.datasets.dataset import Dataset, Sample, view_name
 from crossface.errors import InputError
-from crossface.files.tables import DataFrame, Table, frame_table, read_table
 from crossface.memory import require_memory
+from crossface.tables import DataFrame, Table, frame_table, read_table
 
 MAX_IMAGES = 10_000_000
 SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
@@ -64,19 +63,9 @@ def _dataset(table: Table, folder: Path, default_view: str | None, labels: Label
         if column not in {"", "path", "subject", "view", "split", *_LANDMARK_COLUMNS}
         and table.columns.count(column) == 1
     }
-    landmarks = _landmarks(table)
-    samples = (
-        Sample(
-            name,
-            locate(folder, name),
-            subjects[i],
-            views[i],
-            splits[i],
-            landmarks[i],
-            {column: cells[i] for column, cells in groups.items()},
-        )
-        for i, name in enumerate(names)
-    )
+    extras = ({column: cells[i] for column, cells in groups.items()} for i in range(len(names)))
+    files = (locate(folder, name) for name in names)
+    samples = map(Sample, names, files, subjects, views, splits, _landmarks(table), extras)
     return Dataset(tuple(samples), table.source)
 
 

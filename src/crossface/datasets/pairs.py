@@ -9,13 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from crossface.arrays import Labels, Mask
-from crossface.datasets.dataset import Sample
+from crossface.datasets.dataset import Sample, view_name
 from crossface.datasets.manifest import MAX_IMAGES, filled, locate
-from crossface.datasets.views import view_name
 from crossface.errors import InputError
-from crossface.files.atomic import StrPath
-from crossface.files.tables import DataFrame, Table, frame_table, read_table
+from crossface.files import StrPath
 from crossface.memory import require_memory
+from crossface.tables import DataFrame, Table, frame_table, read_table
 
 SIDES = ("probe", "gallery")
 

@@ -1,32 +1,51 @@
-"""`evaluate`: features × methods, under a protocol, beside the unlearnt baseline."""
+"""Measure methods under a protocol, beside the unlearnt baseline; or a model as it was saved."""
 
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import mode
 from typing import Any
 
-from crossface.datasets import Dataset, load_dataset
-from crossface.errors import CrossfaceWarning, InputError, unknown
-from crossface.experiments.fold_data import POOLS
+import numpy as np
+
+from crossface.datasets import Dataset, Sample, load_dataset
+from crossface.datasets.checks import check_leaks
+from crossface.datasets.dataset import choose_gallery_view
+from crossface.errors import CrossfaceWarning, Failure, InputError, unknown
 from crossface.experiments.labels import command_line
-from crossface.experiments.measurement import check_groups
-from crossface.experiments.protocols import find_protocol
+from crossface.experiments.measurement import check_groups, measure_fold
+from crossface.experiments.protocols import (
+    Setup,
+    distractors_of,
+    find_protocol,
+    given_views,
+    resized_views,
+)
 from crossface.experiments.recipes import Recipe, find_recipe
-from crossface.experiments.results import Evaluation, Result, keeps_warnings
-from crossface.experiments.setups import Setup, given_views, resized_views
-from crossface.experiments.studies import Options, Study, run_studies
+from crossface.experiments.results import (
+    Evaluation,
+    FoldResult,
+    OperatingPoint,
+    Result,
+    keeps_warnings,
+)
+from crossface.experiments.studies import POOLS, Options, Study, run_studies
 from crossface.features.extractors import Feature
 from crossface.features.feature_file import is_feature_file
 from crossface.features.names import first_feature
 from crossface.features.network_function import Function
-from crossface.features.sources import Images
+from crossface.features.records import Record
+from crossface.features.sources import Images, gather
 from crossface.features.store import FeatureStore
-from crossface.files.atomic import StrPath
-from crossface.files.tables import column_name
+from crossface.files import StrPath
 from crossface.learners import LEARNERS
+from crossface.matcher import Matcher
+from crossface.model.embed import embed
+from crossface.model.scoring import score_matrix
 from crossface.odds import check_fmr
+from crossface.tables import column_name
 from crossface.training.adaptation.checkpoints import resumable
 from crossface.training.adaptation.effort import Effort
 from crossface.training.methods import AUTO, UNLEARNT, Method, distinct, find_method, swept
@@ -100,34 +119,24 @@ def evaluate(
     typed = _listed(features) or list(paper.features if paper else ())
     specs = _listed(methods) or list(paper.methods if paper else [AUTO])
     asked, baselines, tune = _methods(specs, paper, sweep or {}, tune)
-    training: dict[str, Any] = {
-        "unpaired": unpaired,
-        "adapt": Effort(effort, seed) if adapt else None,
-    }
-    asked = [each if each.name == UNLEARNT else replace(each, **training) for each in asked]
+    own = partial(replace, unpaired=unpaired, adapt=Effort(effort, seed) if adapt else None)
+    asked = [each if each.name == UNLEARNT else own(each) for each in asked]
     for method in asked:
         method.check()
     if versus and (versus := find_method(versus).label) not in (m.label for m in asked + baselines):
         raise unknown("method of this run", versus, dict.fromkeys(m.label for m in asked))
     check_fmr(fmr)
     columns = [column_name(column) for column in _listed(by)]
-
+    inputs = [] if isinstance(data, Dataset) else [Path(data)]
+    if rules.sizes and not (isinstance(data, Dataset) or is_feature_file(data)):
+        data = load_dataset(data, subject_pattern=subject_pattern, one_view=True)
+    store = FeatureStore.open(data, detector, fast, cache, subject_pattern)
     if rules.sizes:
-        if isinstance(data, Dataset) or is_feature_file(data):
-            dataset = FeatureStore.open(data).dataset
-        else:
-            dataset = load_dataset(data, subject_pattern=subject_pattern, one_view=True)
-        setups = resized_views(
-            dataset, rules, gallery_view, seed, detector=detector, fast=fast, cache=cache
-        )
+        setups = resized_views(store, rules, gallery_view, seed)
     else:
-        store = FeatureStore.open(
-            data, detector=detector, fast=fast, cache=cache, subject_pattern=subject_pattern
-        )
         store = store.for_features(list(map(store.feature, typed)), exact=paper is not None)
         setups = [given_views(store, rules, gallery_view, seed)]
     check_groups(setups[0].store.dataset, columns)
-    setups = [replace(setup, pool=pool) for setup in setups]
     setups = [each.with_distractors(distractors) if distractors else each for each in setups]
     store = setups[0].store
     named = {store.feature(name).on_crop(paper.crop if paper else ""): name for name in typed}
@@ -137,26 +146,25 @@ def evaluate(
     is_special = bool(paper or rules.sizes)
     bare = {m.name for m in baselines + asked * (is_special or not calibrate)} - {AUTO}
     pca, methods = paper.pca if paper else None, asked + baselines * (not store.widths_differ)
-    options = Options(seed, columns, pca, rules.balanced_pairs, keep_scores, fmr, bare)
+    options = Options(seed, columns, pca, rules.balanced_pairs, keep_scores, fmr, bare, pool)
     with resumable():
         found = _compare(setups, named, methods, options)
     failures = list(dict.fromkeys(f for each in setups for f in each.store.failures.values()))
     for failure in failures:
         warnings.warn(f"couldn't use {failure}", CrossfaceWarning, stacklevel=2)
-    settings = {"protocol": protocol, "recipe": recipe, "tuned": tune, "seed": seed}
+    settings: dict[str, object] = {
+        "protocol": protocol,
+        "recipe": recipe,
+        "tuned": tune,
+        "seed": seed,
+    }
+    phrase = setups[0].plan.phrase + ", trained without labels" * unpaired
+    phrase += ", with the network adapted" * adapt + (f", {POOLS[pool]}" if pool else "")
+    settings |= {"detector": detector, "fast": fast, "fmr": fmr}
     evaluation = Evaluation(
-        store.source,
-        [result for _, result in found],
-        protocol=setups[0].plan.phrase
-        + ", trained without labels" * unpaired
-        + ", with the network adapted" * adapt
-        + (f", {POOLS[pool]}" if pool else ""),
-        failures=failures,
-        headline=rules.headline,
-        inputs=[] if isinstance(data, Dataset) else [Path(data)],
-        settings={**settings, "detector": detector, "fast": fast, "fmr": fmr},
-        versus=versus,
+        store.source, [result for _, result in found], phrase, failures, rules.headline
     )
+    evaluation = replace(evaluation, inputs=inputs, settings=settings, versus=versus)
     if is_special or not evaluation.inputs or any(each.functions for each in named):
         return evaluation
     shared = {
@@ -204,9 +212,7 @@ def _methods(
         tune = paper is not None or sum(m.name not in (AUTO, UNLEARNT) for m in asked) > 1
     baseline = [] if any(m.name == UNLEARNT for m in asked) else [find_method(UNLEARNT)]
     methods = [paper.apply(method) if paper else method for method in asked + baseline]
-    methods = swept([method if tune else method.untuned() for method in methods], sweep)
-    for method in methods:
-        method.check()
+    methods = swept([method if tune else replace(method, space=({},)) for method in methods], sweep)
     n_asked = sum(not baseline or method.name != UNLEARNT for method in methods)
     return methods[:n_asked], methods[n_asked:], tune
 
@@ -240,3 +246,78 @@ def _compare(
         ]
     found += run_studies(studies, options)
     return sorted(found, key=lambda pair: methods.index(pair[0]))
+
+
+@keeps_warnings
+def evaluate_model(
+    data: StrPath | Dataset,
+    matcher: Matcher,
+    *,
+    fmr: float = 1e-3,
+    by: Sequence[str] = (),
+    distractors: Images | None = None,
+    gallery_view: str | None = None,
+    subject_pattern: str | None = None,
+) -> Evaluation:
+    """Measure a matcher on labelled data: on their test rows, if they have a split.
+
+    With one view, each subject's first image is enrolled and the others are probes. The arguments
+    are those of `evaluate`.
+    """
+    model, by, source = matcher.model, list(map(column_name, by)), getattr(data, "source", data)
+    matcher.threshold(fmr)  # Refuses a bad rate before any image is read.
+    given = gather(data, model.locator, model.views, labelled=True, subject_pattern=subject_pattern)
+    store = FeatureStore(tuple(given), str(source), model.locator)
+    check_leaks(store.dataset)
+    is_split = "test" in store.dataset.splits
+    store = store.take(store.dataset.labelled & ((store.dataset.splits == "test") == is_split))
+    check_groups(store.dataset, by)
+    views, subjects = store.dataset.views, store.dataset.subjects
+    own = model.views[-1] if model.views[-1] in views else None
+    enrolled = choose_gallery_view(views.tolist() or [""], gallery_view or own)
+    in_gallery = views == enrolled
+    if in_gallery.all():
+        in_gallery = np.isin(range(len(store)), np.unique(subjects, return_index=True)[1])
+    added = distractors_of(distractors, store, enrolled) if distractors else []
+    store = replace(store, records=(*store.records, *added))
+    in_gallery, dataset = np.append(in_gallery, [True] * len(added)) == 1, store.dataset
+    gallery, sides = np.flatnonzero(in_gallery), {}
+    for view in dict.fromkeys(dataset.views[~in_gallery].tolist()) or [enrolled]:
+        sides[view] = probes = np.flatnonzero(~in_gallery & (dataset.views == view))
+        if len(np.intersect1d(dataset.subjects[probes], dataset.subjects[gallery])) < 2:
+            raise InputError(
+                f"{source} has under two subjects with both a probe and a gallery image; give "
+                "several people, each in two images or more under one name"
+            )
+    assumed = np.where(in_gallery, model.views[-1], model.views[0]).tolist()
+    outcomes, results = np.fromiter(embed(model, store.records, assumed), object), []
+    for view, probes in sides.items():
+        pair = view or model.views[0], enrolled or model.views[-1]
+        scores = score_matrix(model, outcomes[probes].tolist(), outcomes[gallery].tolist(), pair)
+        point = OperatingPoint.of(matcher.threshold(fmr, *pair), fmr)
+        fold = measure_fold(dataset, probes, gallery, scores, by=by, fmr=fmr, point=point)
+        result = result_of(matcher, fold, dataset.samples)
+        results.append(replace(result, views=pair, baseline=False))
+    protocol = f"{len(set(subjects)):,} {'test ' * is_split}subjects"
+    protocol += f", and {len(added):,} distractors" * bool(added)
+    failures = [each for each in outcomes if isinstance(each, Failure)]
+    inputs = [] if isinstance(data, Dataset) else [Path(data)]
+    return Evaluation(
+        str(source), results, protocol, failures, inputs=inputs, settings={"fmr": fmr}
+    )
+
+
+def result_of(matcher: Matcher, fold: FoldResult, samples: Sequence[Sample]) -> Result:
+    """A matcher's row. One that has learnt nothing is a baseline."""
+
+    model = matcher.model
+    is_plain = not (model.trained or model.cohorts)
+    method = model.account.method if model.account else "none" if is_plain else "calibrated"
+    return Result(
+        str(model.gallery.features[0]) if is_plain else "model",
+        method,
+        [fold],
+        baseline=is_plain,
+        face=lambda row: Record(samples[row]).read_face(model.locator),
+        fingerprint=matcher.fingerprint,
+    )

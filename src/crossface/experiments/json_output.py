@@ -10,13 +10,13 @@ import crossface
 from crossface.experiments.labels import error_counts
 from crossface.experiments.results import Evaluation, FoldResult, Result
 from crossface.metrics import Estimate, GroupRates
-from crossface.metrics.groups import ErrorCount
+from crossface.metrics.figures import ErrorCount
 
-Record = dict[str, Any]
+Json = dict[str, Any]
 _Value = TypeVar("_Value")
 
 
-def as_json(evaluation: Evaluation) -> Record:
+def as_json(evaluation: Evaluation) -> Json:
     """Everything but curves and scores. A rate that the data can't resolve is null."""
     return {
         "results": [_result(result, evaluation) for result in evaluation.results],
@@ -29,8 +29,12 @@ def as_json(evaluation: Evaluation) -> Record:
     }
 
 
-def _result(result: Result, evaluation: Evaluation) -> Record:
+def _result(result: Result, evaluation: Evaluation) -> Json:
     probe_view, gallery_view = result.views or (None, None)
+
+    def difference(estimate: Estimate) -> Json:
+        return {"value": estimate.value, "interval": _interval(estimate)}
+
     differences = evaluation.differences(result)
     versus = evaluation.differences(result, evaluation.versus) if evaluation.versus else {}
     baselines = {name: evaluation.baseline_of(result, name) for name in differences}
@@ -45,8 +49,8 @@ def _result(result: Result, evaluation: Evaluation) -> Record:
         "intervals": _nested(result.figures, _interval),
         "baseline": result.baseline,
         "compared_with": _nested(baselines, lambda baseline: baseline.features),
-        "difference_from_baseline": _nested(differences, _difference),
-        "difference_from_versus": _nested(versus, _difference),
+        "difference_from_baseline": _nested(differences, difference),
+        "difference_from_versus": _nested(versus, difference),
         "fingerprint": result.fingerprint,
         "model": _model(result),
         "rank1_by_gallery_size": None if result.by_size is None else result.by_size.T.tolist(),
@@ -59,19 +63,14 @@ def _result(result: Result, evaluation: Evaluation) -> Record:
     }
 
 
-def _model(result: Result) -> Record | None:
+def _model(result: Result) -> Json | None:
     """The errors at the models' own thresholds. Only a single model has a threshold and bounds."""
-    (false_matches, n_impostor, misses, n_genuine), (fold, *more) = (
-        error_counts(result),
-        result.folds,
-    )
+    (false_matches, n_impostor, misses, n_genuine), fold = error_counts(result), result.folds[0]
     if not (result.is_model and fold.bounds):
         return None
-    own = fold.point.threshold, *fold.bounds
+    own = [None] * 3 if result.folds[1:] else [fold.point.threshold, *fold.bounds]
     return {
-        **dict(
-            zip(("threshold", "fmr_upper", "fnmr_upper"), [None] * 3 if more else own, strict=True)
-        ),
+        **dict(zip(("threshold", "fmr_upper", "fnmr_upper"), own, strict=True)),
         "threshold_fmr": fold.point.fmr,
         "basis": fold.point.basis,
         "fmr": false_matches / n_impostor,
@@ -79,7 +78,7 @@ def _model(result: Result) -> Record | None:
     }
 
 
-def _fold(fold: FoldResult, result: Result, evaluation: Evaluation) -> Record:
+def _fold(fold: FoldResult, result: Result, evaluation: Evaluation) -> Json:
     return {
         **_nested(fold.figures, lambda estimate: estimate.value),
         "n_genuine": fold.n_genuine,
@@ -92,8 +91,8 @@ def _fold(fold: FoldResult, result: Result, evaluation: Evaluation) -> Record:
     }
 
 
-def _group(group: GroupRates) -> Record:
-    def tally(name: str, count: ErrorCount) -> Record:
+def _group(group: GroupRates) -> Json:
+    def tally(name: str, count: ErrorCount) -> Json:
         return {
             name: count.rate.value if count.rate else None,
             f"{name}_errors": count.errors,
@@ -110,17 +109,13 @@ def _group(group: GroupRates) -> Record:
     }
 
 
-def _difference(estimate: Estimate) -> Record:
-    return {"value": estimate.value, "interval": _interval(estimate)}
-
-
 def _interval(estimate: Estimate) -> list[float] | None:
     return list(estimate.interval or ()) or None
 
 
-def _nested(figures: Mapping[str, _Value | None], read: Callable[[_Value], object]) -> Record:
+def _nested(figures: Mapping[str, _Value | None], read: Callable[[_Value], object]) -> Json:
     """`tar_at_fmr:0.001` goes to `record["tar_at_fmr"]["0.001"]`."""
-    record: Record = {}
+    record: Json = {}
     for name, value in figures.items():
         kind, _, target = name.partition(":")
         holder = record.setdefault(kind, {}) if target else record

@@ -39,36 +39,21 @@ def measure_fold(
     scores: Floats,
     *,
     by: Sequence[str] = (),
-    pair_seed: int | None = None,
-    balanced: float | None = None,
     fmr: float = FMRS[-1],
-    keep_scores: bool = True,
     point: OperatingPoint | None = None,
 ) -> FoldResult:
     """Measure one method on one fold.
 
     Args:
         dataset: The data that `probes` and `gallery` are rows of.
-        probes: The test probes.
-        gallery: The test gallery.
         scores: (n_probes, n_gallery), with −inf for an image that failed.
         by: Group columns.
-        pair_seed: Asks for `verification_rate_best`, on every genuine pair and as many impostor
-            pairs drawn with this seed. Give every method of a fold the same one.
-        balanced: A threshold from the training subjects. Adds `verification_rate`, on those pairs.
         fmr: A further rate at which to give the TAR.
-        keep_scores: Whether the scores are wanted later, for score files.
         point: The model's own threshold, set without the test subjects.
     """
     comparisons = Comparisons(scores, _side(dataset, probes, by), _side(dataset, gallery, by))
     fold = measure_comparisons(comparisons, by, sorted({*FMRS, fmr}, reverse=True), point)
-    paired = {} if pair_seed is None else _balanced_pairs(comparisons, pair_seed, balanced)
-    return replace(
-        fold,
-        figures=fold.figures | paired,
-        comparisons=comparisons if keep_scores else None,
-        rows=(probes, gallery),
-    )
+    return replace(fold, rows=(probes, gallery))
 
 
 def measure_comparisons(
@@ -185,7 +170,11 @@ def _hardest(comparisons: Comparisons, threshold: float) -> Comparisons:
     return replace(comparisons, scores=scores[kept].astype(np.float64), pairs=(probes, gallery))
 
 
-def _balanced_pairs(comparisons: Comparisons, seed: int, threshold: float | None) -> Figures:
+def balanced_figures(comparisons: Comparisons, seed: int, threshold: float | None) -> Figures:
+    """The accuracy on every genuine pair and as many impostor pairs, drawn with a fold's seed.
+
+    It is given at the best threshold, and at any `threshold` from the training subjects.
+    """
     genuine, impostor = comparisons.split()
     n_drawn = min(len(genuine), len(impostor))
     pairs = Verification(genuine, np.random.default_rng(seed).choice(impostor, n_drawn, False))

@@ -11,15 +11,14 @@ from scipy.sparse.csgraph import connected_components
 from crossface.arrays import Floats, Indices, Labels, Mask
 from crossface.datasets.pairs import SIDES, PairList, read_pairs
 from crossface.errors import Failure, InputError
+from crossface.experiments.evaluation import result_of
 from crossface.experiments.measurement import measure_comparisons
 from crossface.experiments.results import Evaluation, OperatingPoint, keeps_warnings
-from crossface.experiments.validation import result_of
-from crossface.files.atomic import StrPath
+from crossface.files import StrPath
 from crossface.matcher import Decision, Matcher
-from crossface.matcher.decision import decide_all
+from crossface.matcher.decision import decide_all, embed_pairs, records_of
 from crossface.metrics import Comparisons, Estimate, Figures, Side, Verification, cllr
-from crossface.model.pairs import embed_pairs, records_of
-from crossface.model.scores import Outcomes, score_pairs
+from crossface.model.scoring import Outcomes, score_pairs
 
 _HEADLINE = ("accuracy", "tar_at_fmr:0.01", "tar_at_fmr:0.001", "eer", "auc", "cllr")
 
@@ -54,7 +53,7 @@ def evaluate_pairs(
     results = []
     failures: dict[Failure, None] = {}
     for matcher in matchers:
-        model, views = matcher.model, (matcher.views[0], matcher.views[-1])
+        model, views = matcher.model, matcher.model.main_views
         outcomes = embed_pairs(model, records_of(listed), views)
         failures |= {each: None for pair in outcomes for each in pair if isinstance(each, Failure)}
         scores, point = score_pairs(model, outcomes, views)[0], None
@@ -114,7 +113,7 @@ def _accuracy(scores: Floats, same: Mask, folds: Labels) -> Estimate:
 
 def _cost(matcher: Matcher, outcomes: Sequence[Outcomes], same: Mask) -> Figures:
     """Cllr, if any pair has a likelihood ratio. One that has none is no evidence, and gets 1."""
-    decisions = decide_all(matcher.model, outcomes, 1e-3, (matcher.views[0], matcher.views[-1]))
+    decisions = decide_all(matcher.model, outcomes, 1e-3, matcher.model.main_views)
     given = [each.likelihood_ratio if isinstance(each, Decision) else None for each in decisions]
     ratios = np.array([ratio or 1 for ratio in given])
     return {"cllr": Estimate(cllr(ratios[same], ratios[~same]))} if any(given) else {}

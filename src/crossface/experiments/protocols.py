@@ -1,21 +1,29 @@
 """Every protocol: how it splits the subjects, the views that it makes, and what it reports."""
 
+import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from crossface.arrays import Floats, Mask, Pixels
-from crossface.datasets import Dataset, Sample, choose_views
+from crossface.arrays import Mask
+from crossface.datasets import Dataset, Sample, check_dataset, choose_views
+from crossface.datasets.checks import check_leaks
+from crossface.datasets.dataset import choose_gallery_view
+from crossface.datasets.folders import natural_order
 from crossface.datasets.manifest import FOLD_COLUMN
-from crossface.datasets.walk import natural_order
-from crossface.errors import ImageError, InputError, unknown
+from crossface.errors import CrossfaceWarning, ImageError, InputError, unknown
+from crossface.features.records import Record
+from crossface.features.sources import Images, gather
+from crossface.features.store import FeatureStore
 from crossface.memory import require_memory
 from crossface.parallel import run_jobs
-from crossface.training.folds import Fold, Roster
+from crossface.training.cross_validation import Fold, Roster
 from crossface.vision.alignment import MEAN_FACE, Crop, align, move_points
 from crossface.vision.faces import Locator
 from crossface.vision.images import read_image
@@ -38,10 +46,8 @@ def check_fold(dataset: Dataset, views: Sequence[str], fold: Fold, name: str) ->
     """Refuse a fold that shares a subject, or has too few."""
     shared = np.intersect1d(dataset.subjects[fold.train], dataset.subjects[fold.test])
     if len(shared):
-        raise InputError(
-            f"{dataset.source}: {name} has subject {str(shared[0])!r} in both training and test; "
-            "keep each subject in one"
-        )
+        who = f"{dataset.source}: {name} has subject {str(shared[0])!r}"
+        raise InputError(f"{who} in both training and test; keep each subject in one")
     for part, rows in (("training", fold.train), ("test", fold.test)):
         if Roster.of(dataset.take(rows), views).fewest_paired < MIN_SUBJECTS:
             raise InputError(
@@ -140,55 +146,42 @@ def _gallery_half(dataset: Dataset) -> Mask:
     return enrolled
 
 
-def at_sizes(
-    dataset: Dataset, sizes: Sequence[int], detector: str, fast: bool
-) -> tuple[Dataset, Mask]:
+def at_sizes(dataset: Dataset, sizes: Sequence[int], locator: Locator) -> tuple[Dataset, Mask]:
     """Every face as a square of each size, with the size as its view; and the gallery's rows.
 
     A face is found once, at full size, so the views differ in resolution and not in alignment.
     """
-    if any(sample.image is None for sample in dataset.samples):
-        raise InputError(f"{dataset.source} holds no images to resize; name the images themselves")
     require_memory(3 * len(dataset) * sum(s * s for s in sizes), "resizing", "use fewer images")
     enrolled = _gallery_half(dataset)
-    finder = None if detector == "none" else Locator(detector, fast, exact=True)
     # The largest size is never a probe's, and the smallest never the gallery's.
     jobs = [
         (sample, sizes[:-1] if in_gallery else sizes[1:])
         for sample, in_gallery in zip(dataset.samples, enrolled, strict=True)
     ]
-    resized = run_jobs(partial(_resize, finder, sizes[0]), jobs, "Resizing faces")
+    resized = run_jobs(partial(_resize, locator, sizes[0]), jobs, "Resizing faces")
     samples = tuple(sample for versions in resized for sample in versions)
     return replace(dataset, samples=samples), enrolled.repeat(len(sizes) - 1)
 
 
-def _resize(finder: Locator | None, side: int, job: tuple[Sample, Sequence[int]]) -> list[Sample]:
+def _resize(locator: Locator, side: int, job: tuple[Sample, Sequence[int]]) -> list[Sample]:
     sample, sizes = job
+    assert sample.image is not None
     try:
-        face, landmarks = _face(finder, sample, side)
+        pixels, points = read_image(sample.image), None
+        if locator.detector != "none":
+            found = locator.locate(pixels, sample.landmarks).landmarks
+            crop = Crop((side, side), MEAN_FACE * side / _MEAN_FACE_SIDE)
+            pixels, points = align(pixels, found, crop), move_points(found, crop.transform(found))
     except ImageError:
         # Left as it is, it fails again with its reason, and counts as a miss at every size.
         return [replace(sample, view=str(size)) for size in sizes]
-    return [
-        replace(
-            sample,
-            image=np.asarray(Image.fromarray(face).resize((size, size), Image.Resampling.BICUBIC)),
-            view=str(size),
-            landmarks=None if landmarks is None else (landmarks + 0.5) * size / side - 0.5,
-        )
-        for size in sizes
-    ]
 
+    def at(size: int) -> Sample:
+        small = np.asarray(Image.fromarray(pixels).resize((size, size), Image.Resampling.BICUBIC))
+        moved = None if points is None else (points + 0.5) * size / side - 0.5
+        return replace(sample, image=small, view=str(size), landmarks=moved)
 
-def _face(finder: Locator | None, sample: Sample, side: int) -> tuple[Pixels, Floats | None]:
-    """The aligned face, and where its landmarks lie. With no finder, the image is the face."""
-    assert sample.image is not None
-    pixels = read_image(sample.image)
-    if finder is None:
-        return pixels, None
-    landmarks = finder.locate(pixels, sample.landmarks).landmarks
-    crop = Crop((side, side), MEAN_FACE * side / _MEAN_FACE_SIDE)
-    return align(pixels, landmarks, crop), move_points(landmarks, crop.transform(landmarks))
+    return list(map(at, sizes))
 
 
 @dataclass(frozen=True)
@@ -234,3 +227,94 @@ def find_protocol(name: str) -> Protocol:
         if known.replace("-", "") == name.lower().replace("-", ""):
             return protocol
     raise unknown("protocol", name, PROTOCOLS)
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """Images, their views (the gallery's last) and their folds."""
+
+    store: FeatureStore
+    views: tuple[str, ...]
+    plan: Plan
+
+    def with_distractors(self, images: Images) -> "Setup":
+        """With some further people in every fold's gallery."""
+        store = self.store
+        added = distractors_of(images, store, self.views[-1])
+        rows = len(store) + np.arange(len(added))
+        folds = [Fold(fold.train, np.append(fold.test, rows)) for fold in self.plan.folds]
+        phrase = f"{self.plan.phrase}, and {len(added):,} distractors"
+        plan = replace(self.plan, folds=folds, phrase=phrase)
+        return replace(self, store=replace(store, records=(*store.records, *added)), plan=plan)
+
+
+def distractors_of(images: Images, store: FeatureStore, view: str) -> list[Record]:
+    """Each image as a subject of its own, less those whom the data name or hold already."""
+    given = gather(images, store.locator, (), view)
+    files = {s.image for s in store.dataset.samples if isinstance(s.image, Path)}
+    known = files | set(store.dataset.subjects.tolist()) - {""}
+    kept = [r for r in given if known.isdisjoint([r.sample.subject, Path(str(r.sample.image))])]
+    if n_known := len(given) - len(kept):
+        message = f"{n_known:,} distractors are in {store.source} too, and were left out"
+        warnings.warn(message, CrossfaceWarning, stacklevel=2)
+    return [
+        replace(each, sample=replace(each.sample, subject=f"distractor {number}", groups={}))
+        for number, each in enumerate(kept, 1)
+    ]
+
+
+def given_views(
+    store: FeatureStore, protocol: Protocol, gallery_view: str | None, seed: int
+) -> Setup:
+    """The data's own views."""
+    if not store.dataset.labelled.all():
+        check_leaks(store.dataset)
+    check_dataset(_labelled(store.dataset), gallery_view)
+    return _planned(store, choose_views(store.dataset, gallery_view), protocol, seed)
+
+
+def resized_views(
+    source: FeatureStore, protocol: Protocol, gallery_view: str | None, seed: int
+) -> list[Setup]:
+    """Every pair of the protocol's sizes, the gallery's the larger, from the gallery's view."""
+    dataset, locator = source.dataset, source.locator
+    if source.saved or not locator:
+        raise InputError(f"{dataset.source} holds no images to resize; name the images themselves")
+    view = choose_gallery_view(dataset.views.tolist(), gallery_view)
+    dataset = _labelled(dataset.take(dataset.views == view))
+    check_leaks(dataset)
+    locator = replace(locator, exact=True)
+    resized, enrolled = at_sizes(dataset, protocol.sizes, locator)
+    store = replace(source, locator=locator).with_records(map(Record, resized.samples))
+    setups = []
+    for gallery, probe in combinations(map(str, protocol.sizes), 2):
+        rows = np.flatnonzero(resized.views == np.where(enrolled, gallery, probe))
+        setups.append(_planned(store.take(rows), (probe, gallery), protocol, seed))
+    return setups
+
+
+def _labelled(dataset: Dataset) -> Dataset:
+    if not dataset.labelled.any():
+        raise InputError(
+            f"{dataset.source} names no subject, and nothing can be measured without them; add a "
+            "subject column for some people who are in both views"
+        )
+    return dataset.take(dataset.labelled)
+
+
+def _planned(store: FeatureStore, views: tuple[str, ...], protocol: Protocol, seed: int) -> Setup:
+    """Folds of the labelled rows. The unlabelled training rows join every fold's training."""
+    dataset = _labelled(store.dataset)
+    plan = protocol.split(dataset, views[-1], seed)
+    for number, fold in enumerate(plan.folds, 1):
+        check_fold(dataset, views, fold, f"fold {number}" if plan.folds[1:] else "the split")
+    if plan.dev:
+        check_fold(dataset, views, plan.dev, "split_dev")
+    rows = np.flatnonzero(store.dataset.labelled)
+    extra = np.flatnonzero(~store.dataset.labelled & (store.dataset.splits != "test"))
+
+    def placed(fold: Fold) -> Fold:
+        return Fold(np.concatenate([rows[fold.train], extra]), rows[fold.test])
+
+    folds = list(map(placed, plan.folds))
+    return Setup(store, views, replace(plan, folds=folds, dev=plan.dev and placed(plan.dev)))

@@ -5,22 +5,22 @@ the results in an `Evaluation`. A fold is reduced to figures and curves, to free
 """
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Self
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec
 
 import numpy as np
 
-from crossface.arrays import Floats, Indices, Labels, Pixels
+from crossface.arrays import Floats, Indices
 from crossface.errors import Failure
-from crossface.learners.steps import unit_rows
 from crossface.metrics import Comparisons, Estimate, Figures, GroupErrors, GroupRates
 
 if TYPE_CHECKING:
     from crossface.model.calibration import Threshold
+    from crossface.vision.faces import Face
 
 FMR_GRID = np.concatenate([np.logspace(-7, -1, 241)[:-1], np.logspace(-1, 0, 61)])
 """Where every fold's ROC is taken, so that folds can be averaged."""
@@ -31,7 +31,7 @@ MAX_KEPT_SCORES = 20_000_000
 
 Views = tuple[str, str] | None
 _Arguments = ParamSpec("_Arguments")
-_N_IN_SCATTER = 40
+_N_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -65,21 +65,6 @@ class Scatter:
 
     before: Floats | None
     after: Floats
-
-    @staticmethod
-    def choose(probe_subjects: Labels, gallery_subjects: Labels) -> tuple[Indices, Indices]:
-        """The positions of the images to draw. Pass the subjects of usable images only."""
-        _, probes, gallery = np.intersect1d(probe_subjects, gallery_subjects, return_indices=True)
-        spread = np.linspace(0, len(probes) - 1, min(len(probes), _N_IN_SCATTER)).astype(np.intp)
-        return probes[spread], gallery[spread]
-
-    @classmethod
-    def of(cls, before: tuple[Floats, Floats], after: tuple[Floats, Floats]) -> Self | None:
-        """Flatten the (probe, gallery) vectors of the chosen images; None if they are too few."""
-        if len(after[0]) < 2:
-            return None
-        comparable = before[0].shape == before[1].shape
-        return cls(_principal_plane(*before) if comparable else None, _principal_plane(*after))
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,7 +122,7 @@ class Result:
         baseline: True for no learning. Other rows are compared with the best baseline of their
             views.
         sweep: The values of the swept parameters, such as {"mu": 0.4}.
-        thumbnail: Gives the aligned face at a row of the data set, or None.
+        face: Gives the face at a row of the data set, or None.
         train_command: The words of the command that makes this model, if it is worth making.
         fingerprint: That of a model that was given, and not trained in the run.
     """
@@ -148,7 +133,7 @@ class Result:
     views: Views = None
     baseline: bool = False
     sweep: Mapping[str, object] = field(default_factory=dict)
-    thumbnail: Callable[[int], Pixels | None] | None = None
+    face: "Callable[[int], Face | None] | None" = None
     train_command: Sequence[str] = ()
     fingerprint: str | None = None
 
@@ -282,11 +267,9 @@ class Evaluation:
 
         With a `method`, it is that method's best row, on the same features if it has any.
         """
-        rows = [
-            r for r in self.by_views[result.views] if (r.method == method if method else r.baseline)
-        ]
-        if method:
-            rows = [r for r in rows if r.features == result.features] or rows
+        rivals = self.by_views[result.views]
+        rows = [r for r in rivals if (r.method == method if method else r.baseline)]
+        rows = [r for r in rows if method and r.features == result.features] or rows
         if result in rows or not rows:
             return None
         return max(rows, key=lambda row: _standing([row], figure or self.lead_figure))
@@ -350,10 +333,58 @@ def keeps_warnings(run: Callable[_Arguments, Evaluation]) -> Callable[_Arguments
     return noted
 
 
-def _principal_plane(probes: Floats, gallery: Floats) -> Floats:
-    """Both views on the first two principal components of their pooled directions."""
-    vectors = unit_rows(np.concatenate([probes, gallery]).astype(np.float64))
-    vectors -= vectors.mean(axis=0)
-    variances, directions = np.linalg.eigh(vectors @ vectors.T)
-    points: Floats = directions[:, :-3:-1] * np.sqrt(np.maximum(variances[:-3:-1], 0))
-    return points.reshape(2, -1, 2)
+@dataclass(frozen=True)
+class Portrait:
+    """One image of a pair. `row` is its row in the data set, if there is one."""
+
+    name: str
+    subject: str
+    row: int | None
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A probe and a gallery image, their score, and whether their fold's threshold errs on it."""
+
+    probe: Portrait
+    gallery: Portrait
+    score: float
+    fold: int
+    wrong: bool
+
+
+def hardest_pairs(result: Result, genuine: bool) -> Iterator[Pair]:
+    """Genuine or impostor pairs: every mistake, the worst first, and then the closest calls.
+
+    Folds' scores differ in scale, so they are compared by their distance from the threshold, in
+    standard deviations of the impostor scores.
+    """
+    ranked: list[tuple[bool, float, int, int]] = []
+    for k, fold in enumerate(result.folds):
+        if fold.hardest:
+            chosen = np.flatnonzero(fold.hardest.genuine() == genuine)
+            scores, threshold = fold.hardest.scores[chosen], fold.point.threshold
+            right = ((scores >= threshold) == genuine).tolist()
+            margins = ((scores - threshold) / (fold.spread if genuine else -fold.spread)).tolist()
+            ranked += zip(right, margins, [k] * len(chosen), chosen.tolist(), strict=True)
+    for is_right, _, k, at in sorted(ranked):
+        hardest, rows = result.folds[k].hardest, result.folds[k].rows
+        assert hardest
+        assert hardest.pairs
+        portraits = []
+        for i, side in enumerate((hardest.probes, hardest.gallery)):
+            image = hardest.pairs[i][at]
+            row = int(rows[i][image]) if rows else None
+            portraits.append(Portrait(str(side.names[image]), str(side.subjects[image]), row))
+        yield Pair(portraits[0], portraits[1], float(hardest.scores[at]), k, not is_right)
+
+
+def worst_pairs(result: Result, genuine: bool) -> list[Pair]:
+    """The first few, one to a probe. Failed images are left out: the report lists them anyway."""
+    shown: dict[Portrait, Pair] = {}
+    for pair in hardest_pairs(result, genuine):
+        if len(shown) == _N_SHOWN:
+            break
+        if pair.score > -np.inf:
+            shown.setdefault(pair.probe, pair)
+    return list(shown.values())

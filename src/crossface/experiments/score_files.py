@@ -10,10 +10,10 @@ from crossface.arrays import Floats, Indices, Labels
 from crossface.errors import CrossfaceWarning, Failure, InputError, unknown
 from crossface.experiments.measurement import measure_comparisons, measure_scores, merged_groups
 from crossface.experiments.results import Evaluation, FoldResult, Result, keeps_warnings
-from crossface.files.tables import Table, column_name, read_table, write_table
 from crossface.metrics import Comparisons, Side, Verification
 from crossface.metrics.figures import FMRS
 from crossface.odds import check_fmr
+from crossface.tables import Table, column_name, read_table, write_table
 
 _BOB = ("probe_subject_id", "bio_ref_subject_id", "score")
 # The columns of the probe's subject and image, then those of the gallery's. Older versions of bob
@@ -56,21 +56,19 @@ def evaluate_score_files(
     folds: dict[str, FoldResult] = {}
     for path in files:
         scores = read_scores(path, by, distances)
-        folds[str(path)] = (
-            measure_scores(scores, fmrs)
-            if isinstance(scores, Verification)
-            else measure_comparisons(scores, by, fmrs)
-        )
+        if isinstance(scores, Verification):
+            folds[str(path)] = measure_scores(scores, fmrs)
+        else:
+            folds[str(path)] = measure_comparisons(scores, by, fmrs)
     if genuine and impostor:
         tables = (read_table(path, ("score",), headerless=True) for path in (genuine, impostor))
         lists = Verification(*(_scores(table, distances) for table in tables))
         folds[f"{genuine}, {impostor}"] = measure_scores(lists, fmrs)
+    failed: dict[str, list[str]] = {}
     for name, fold in folds.items():
         if (auc := fold.figures["auc"]) and auc.value < 0.4:
             cure = "leave out --distances" if distances else "for distances, add --distances"
             _warn(f"{name}: impostors score above genuine pairs; check which is which, or {cure}")
-    failed: dict[str, list[str]] = {}
-    for name, fold in folds.items():
         for image in sorted({image for _, image in fold.failed or ()}):
             failed.setdefault(image, []).append(name)
     compared = len(folds) > 1
@@ -111,9 +109,7 @@ def read_scores(
     of_probe = {name: _group_column(table, name) for name in by}
     of_gallery = {name: f"bio_ref_{name}" for name in by if f"bio_ref_{name}" in table.columns}
     if table.has_header and probe_image not in table.columns:
-        _warn(
-            f"{path} has no column {probe_image!r} to tell its searches apart, so it gets no ranks"
-        )
+        _warn(f"{path} has no column {probe_image!r} to tell searches apart, so it gets no ranks")
     group_of = {}
     for name in by:
         columns = of_probe[name], of_gallery.get(name, of_probe[name])
@@ -124,10 +120,16 @@ def read_scores(
     )
     gallery, gallery_of = _side(table, gallery_subject, gallery_image, of_gallery, group_of)
     comparisons = Comparisons(scores, probes, gallery, (probe_of, gallery_of))
-    _warn_of_case(table, np.union1d(probes.subjects, gallery.subjects))
+    if twins := [
+        (a, b)
+        for a, b in merged_groups(np.union1d(probes.subjects, gallery.subjects).tolist()).items()
+        if a != b
+    ]:
+        _warn(f"{path}: {twins[0][1]!r} and {twins[0][0]!r} are taken as two different subjects")
     _check_both_kinds(table, int(comparisons.genuine().sum()), "subject")
-    if gallery_image in table.columns:
-        _warn_of_repeats(table, probe_of * len(gallery) + gallery_of)
+    n_repeats = np.count_nonzero(np.diff(np.sort(probe_of * len(gallery) + gallery_of)) == 0)
+    if n_repeats and gallery_image in table.columns:
+        _warn(f"{path}: {n_repeats:,} rows repeat an earlier pair, and count each time")
     return comparisons
 
 
@@ -267,10 +269,8 @@ def _side(
                 "same image; group by a column that describes the image"
             )
         values[name] = groups[codes[first_row]]
-    side = Side(
-        np.array(subjects)[subject_of[first_row]], np.array(names)[name_of[first_row]], values
-    )
-    return side, image_of
+    whose, called = np.array(subjects)[subject_of[first_row]], np.array(names)[name_of[first_row]]
+    return Side(whose, called, values), image_of
 
 
 def _check_both_kinds(table: Table, n_genuine: int, told_by: str) -> None:
@@ -279,19 +279,6 @@ def _check_both_kinds(table: Table, n_genuine: int, told_by: str) -> None:
             f"{table.source} has no {'impostor' if n_genuine else 'genuine'} comparison, and error "
             f"rates need both kinds; check the {told_by}s"
         )
-
-
-def _warn_of_case(table: Table, subjects: Labels) -> None:
-    seen: dict[str, str] = {}
-    for subject in subjects.tolist():
-        if (twin := seen.setdefault(subject.casefold(), subject)) != subject:
-            _warn(f"{table.source}: {twin!r} and {subject!r} are taken as two different subjects")
-            return
-
-
-def _warn_of_repeats(table: Table, pairs: Indices) -> None:
-    if n_repeats := np.count_nonzero(np.diff(np.sort(pairs)) == 0):
-        _warn(f"{table.source}: {n_repeats:,} rows repeat an earlier pair, and count each time")
 
 
 def _warn(message: str) -> None:

@@ -15,13 +15,12 @@ import numpy as np
 import PIL
 
 from crossface.arrays import Floats
-from crossface.errors import ImageError
 from crossface.features.extractors import Extractor, Feature
 from crossface.features.records import Record
-from crossface.files.folders import cache_folder
+from crossface.files import cache_folder
 from crossface.runtime.sessions import is_quicker_in_eight_bits
 from crossface.vision.faces import Locator, Place
-from crossface.vision.images import image_digest, image_size
+from crossface.vision.images import image_size
 
 MAX_BYTES = 2 * 10**9
 
@@ -87,7 +86,7 @@ class FeatureCache:
         self._locator = locator
         self._jobs = jobs
         self._path, self._keeps_fitted = own or cache_path(), bool(own)
-        self._digests = {record: digest for record, _ in jobs if (digest := _digest(record))}
+        self._digests = {record: digest for record, _ in jobs if (digest := record.digest())}
         self._unwritten: list[tuple[Record, Mapping[Feature, Floats]]] = []
 
     def __enter__(self) -> Self:
@@ -103,7 +102,7 @@ class FeatureCache:
 
     def add(self, record: Record, vectors: Mapping[Feature, Floats]) -> None:
         """Keep a record's place and these vectors, unless its image changed as it was read."""
-        if record in self._digests and _digest(record) == self._digests[record]:
+        if record in self._digests and record.digest() == self._digests[record]:
             self._unwritten.append((record, vectors))
         if len(self._unwritten) >= _WRITTEN_AT_ONCE:
             self._write()
@@ -165,13 +164,6 @@ class FeatureCache:
         return self._keeps_fitted or not is_fitted
 
 
-def _digest(record: Record) -> bytes:
-    try:
-        return b"" if record.sample.image is None else image_digest(record.sample.image)
-    except ImageError:
-        return b""
-
-
 def _erase(db: sqlite3.Connection, found: sqlite3.Cursor) -> None:
     keys = found.fetchall()
     db.executemany("DELETE FROM entries WHERE key = ?", keys)
@@ -190,7 +182,10 @@ def _code_version() -> str:
 @contextmanager
 def _database(path: Path) -> Iterator[sqlite3.Connection]:
     try:
-        db = _connect(path)
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.touch(mode=0o600)
+        db = sqlite3.connect(path, timeout=60)
+        db.executescript(_SCHEMA)
     except (OSError, sqlite3.Error) as error:
         _clear_if_damaged(path, error)
         db = sqlite3.connect(":memory:")
@@ -200,14 +195,6 @@ def _database(path: Path) -> Iterator[sqlite3.Connection]:
             yield db
     except sqlite3.Error as error:
         _clear_if_damaged(path, error)
-
-
-def _connect(path: Path) -> sqlite3.Connection:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    path.touch(mode=0o600)
-    db = sqlite3.connect(path, timeout=60)
-    db.executescript(_SCHEMA)
-    return db
 
 
 def _clear_if_damaged(path: Path, error: Exception) -> None:

@@ -1,20 +1,19 @@
 """The kinds of feature. Each is a value, so equal features share their vectors."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from crossface.arrays import Floats, Labels, Pixels
+from crossface.arrays import Floats, Labels, Mask, Pixels
 from crossface.errors import InputError
-from crossface.features.compression import compress
 from crossface.features.network_file import NetworkFile
 from crossface.features.network_function import NetworkFunction
 from crossface.features.preparations import PLAIN, Preparation
 from crossface.learners.projection import Projection
-from crossface.learners.steps import LowRank, squared_lengths, unit_rows
+from crossface.learners.steps import LowRank, compress, squared_lengths, unit_rows
 from crossface.runtime.weight_change import WeightChange
 from crossface.vision.descriptors import CROPS, DESCRIPTORS, N_PATCHES
 from crossface.vision.enhancement import clean
@@ -27,13 +26,22 @@ AnyNetwork: TypeAlias = NetworkFile | NetworkFunction
 
 _Pass: TypeAlias = tuple[list[Pixels], dict[int | str, Floats]]
 
+_CLEAR_LENGTH, _CLEAR_DRIFT = 10.5, 0.25
+
 
 class FaceBatch:
-    """Faces that are described together. Features of one network share its pass over them."""
+    """Faces that are described together. Features of one network share its pass over them.
 
-    def __init__(self, faces: Sequence[Face], wanted: Sequence["Extractor"], mirror: bool) -> None:
+    Args:
+        mirror: Whether a face's mirror image is described too.
+        are_probes: Whether it is skipped for clear faces, which gain little from it in a search.
+    """
+
+    def __init__(
+        self, faces: Sequence[Face], wanted: Sequence["Extractor"], mirror: bool, are_probes: bool
+    ) -> None:
         self.faces = faces
-        self._mirror = mirror
+        self._mirror, self._are_probes = mirror, are_probes
         self._inner = {each.reads_inner_layers for each in wanted}
         self._passes: dict[tuple[AnyNetwork, Preparation], _Pass] = {}
 
@@ -41,15 +49,27 @@ class FaceBatch:
         """Each face's first crop, and each output as (faces, crops of each face, values)."""
         if (file, preparation) not in self._passes:
             network = file.load(file in self._inner, preparation.change)
-            crops = [
-                clean(crop)
-                for face in self.faces
-                for crop in preparation.crops(face, network.crop, self._mirror)
-            ]
-            shape = len(self.faces), 1 + self._mirror, -1
-            outputs = {name: rows.reshape(shape) for name, rows in network.run(crops).items()}
-            self._passes[file, preparation] = crops[:: shape[1]], outputs
+            crops = [clean(preparation.crop(face, network.crop)) for face in self.faces]
+            first = network.run(crops)
+            outputs = {
+                name: rows[:, None].repeat(1 + self._mirror, 1) for name, rows in first.items()
+            }
+            skipped = self._are_probes and "drifts" in first and _are_clear(first)
+            again = np.flatnonzero(np.full(len(crops), self._mirror) & np.logical_not(skipped))
+            if mirrored := [
+                clean(preparation.crop(self.faces[i], network.crop, True)) for i in again.tolist()
+            ]:
+                for name, rows in network.run(mirrored).items():
+                    outputs[name][again, 1] = rows
+            self._passes[file, preparation] = crops, outputs
         return self._passes[file, preparation]
+
+
+def _are_clear(outputs: Mapping[int | str, Floats]) -> Mask:
+    """The faces that SFace is sure of: its output is long, and its layers are undisturbed."""
+    is_long = np.linalg.norm(outputs[0], axis=1) >= _CLEAR_LENGTH
+    clear: Mask = is_long & (outputs["drifts"][:, 0] < _CLEAR_DRIFT)
+    return clear
 
 
 class Feature(ABC):
@@ -93,15 +113,30 @@ class Feature(ABC):
 
     def prepared(self, preparation: Preparation) -> "Feature":
         """The feature on prepared images. A preparation that the user named stands."""
-        return self
+        return self._changed(
+            Extractor, lambda f: f.preparation == PLAIN and {"preparation": preparation}
+        )
 
     def adapted(self, change: WeightChange | None) -> "Feature":
         """The feature with a change in its network's weights."""
-        return self
+        return self._changed(
+            Layer, lambda f: {"preparation": replace(f.preparation, change=change)}
+        )
 
     def on_crop(self, crop: str) -> "Feature":
         """The feature with its descriptors on one of `CROPS`, unless they name their own."""
-        return self
+        return self._changed(Descriptor, lambda f: {"crop": f.crop or crop})
+
+    def _changed(self, kind: Any, changes: Callable[[Any], Any]) -> "Feature":
+        """The feature with new fields for each of its extractors of one kind."""
+        parts = [each._changed(kind, changes) for each in self.parts]
+        if isinstance(self, Lcsse):
+            return replace(self, patches=cast(Descriptor, parts[0]))
+        if parts:
+            return join(parts)
+        own: Any = self
+        changed: Feature = replace(own, **changes(own) or {}) if isinstance(self, kind) else self
+        return changed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,9 +162,6 @@ class Extractor(Feature):
     def transform(self, batch: FaceBatch) -> Floats:
         """One unit-length row a face. A blank face gives zeros."""
         return unit_rows(compress(self.describe(batch), self.width)).astype(np.float32, copy=False)
-
-    def prepared(self, preparation: Preparation) -> "Feature":
-        return replace(self, preparation=preparation) if self.preparation == PLAIN else self
 
     def _spell(self, name: str, depth: int = 0, weights: str = "", crop: str = "") -> str:
         preparation = "" if self.preparation.name == PLAIN.name else self.preparation.name
@@ -158,11 +190,8 @@ class Descriptor(Extractor):
     def describe(self, batch: FaceBatch) -> Floats:
         descriptor = DESCRIPTORS[self.name]
         descriptor = descriptor.on(CROPS[self.crop]) if self.crop else descriptor
-        crops = ((self.preparation.crops(f, descriptor.crop)[0], f.landmarks) for f in batch.faces)
+        crops = ((self.preparation.crop(f, descriptor.crop), f.landmarks) for f in batch.faces)
         return np.array([descriptor.describe_face(*each) for each in crops])
-
-    def on_crop(self, crop: str) -> "Descriptor":
-        return replace(self, crop=self.crop or crop)
 
 
 @dataclass(frozen=True)
@@ -178,9 +207,6 @@ class Layer(Extractor):
     @property
     def reads_inner_layers(self) -> AnyNetwork | None:
         return self.network if self.depth else None
-
-    def adapted(self, change: WeightChange | None) -> Feature:
-        return replace(self, preparation=replace(self.preparation, change=change))
 
     def describe(self, batch: FaceBatch) -> Floats:
         values = batch.run(self.network, self.preparation)[1].get(self.depth)
@@ -232,9 +258,6 @@ class Lcsse(Feature):
         scale = LowRank(no_axes, no_axes[0], float(squared_lengths(codes).mean()) ** -0.5)
         return replace(self, encoder=Projection((*encoder.stages, scale)))
 
-    def on_crop(self, crop: str) -> Feature:
-        return replace(self, patches=self.patches.on_crop(crop))
-
 
 @dataclass(frozen=True)
 class Concatenation(Feature):
@@ -254,15 +277,6 @@ class Concatenation(Feature):
 
     def fit(self, vectors: Vectors, subjects: Labels) -> Feature:
         return join([part.fit(vectors, subjects) for part in self.joined])
-
-    def prepared(self, preparation: Preparation) -> Feature:
-        return join([part.prepared(preparation) for part in self.joined])
-
-    def adapted(self, change: WeightChange | None) -> Feature:
-        return join([part.adapted(change) for part in self.joined])
-
-    def on_crop(self, crop: str) -> Feature:
-        return join([part.on_crop(crop) for part in self.joined])
 
 
 def join(features: Sequence[Feature]) -> Feature:

@@ -13,12 +13,12 @@ import numpy as np
 
 from crossface.arrays import Floats, Labels
 from crossface.datasets import Sample
-from crossface.datasets.views import view_name
+from crossface.datasets.dataset import view_name
 from crossface.errors import InputError
 from crossface.features.extractors import Feature
 from crossface.features.names import read_feature
 from crossface.features.records import Record
-from crossface.files.atomic import StrPath, atomic_write
+from crossface.files import StrPath, atomic_write
 from crossface.memory import require_memory
 from crossface.vision.faces import Locator
 
@@ -43,26 +43,31 @@ def write_features(
     matrices: Mapping[Feature, Floats],
     locator: Locator | None,
 ) -> None:
-    """Write an `.npz` file that only its owner can read."""
+    """Write each feature's matrix, with a row for each record."""
     named = {str(feature): matrix for feature, matrix in matrices.items()}
     if len(named) < len(matrices):
         raise InputError("two different networks' files have the same name; rename one")
     samples = [record.sample for record in records]
-    groups = dict.fromkeys(column for sample in samples for column in sample.groups)
     header = {
         "version": FORMAT_VERSION,
         "locator": locator and asdict(locator),
         "networks": {n: each.digest for f in matrices for n, each in f.networks.items()},
     }
-    arrays: dict[str, Any] = {
-        **{f"group:{column}": [s.groups.get(column, "") for s in samples] for column in groups},
+    arrays = {
         **named,
         **{column: [getattr(s, column) for s in samples] for column in _OWN_COLUMNS[:-1]},
         "failure": [record.failure.reason if record.failure else "" for record in records],
         "crossface": json.dumps(header),
     }
+    write_arrays(path, arrays, samples)
+
+
+def write_arrays(path: StrPath, arrays: Mapping[str, Any], samples: Sequence[Sample]) -> None:
+    """Write an `.npz` file that only its owner can read, with the samples' group columns."""
+    columns = dict.fromkeys(column for sample in samples for column in sample.groups)
+    groups: Any = {f"group:{name}": [s.groups.get(name, "") for s in samples] for name in columns}
     with atomic_write(path) as stream:
-        np.savez(stream, allow_pickle=False, **arrays)
+        np.savez(stream, allow_pickle=False, **groups, **arrays)
 
 
 def read_features(path: StrPath) -> tuple[list[Record], Locator | None, dict[str, Feature]]:

@@ -1,7 +1,8 @@
 """A feature's name, `name[.depth][/width][~preparation][:weights.onnx][@crop]`, to the feature."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,12 +10,11 @@ from crossface.errors import CrossfaceError, InputError, unknown
 from crossface.features.extractors import Descriptor, Feature, Layer, Lcsse, Stored, join
 from crossface.features.network_file import NetworkFile, split_output
 from crossface.features.network_function import Function, NetworkFunction
-from crossface.features.networks import DEPTHS
+from crossface.features.networks import DEPTHS, PRESETS
 from crossface.features.preparations import PREPARATIONS, RESTORE, Preparation
-from crossface.features.presets import PRESETS
 from crossface.features.restoration import Restorer
 from crossface.learners.projection import Projection
-from crossface.runtime.hub import PREFIX
+from crossface.runtime.weights import PREFIX
 from crossface.vision.descriptors import CROPS, DESCRIPTORS
 
 _NAMES = (*PRESETS, *DESCRIPTORS, "lcsse")
@@ -52,7 +52,19 @@ def read_feature(
         folder: Where to look first for a network that is named without its path.
     """
     remaining = iter(encoders)
-    return join([_read(part, digests, restorer, remaining, folder) for part in _split(text)])
+
+    def read(part: str) -> Feature:
+        if part in digests or not (":" in part or part.endswith(".onnx")):
+            with suppress(CrossfaceError, StopIteration):
+                feature = _parse(part, digests, restorer, folder)
+                return (
+                    replace(feature, encoder=next(remaining))
+                    if isinstance(feature, Lcsse)
+                    else feature
+                )
+        return Stored(part)
+
+    return join(list(map(read, _split(text))))
 
 
 def default_channels(features: Sequence[Feature] = ()) -> list[Feature]:
@@ -75,25 +87,6 @@ def _split(text: str) -> list[str]:
     return re.findall(r"(?:[^+:]+:.*?\.onnx[^+]*|[^+]+)", text.strip()) or [text]
 
 
-def _read(
-    text: str,
-    digests: Mapping[str, str],
-    restorer: Restorer | None,
-    encoders: Iterator[Projection],
-    folder: Path,
-) -> Feature:
-    if text not in digests and (":" in text or text.endswith(".onnx")):
-        return Stored(text)
-    try:
-        feature = _parse(text, digests, restorer, folder)
-    except CrossfaceError:
-        return Stored(text)
-    if isinstance(feature, Lcsse):
-        encoder = next(encoders, None)
-        return replace(feature, encoder=encoder) if encoder else Stored(text)
-    return feature
-
-
 def _parse(
     text: str, digests: Mapping[str, str], restorer: Restorer | None, folder: Path = Path()
 ) -> Feature:
@@ -105,7 +98,11 @@ def _parse(
         raise unknown("feature", text, _NAMES)
     depth, width = int(match["depth"] or 0), int(match["width"] or 0)
     weights, crop = match["weights"] or "", match["crop"] or ""
-    preparation = _preparation(text, match["preparation"] or "plain", restorer)
+    if (how := match["preparation"] or "plain") not in (*PREPARATIONS, RESTORE):
+        raise unknown("preparation", how, PREPARATIONS)
+    if how == RESTORE and restorer is None:
+        raise InputError(f"{text} is learnt by --method auto, and can't be asked for by name")
+    preparation = Preparation(how, restorer if how == RESTORE else None)
     if is_function:
         function = NetworkFunction.stored(weights, digests[text])
         return Layer(function, width=width, preparation=preparation)
@@ -128,13 +125,3 @@ def _parse(
     if width:
         raise InputError(f"{text}: lcsse can't be compressed; leave out /{width}")
     return Lcsse(Descriptor("patches", crop, preparation=preparation))
-
-
-def _preparation(text: str, name: str, restorer: Restorer | None) -> Preparation:
-    if name in PREPARATIONS:
-        return Preparation(name)
-    if name != RESTORE:
-        raise unknown("preparation", name, PREPARATIONS)
-    if restorer is None:
-        raise InputError(f"{text} is learnt by --method auto, and can't be asked for by name")
-    return Preparation(name, restorer)

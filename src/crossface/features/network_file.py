@@ -12,11 +12,9 @@ from typing import Self
 
 from crossface.errors import CrossfaceWarning, InputError, MissingDependencyError
 from crossface.features.networks import Network, load_network
-from crossface.files.atomic import atomic_write
-from crossface.files.folders import cache_folder, models_folder
-from crossface.runtime.hub import PREFIX, HubFile
+from crossface.files import cache_folder, file_digest, models_folder, write_bytes
 from crossface.runtime.weight_change import WeightChange
-from crossface.runtime.weights import WEIGHTS, file_digest
+from crossface.runtime.weights import PREFIX, WEIGHTS, HubFile
 
 # Nothing in a file says which of the two it is.
 _ADAFACE_CHANNELS = (
@@ -56,9 +54,14 @@ class NetworkFile:
             warnings.warn(_ADAFACE_CHANNELS, CrossfaceWarning, stacklevel=2)
         weights, output = split_output(weights)
         hub = HubFile.parse(weights).pinned() if weights.startswith(PREFIX) else None
-        path = hub.fetch() if hub else _local_file(weights)
-        digest = _digests(path)[0]
-        _remember(digest, path)
+        # A shell leaves the tilde of arcface:~/net.onnx as it is.
+        given = hub.fetch() if hub else Path(os.path.expanduser(weights)).absolute()  # noqa: PTH111
+        if not (path := next(filter(Path.is_file, (given, models_folder() / given.name)), None)):
+            raise _missing(weights)
+        # The path is noted on this machine, since a model file holds only the file's name.
+        _seen[digest := _digests(path)[0]] = path
+        with suppress(OSError):
+            write_bytes(_note_path(digest), os.fsencode(path))
         # The choice becomes part of the name, so a saved model always reads the same output.
         output = output or Network(preset, path, digest, False, 0).embedding_output()
         network = cls(preset, digest, path, output, hub)
@@ -96,8 +99,11 @@ class NetworkFile:
         """The file, fetched if it is a published one, and the digest of all its weights."""
         if self.hint is None:
             return _fetch(self.preset, models_folder()), self.digest
+        if self.digest not in _seen:
+            with suppress(OSError):
+                _seen[self.digest] = Path(os.fsdecode(_note_path(self.digest).read_bytes()))
         name = self.hint.name
-        places = self.hint, _recall(self.digest), models_folder() / name, Path(name)
+        places = self.hint, _seen.get(self.digest), models_folder() / name, Path(name)
         found = [path for path in places if path and path.is_file()]
         for path in found:
             if self.digest in (digests := _digests(path)):
@@ -118,15 +124,6 @@ def split_output(weights: str) -> tuple[str, int]:
     return (match[1], int(match[2])) if match else (weights, 0)
 
 
-def _local_file(weights: str) -> Path:
-    # A shell leaves the tilde of arcface:~/net.onnx as it is.
-    given = Path(os.path.expanduser(weights))  # noqa: PTH111 (Path's raises on a file called ~x)
-    for path in given.absolute(), models_folder() / given.name:
-        if path.is_file():
-            return path
-    raise _missing(weights)
-
-
 def _missing(weights: str) -> MissingDependencyError:
     return MissingDependencyError(
         f"there is no network at {weights}; put it there or in {models_folder()}"
@@ -142,24 +139,10 @@ def _note_path(digest: str) -> Path:
     return cache_folder() / "networks" / f"{hashlib.sha256(digest.encode()).hexdigest()[:32]}.path"
 
 
-def _remember(digest: str, path: Path) -> None:
-    """Note the path on this machine, since a model file holds only the file's name."""
-    _seen[digest] = path
-    with suppress(OSError), atomic_write(_note_path(digest)) as stream:
-        stream.write(os.fsencode(path))
-
-
-def _recall(digest: str) -> Path | None:
-    if digest not in _seen:
-        with suppress(OSError):
-            _seen[digest] = Path(os.fsdecode(_note_path(digest).read_bytes()))
-    return _seen.get(digest)
-
-
 def _digests(path: Path) -> tuple[str, str]:
     """The digest of the graph with its external weights, and that of the graph's file alone.
 
-    They are equal for a network in one file. Version 1 models hold the second.
+    They are equal for a network in one file. A stored model may hold either.
     """
     graph = file_digest(path)
     try:
@@ -177,6 +160,6 @@ def _external_files(path: Path, digest: str) -> list[Path]:
     # Importing onnx takes longer than a verification, so it is left to files that may need it.
     if b"\x08location" not in path.read_bytes():
         return []
-    from crossface.runtime.graphs import external_files
+    from crossface.runtime.layers import external_files
 
     return external_files(path)

@@ -14,10 +14,8 @@ from numpy.typing import ArrayLike
 
 from crossface.arrays import Floats, Pixels
 from crossface.errors import InputError
-from crossface.features.compression import compress
-from crossface.features.presets import ARCFACE
-from crossface.features.trial_faces import agree, check_tells_apart, trial_faces
-from crossface.learners.steps import unit_rows
+from crossface.features.networks import ARCFACE, agree, check_tells_apart, trial_faces
+from crossface.learners.steps import compress, unit_rows
 
 Function: TypeAlias = Callable[[Pixels], ArrayLike]
 """From aligned RGB crops, uint8 of shape (n, 112, 112, 3), to vectors of shape (n, d)."""

@@ -1,21 +1,24 @@
-"""A face network: aligned crops to its output and to its inner layers."""
+"""A face network: the crop and scaling that it expects, and its output and inner layers."""
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+import cv2
 import numpy as np
 
 from crossface.arrays import Floats, Pixels
 from crossface.errors import InputError
-from crossface.features.presets import ANY_SIZE, ARCFACE, PRESETS, Preset, face_crop
-from crossface.features.trial_faces import agree, check_tells_apart, trial_faces
-from crossface.runtime.sessions import is_quicker_in_eight_bits, open_session, uses_gpu
+from crossface.learners.steps import unit_rows
+from crossface.runtime.sessions import is_quicker_in_eight_bits, open_session
 from crossface.runtime.weight_change import WeightChange
 from crossface.runtime.weights import WEIGHTS
+from crossface.vision.alignment import MEAN_FACE, Crop, fit_similarity, move_points, scaling
+from crossface.vision.descriptors.intensity import five_point_crop, to_gray
+from crossface.vision.images import read_image
 
 DEPTHS = (70, 85, 100)
 
@@ -30,6 +33,67 @@ _INPUT_TYPES = {
     "tensor(double)": np.float64,
     "tensor(uint8)": np.uint8,
 }
+# Unit-length rows that are closer than this differ by rounding alone.
+_LEAST_DISTANCE = 1e-4
+
+
+@dataclass(frozen=True)
+class Preset:
+    """A network's input: `(pixels − mean) / divisor`, with both in the order of `channels`."""
+
+    crop: Crop
+    channels: Literal["rgb", "bgr", "gray"]
+    mean: tuple[float, ...] = (0.0,)
+    divisor: tuple[float, ...] = (1.0,)
+
+    def blob(self, pixels: Pixels) -> Floats:
+        """The crop's RGB pixels as float32 of shape (1, channels, height, width)."""
+        planes = to_gray(pixels)[None] if self.channels == "gray" else pixels.transpose(2, 0, 1)
+        blob = np.array(planes[::-1] if self.channels == "bgr" else planes, np.float32, order="C")
+        blob -= np.array(self.mean, np.float32)[:, None, None]
+        blob /= np.array(self.divisor, np.float32)[:, None, None]
+        return blob[None]
+
+
+class _LevelEyesCrop(Crop):
+    """The eyes are level, their midpoint on the first point, and the mouth on the second's row."""
+
+    def transform(self, landmarks: Floats) -> Floats:
+        eyes, mouth = landmarks[:2].mean(axis=0), landmarks[3:].mean(axis=0)
+        across = landmarks[1] - landmarks[0]
+        down = np.array([-across[1], across[0]]) / np.hypot(*across)
+        return fit_similarity(np.array([eyes, eyes + (mouth - eyes) @ down * down]), self.points)
+
+
+def face_crop(width: int, height: int) -> Crop:
+    """The usual 112 px framing, scaled to this height and centred in this width."""
+    points = move_points(MEAN_FACE, scaling(height / 112, height / 112))
+    points[:, 0] += (width - height) / 2
+    return Crop((width, height), points)
+
+
+_SQUARE_CROP = Crop((112, 112), MEAN_FACE)
+_LIGHTCNN_CROP = _LevelEyesCrop((128, 128), np.array([(64.0, 40.0), (64.0, 88.0)]))
+
+ARCFACE = Preset(_SQUARE_CROP, "rgb", (127.5,), (127.5,))
+PRESETS = {
+    "sface": Preset(_SQUARE_CROP, "rgb"),
+    "auraface": ARCFACE,
+    "buffalo_l": ARCFACE,
+    "arcface": ARCFACE,
+    "adaface": Preset(_SQUARE_CROP, "bgr", (127.5,), (127.5,)),
+    "cvlface": ARCFACE,
+    "lightcnn": Preset(_LIGHTCNN_CROP, "gray", divisor=(255,)),
+    # Its publisher crops a detector's box and gives no template; this one frames a face alike.
+    "vggface": Preset(five_point_crop(224, 72, 88), "bgr", (93.5940, 104.7624, 129.1863)),
+    "centerloss": Preset(Crop((96, 112), MEAN_FACE - (8, 0)), "bgr", (127.5,), (128,)),
+    "imagenet": Preset(
+        face_crop(224, 224), "rgb", (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
+    ),
+    "onnx": ARCFACE,
+}
+# These take the size that the file states.
+ANY_SIZE = ("imagenet", "onnx")
 
 
 class Network:
@@ -82,7 +146,7 @@ class Network:
 
         n_crops = self._input.shape[0]
         self._is_fixed = isinstance(n_crops, int) and n_crops > 0
-        most = _CROPS_AT_ONCE_ON_GPU if uses_gpu(self._session) else _CROPS_AT_ONCE
+        most = _CROPS_AT_ONCE_ON_GPU if self._session.get_providers()[1:] else _CROPS_AT_ONCE
         self.batch_size: int = n_crops if self._is_fixed else most
 
     def run(self, crops: Sequence[Pixels]) -> dict[int | str, Floats]:
@@ -174,3 +238,32 @@ def load_network(
     if digest != WEIGHTS["sface"].sha256:
         network.try_out()
     return network
+
+
+@cache
+def trial_faces(size: tuple[int, int] = (112, 112)) -> list[Pixels]:
+    """Aligned crops. Never change them: saved models hold functions' vectors for them."""
+    faces = np.hsplit(read_image(Path(__file__).with_name("trial_faces.png")), 2)
+    return [np.asarray(cv2.resize(face, size), np.uint8) for face in faces]
+
+
+def check_tells_apart(rows: Floats, name: str, cure: str) -> None:
+    """Refuse a network whose rows for the two faces point the same way."""
+    if not np.isfinite(rows).all():
+        raise InputError(f"{name} gives NaN or infinity for a face; {cure}")
+    if rows.shape[1] < 2 or not _distance(rows) > _LEAST_DISTANCE:
+        gives = "one number a face" if rows.shape[1] == 1 else "the same vector for two people"
+        raise InputError(f"{name} doesn't tell faces apart: it gives {gives}; {cure}")
+
+
+def agree(rows: Floats, others: Floats, tolerance: float) -> bool:
+    """Whether two runs on the faces differ by under `tolerance` times the faces' own distance."""
+    if rows.shape != others.shape:
+        return False
+    errors = np.linalg.norm(unit_rows(rows) - unit_rows(others), axis=1)
+    return bool(errors.max() <= tolerance * _distance(rows))
+
+
+def _distance(rows: Floats) -> float:
+    first, second = unit_rows(rows)
+    return float(np.linalg.norm(first - second))

@@ -17,16 +17,8 @@ RESTORE = "restore"
 _MIRROR_ZOOM = 0.94
 
 
-def _unchanged(crop: Pixels) -> Pixels:
-    return crop
-
-
 def _gray(crop: Pixels) -> Pixels:
     return np.dstack([cv2.cvtColor(crop, cv2.COLOR_RGB2GRAY)] * 3)
-
-
-def _invert(crop: Pixels) -> Pixels:
-    return ~crop
 
 
 def _equalize(crop: Pixels) -> Pixels:
@@ -59,9 +51,9 @@ def _relight(crop: Pixels) -> Pixels:
 
 
 PREPARATIONS: dict[str, Callable[[Pixels], Pixels]] = {
-    "plain": _unchanged,
+    "plain": np.asarray,
     "gray": _gray,
-    "invert": _invert,
+    "invert": np.invert,
     "equalize": _equalize,
     "smooth": _smooth,
     "sharpen": _sharpen,
@@ -82,17 +74,18 @@ class Preparation:
     restorer: Restorer | None = None
     change: WeightChange | None = None
 
-    def crops(self, face: Face, crop: Crop, mirror: bool = False) -> list[Pixels]:
-        """The prepared crop, then perhaps its mirror image."""
+    def crop(self, face: Face, crop: Crop, mirrored: bool = False) -> Pixels:
+        """The prepared crop, or its mirror image."""
         restorer = self.restorer if self.restorer and self.restorer.suits(face) else None
         face = restorer.realign(face) if restorer else face
-        crops = [face.crop(crop)]
-        if mirror:
+        if mirrored:
             middle = crop.points.mean(axis=0)
             wider = replace(crop, points=middle + _MIRROR_ZOOM * (crop.points - middle))
             # A sharpened face alone does worse than a blurred one, but the two together do better.
-            crops.append((restorer.sharpen(face, wider) if restorer else face.crop(wider))[:, ::-1])
-        return crops if self.restorer else list(map(PREPARATIONS[self.name], crops))
+            pixels = (restorer.sharpen(face, wider) if restorer else face.crop(wider))[:, ::-1]
+        else:
+            pixels = face.crop(crop)
+        return pixels if self.restorer else PREPARATIONS[self.name](pixels)
 
 
 PLAIN = Preparation()

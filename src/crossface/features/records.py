@@ -2,19 +2,24 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 
-from crossface.arrays import Floats
+from crossface.arrays import Floats, Pixels
 from crossface.datasets import Sample
 from crossface.errors import Failure, ImageError, InputError, Message, Mismatch, MismatchError
-from crossface.features.extractors import Extractor, FaceBatch, Feature, Measurement, extractors_of
+from crossface.features.extractors import FaceBatch, Feature, Measurement, extractors_of
 from crossface.vision.faces import Face, Locator, Place
+from crossface.vision.images import image_digest
 
 _MOST_PIXELS_HELD = 8_000_000
 # Fewer failures than this say nothing about the settings, whatever their share.
 _FEWEST_FAILURES_TO_STOP = 4
+
+_Made = TypeVar("_Made")
 
 
 @dataclass(eq=False)
@@ -24,6 +29,7 @@ class Record:
     Attributes:
         face: The decoded face. It is held only while its batch is worked on.
         members: The images of a set, which has none of its own.
+        is_probe: Whether it is to be searched for, so that a clear face can take less work.
         forced: Whether a set's images, or a video's people, are pooled even if they don't agree.
     """
 
@@ -33,12 +39,8 @@ class Record:
     failure: Failure | None = None
     face: Face | None = None
     members: "tuple[Record, ...]" = ()
+    is_probe: bool = False
     forced: bool = False
-
-    def lacks(self, features: Sequence[Feature]) -> list[Extractor]:
-        """What must still be extracted for these features."""
-        needed = extractors_of([each for each in features if each not in self.vectors])
-        return [each for each in needed if each not in self.vectors]
 
     def holds(self, features: Sequence[Feature]) -> bool:
         """Whether these features can be had without the image."""
@@ -53,41 +55,40 @@ class Record:
             if self.place:
                 self.face = self.place.revisit(image)
             else:
-                self.face = locator.locate(image, self.sample.landmarks)
+                self.face = locator.locate(image, self.sample.landmarks, self.is_probe)
                 self.place = self.face.place
         except ImageError as error:
             self.fail(error.message)
         return self.face
+
+    def digest(self) -> bytes | None:
+        """The digest of its image's contents, if it has an image that can be read."""
+        with suppress(ImageError):
+            return None if self.sample.image is None else image_digest(self.sample.image)
+        return None
 
     def fail(self, reason: str) -> None:
         self.failure = Failure(self.sample.name, reason)
 
 
 def in_batches(
-    locator: Locator | None, records: Iterable[Record], decode: bool
+    locator: Locator | None, records: Sequence[Record], decode: bool
 ) -> Iterator[list[Record]]:
     """The records with their faces found, as many at a time as is safe for memory.
 
     Args:
         decode: Whether faces that were found before are decoded too.
     """
-    batch: list[Record] = []
-    n_pixels = 0
+    batch, n_pixels = list[Record](), 0
     for record in records:
         batch.append(record)
         if (decode or not record.place) and (face := record.read_face(locator)):
             n_pixels += face.decoded.size // 3
-        if n_pixels > _MOST_PIXELS_HELD:
-            yield from _then_release(batch)
+        if n_pixels > _MOST_PIXELS_HELD or record is records[-1]:
+            yield batch
+            for each in batch:
+                each.face = None
             batch, n_pixels = [], 0
-    yield from _then_release(batch)
-
-
-def _then_release(batch: list[Record]) -> Iterator[list[Record]]:
-    if batch:
-        yield batch
-    for record in batch:
-        record.face = None
 
 
 def extract(
@@ -96,10 +97,13 @@ def extract(
     """Give each record of a batch the vectors that it lacks, or a failure."""
     groups = defaultdict(list)
     for record in records:
-        if (missing := record.lacks(features)) and (face := record.read_face(locator)):
-            groups[tuple(missing)].append((record, face))
-    for extractors, group in groups.items():
-        batch = FaceBatch([face for _, face in group], extractors, not (locator and locator.fast))
+        needed = extractors_of([each for each in features if each not in record.vectors])
+        missing = tuple(each for each in needed if each not in record.vectors)
+        if missing and (face := record.read_face(locator)):
+            groups[missing, record.is_probe].append((record, face))
+    for (extractors, are_probes), group in groups.items():
+        mirror = not (locator and locator.fast)
+        batch = FaceBatch([face for _, face in group], extractors, mirror, are_probes)
         for extractor in extractors:
             for (record, _), vector in zip(group, extractor.transform(batch), strict=True):
                 record.vectors[extractor] = vector
@@ -148,3 +152,19 @@ def batch_error(failures: Collection[Failure], n_images: int, view: str = "") ->
         f"{count} of the first {len(failures)} failed like {example}."
     )
     return kind(Message.of(example.code, text))
+
+
+def split_failures(outcomes: Iterable[_Made | Failure]) -> tuple[list[_Made], list[Failure]]:
+    """What was made of some images, and their failures. Raises `ImageError` if all have failed."""
+    listed = list(outcomes)
+    failures = [each for each in listed if isinstance(each, Failure)]
+    if failures and len(failures) == len(listed):
+        raise batch_error(failures, len(listed))
+    return [each for each in listed if not isinstance(each, Failure)], failures
+
+
+def describe_crop(crop: Pixels, features: Sequence[Feature]) -> Record:
+    """The record of an aligned crop, with its features. It loads any networks that they need."""
+    record = Record(Sample("a trial face", crop, "", ""))
+    extract(Locator("none", fast=True), [record], features)
+    return record

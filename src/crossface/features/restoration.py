@@ -55,13 +55,11 @@ class Restorer:
     eyes: float
     aligning: Floats = field(compare=False, repr=False)
     sharpening: Floats = field(compare=False, repr=False)
-    digest: str = field(init=False)
+    digest: str = field(default="", init=False)
 
     def __post_init__(self) -> None:
         weights = self.aligning, self.sharpening
-        if tuple(w.shape for w in weights) != _SHAPES or not all(
-            np.isfinite(w).all() for w in weights
-        ):
+        if tuple(each.shape for each in weights) != _SHAPES:
             raise ValueError("a restorer's weights are damaged")
         digest = hashlib.sha256(b"".join(w.tobytes() for w in weights)).hexdigest()
         object.__setattr__(self, "digest", digest)

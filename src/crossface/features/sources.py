@@ -1,31 +1,65 @@
-"""Whatever users hand in as images, as one list of records."""
+"""Whatever users hand in as images (files, sets, tables or plain vectors), as a list of records."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
+from numbers import Number
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from crossface.datasets import Dataset, Sample, gather_images, resolve_view
-from crossface.datasets.views import view_name
-from crossface.datasets.walk import is_image
+from crossface.datasets.dataset import view_name
+from crossface.datasets.folders import is_image
 from crossface.errors import InputError
-from crossface.features.face_set import FaceSet
+from crossface.features.extractors import Feature
 from crossface.features.feature_file import is_feature_file
 from crossface.features.records import Record
 from crossface.features.store import FeatureStore
+from crossface.learners.rows import as_rows
 from crossface.vision.faces import Locator
 from crossface.vision.images import ImageSource, as_image, image_name, is_one_image
 from crossface.vision.video import is_video
 
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
+GivenVectors: TypeAlias = ArrayLike | Mapping[str, ArrayLike]
+"""One vector, or one row a sample. A model of several features takes `{feature name: rows}`."""
+
+
+class FaceSet:
+    """Images of one person, which are pooled into one template. It goes wherever an image does.
+
+    Better images weigh more, and those that can't be used are left out. A threshold holds for a
+    set as it does for one image, whether its images are near copies or independent.
+
+    Args:
+        images: Any number of images, or a folder of them. A video counts if it shows one person.
+        name: What results call the set. By default, its first image and their number.
+        force: Pool them even if some clearly show someone else. Without it, such a set is refused.
+
+    Example:
+        ```py
+        matcher.compare([FaceSet(frames), FaceSet("visitor/")], "photos")
+        ```
+    """
+
+    def __init__(self, images: "Images", name: str = "", force: bool = False) -> None:
+        # An iterator can be read only once, and a set may be used many times.
+        is_iterator = hasattr(images, "__next__") and not hasattr(images, "read")
+        self.images: Images = list(images) if is_iterator else images  # type: ignore[arg-type]
+        self.name = name
+        self.force = force
+
+
 Probe: TypeAlias = ImageSource | FaceSet
 """What gives one template: an image, a video of one person, or a set."""
 
+
 Images: TypeAlias = Probe | Dataset | FeatureStore | Iterable[Probe | Dataset | FeatureStore]
 """One or several of: those, a folder, a manifest, saved features, a `Dataset` or a store."""
-
-_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 
 
 def gather(
@@ -140,3 +174,37 @@ def _check_locator(store: FeatureStore, locator: Locator | None) -> None:
             f"the features of {store.source} are made with {store.locator.options}, and the "
             f"model's with {locator.options}; extract them the model's way, or give the images"
         )
+
+
+def are_vectors(source: object) -> bool:
+    """Whether `source` holds numbers, and not paths, images or saved features."""
+    if isinstance(source, list | tuple):
+        return bool(source) and are_vectors(source[0])
+    if isinstance(source, np.ndarray | np.generic):
+        return source.dtype.kind in "biuf"
+    return isinstance(source, Mapping | Number) or hasattr(source, "__array__")
+
+
+def vector_records(
+    given: Any, features: Sequence[Feature], view: str | None, kind: str
+) -> list[Record]:
+    """A record for each row. `features` are those that the model reads."""
+    if isinstance(given, Mapping):
+        read = {str(each): each for feature in features for each in feature.walk()}
+        tables = {read[name]: _rows(given[name], name) for name in read if name in given}
+    else:
+        tables = {features[0]: _rows(given, f"the {kind}s")} if len(features) == 1 else {}
+    if len({len(rows) for rows in tables.values()}) != 1:
+        names = ", ".join(f"{str(feature)!r}: vectors" for feature in features)
+        raise InputError(f"this model reads {{{names}}}; pass that, with as many rows in each")
+    return [
+        Record(
+            Sample(f"{kind} {i}", None, "", view or ""), vectors=dict(zip(tables, row, strict=True))
+        )
+        for i, row in enumerate(zip(*tables.values(), strict=True))
+    ]
+
+
+def _rows(vectors: Any, name: str) -> Any:
+    is_one = len(np.shape(vectors[:1] if isinstance(vectors, list | tuple) else vectors)) == 1
+    return as_rows([vectors] if is_one else vectors, name).astype(np.float32, copy=False)

@@ -2,24 +2,22 @@
 
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
-from crossface.arrays import Floats, Indices, Mask, Pixels
+from crossface.arrays import Floats, Indices, Mask
 from crossface.datasets import Dataset, load_dataset
 from crossface.errors import Failure, InputError
-from crossface.features.appearance import Texture
 from crossface.features.cache import FeatureCache
 from crossface.features.extractors import Extractor, Feature, Layer, extractors_of, join
 from crossface.features.feature_file import is_feature_file, read_features, write_features
 from crossface.features.names import parse_feature, read_feature
 from crossface.features.network_function import Function
-from crossface.features.quality import Traits
 from crossface.features.records import (
     Record,
     batch_error,
@@ -28,7 +26,9 @@ from crossface.features.records import (
     in_batches,
     vectors_of,
 )
-from crossface.files.atomic import StrPath
+from crossface.features.traits import Texture, Traits
+from crossface.files import StrPath
+from crossface.learners.steps import condition
 from crossface.memory import require_memory
 from crossface.parallel import run_batches
 from crossface.vision.faces import Face, Locator
@@ -56,9 +56,9 @@ class FeatureStore:
     records: tuple[Record, ...]
     source: str
     locator: Locator | None
-    saved: Mapping[str, Feature]
-    cache: bool | Path
-    n_images: Mapping[str, int]
+    saved: Mapping[str, Feature] = field(default_factory=dict)
+    cache: bool | Path = False
+    n_images: Mapping[str, int] = field(default_factory=dict)
     unpaired: bool = False
 
     @classmethod
@@ -77,14 +77,12 @@ class FeatureStore:
         """
         if not isinstance(data, Dataset) and is_feature_file(data):
             records, made_with, saved = read_features(data)
-            sizes = Counter(record.sample.view for record in records)
-            store = cls(tuple(records), str(data), made_with, saved, False, sizes)
+            store = cls((), str(data), made_with, saved).with_records(records)
             return store.located_by(detector, fast)
         if not isinstance(data, Dataset):
             data = load_dataset(data, subject_pattern=subject_pattern)
         locator = Locator(detector, fast, all(s.landmarks is not None for s in data.samples))
-        sizes = Counter(data.views.tolist())
-        return cls(tuple(map(Record, data.samples)), data.source, locator, {}, cache, sizes)
+        return cls((), data.source, locator, cache=cache).with_records(map(Record, data.samples))
 
     def __len__(self) -> int:
         return len(self.records)
@@ -115,6 +113,15 @@ class FeatureStore:
         """The store of some rows. It shares this one's features."""
         kept = np.arange(len(self))[rows].tolist()
         return replace(self, records=tuple(self.records[row] for row in kept))
+
+    def in_view(self, view: str) -> Self:
+        """The store of one view's rows."""
+        return self.take(self.dataset.views == view)
+
+    def with_records(self, records: Iterable[Record]) -> Self:
+        """The same settings for other samples."""
+        kept = tuple(records)
+        return replace(self, records=kept, n_images=Counter(each.sample.view for each in kept))
 
     def training(self) -> Self:
         """The store of the training split, or of everything where there is no split."""
@@ -177,11 +184,6 @@ class FeatureStore:
         record = self.records[row]
         return Record(record.sample, record.place).read_face(self.locator) if record.place else None
 
-    def thumbnail(self, row: int) -> Pixels | None:
-        """That face, aligned."""
-        face = self.face(row)
-        return face.thumbnail() if face else None
-
     def vectors(self, feature: str | Feature, train: Indices | None = None) -> tuple[Floats, Mask]:
         """One row a sample, and which rows are usable. A failed image's row is zero.
 
@@ -200,6 +202,20 @@ class FeatureStore:
         matrix = np.zeros((len(self), *found.shape[1:]), found.dtype)
         matrix[usable] = found
         return matrix, usable
+
+    def by_view(self, compute: Callable[[str, Self], Floats]) -> Floats:
+        """One row a sample, computed for one view's samples at a time. Short rows end in zeros."""
+        views = self.dataset.views
+        parts = {view: compute(view, self.in_view(view)) for view in np.unique(views).tolist()}
+        widest = max(parts.values(), key=lambda part: part.shape[1])
+        rows = np.zeros((len(self), widest.shape[1]), widest.dtype)
+        for view, part in parts.items():
+            rows[views == view, : part.shape[1]] = part
+        return rows
+
+    def matrix(self, features: Mapping[str, Feature], width: int = 0) -> Floats:
+        """Each sample's row of its own view's feature, through `condition`."""
+        return self.by_view(lambda view, part: condition(part.vectors(features[view])[0], width))
 
     def fit(self, feature: str | Feature) -> Feature:
         """The feature, fitted on these samples if it is trainable."""
@@ -276,7 +292,7 @@ def _with_measurements(extractors: Sequence[Extractor]) -> list[Extractor]:
 
 def _extract_jobs(locator: Locator, jobs: Sequence[_Job]) -> list[Record]:
     wanted = {record: _with_measurements(missing) for record, missing in jobs}
-    for batch in in_batches(locator, wanted, decode=True):
+    for batch in in_batches(locator, list(wanted), decode=True):
         for missing in {tuple(wanted[record]) for record in batch}:
             extract(locator, (each for each in batch if tuple(wanted[each]) == missing), missing)
     return list(wanted)

@@ -18,11 +18,10 @@ from crossface.gallery.entries import Entry
 from crossface.gallery.identification import Search
 from crossface.gallery.search import Searcher
 from crossface.gallery.stored_model import StoredModel
-from crossface.model.embed import faces_of
+from crossface.model.embed import find_people
 from crossface.model.grouping import group
-from crossface.model.origin import Origin
 from crossface.model.pooling import pool
-from crossface.model.template import Template
+from crossface.model.template import Origin, Template
 from crossface.parallel import run_jobs
 from crossface.training.cohorts import calibrated_on
 
@@ -53,7 +52,7 @@ def index(
         else:
             new.append(record)
             seen |= {entry.digest} - {None}
-    work = partial(faces_of, model, assumed=model.views[-1], thumbnails=thumbnails)
+    work = partial(find_people, model, assumed=model.views[-1], thumbnails=thumbnails)
     waiting, due = list[tuple[Entry, Template]](), time.monotonic() + _SECONDS
     for record, found in zip(new, run_jobs(work, new, "Finding people"), strict=True):
         outcomes, entry = [refuse_if_poor(model, each) for each in found], entries[record]
@@ -122,5 +121,5 @@ def _store(
         if name is None or digests & files[name]:
             name = f"{NUMBERED}{(number := number + 1)}"
         files.setdefault(name, set()).update(digests)
-        entries += [with_template(replace(e, subject=name), face, stored.size) for e, face in own]
+        entries += [with_template(replace(e, subject=name), face) for e, face in own]
     commit(stored, entries, done)

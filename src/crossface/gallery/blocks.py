@@ -158,10 +158,14 @@ class Blocks:
         (block,) = self._db.execute(
             "INSERT INTO blocks VALUES (NULL, ?, 0, 0, ?) RETURNING id", (view, capacity)
         ).fetchone()
-        sizes = {
-            "owners": capacity * _OWNER.itemsize,
-            "templates": _MARGIN + capacity * self.template_bytes,
-        }
-        for table, n_bytes in sizes.items():
+        sizes = capacity * _OWNER.itemsize, _MARGIN + capacity * self.template_bytes
+        for table, n_bytes in zip(("owners", "templates"), sizes, strict=True):
             self._db.execute(f"INSERT INTO {table} VALUES (?, zeroblob(?))", (block, n_bytes))
         return int(block)
+
+
+def by_block(places: Indices) -> dict[int, Indices]:
+    """The slots in each block, from places in order. A place is `block << 32 | slot`."""
+    blocks, slots = np.divmod(places, 1 << 32)
+    numbers, starts = np.unique(blocks, return_index=True)
+    return dict(zip(numbers.tolist(), np.split(slots, starts)[1:], strict=True))

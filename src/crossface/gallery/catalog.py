@@ -11,7 +11,7 @@ import numpy as np
 
 from crossface.arrays import Floats
 from crossface.errors import InputError
-from crossface.gallery.blocks import Blocks, Shelf
+from crossface.gallery.blocks import Blocks, Shelf, by_block
 from crossface.gallery.database import expect, new_stamp, read_settings
 from crossface.gallery.entries import (
     Entry,
@@ -22,6 +22,8 @@ from crossface.gallery.entries import (
 )
 from crossface.model.encoder import Encoder
 from crossface.model.template import Kind, Template
+
+_IMAGES = "images JOIN subjects ON subjects.id = subject"
 
 
 class UnknownSubjectError(InputError):
@@ -82,24 +84,24 @@ class Catalog:
         An image that the subject already has keeps its place and takes the new path and metadata.
         If it comes with another template, from corrected landmarks say, that replaces the old.
         """
-        fresh: dict[tuple[int, bytes], Entry] = {}
+        fresh: dict[Shelf, dict[tuple[int, bytes], Entry]] = defaultdict(dict)
         for entry in entries:
-            checksum = entry.earlier if entry.template is None else self._checksum(entry.template)
-            if not self._refresh(entry, checksum) and checksum and entry.template is not None:
-                fresh.setdefault((self._subject_id(entry.subject), checksum), entry)
-        by_shelf: dict[Shelf, dict[tuple[int, bytes], Entry]] = defaultdict(dict)
-        for key, entry in fresh.items():
-            by_shelf[Shelf(Kind(entry.view, entry.familiar), entry.poor)][key] = entry
-        for shelf, same in by_shelf.items():
+            if entry.template is None:
+                self._refresh(entry, entry.earlier)
+            elif not self._refresh(entry, checksum := checksum_of(self._as_stored(entry.template))):
+                self._db.execute(
+                    "INSERT OR IGNORE INTO subjects VALUES (NULL, ?)", (entry.subject,)
+                )
+                shelf = Shelf(Kind(entry.view, entry.familiar), entry.poor)
+                fresh[shelf].setdefault((self._enrolled_id(entry.subject), checksum), entry)
+        for shelf, same in fresh.items():
             self._insert(shelf, same)
-        return len(fresh)
+        return sum(map(len, fresh.values()))
 
     def earlier(self, subject: str) -> list[Earlier]:
         """A subject's images. A plain vector has no digest."""
         rows = self._db.execute(
-            "SELECT digest, view, landmarks, checksum FROM images "
-            "JOIN subjects ON subjects.id = subject WHERE name = ?",
-            (subject,),
+            f"SELECT digest, view, landmarks, checksum FROM {_IMAGES} WHERE name = ?", (subject,)
         )
         return list(map(Earlier._make, rows))
 
@@ -128,8 +130,7 @@ class Catalog:
         """A subject's first images, in order of enrolment. Someone who isn't enrolled has none."""
         rows = self._db.execute(
             "SELECT checksum, view, metadata, (SELECT jpeg FROM thumbnails WHERE id = thumbnail) "
-            "FROM images JOIN subjects ON subjects.id = subject WHERE name = ? "
-            "ORDER BY images.id LIMIT ?",
+            f"FROM {_IMAGES} WHERE name = ? ORDER BY images.id LIMIT ?",
             (subject, -1 if limit is None else limit),
         )
         sound = (expect(row, bytes, str, str, bytes | None) for row in rows)
@@ -138,22 +139,31 @@ class Catalog:
             for checksum, view, metadata, jpeg in sound
         ]
 
-    def templates(self, subject: str, encoder: Encoder) -> list[Template]:
-        """A subject's templates, each checked against its checksum."""
+    def templates(self, encoder: Encoder, subject: str | None = None) -> list[Template]:
+        """Everybody's templates, or one subject's, named for their subjects and checked."""
+        whose = [] if subject is None else [subject]
         rows = self._db.execute(
-            "SELECT block, slot, checksum FROM images JOIN subjects ON subjects.id = subject "
-            "WHERE name = ? ORDER BY images.id",
-            (subject,),
-        ).fetchall()
-        kinds = {block.id: block.shelf.kind for block in self._blocks} if rows else {}
-        templates = []
-        for block, slot, checksum in (expect(row, int, int, bytes) for row in rows):
-            (row,) = self._blocks.take(block, np.array([slot]))
-            if block not in kinds or checksum_of(row) != checksum:
-                raise sqlite3.DatabaseError(f"a template of {subject!r} doesn't match its checksum")
-            (vector, embedding, traits), (view, familiar) = encoder.split(row), kinds[block]
-            templates.append(Template(vector, view, embedding, traits, familiar, subject))
-        return templates
+            f"SELECT block << 32 | slot, name, checksum FROM {_IMAGES} "
+            f"{'WHERE name = ?' * len(whose)} ORDER BY images.id",
+            whose,
+        )
+        listed = {place: rest for place, *rest in (expect(row, int, str, bytes) for row in rows)}
+        kinds, found = {block.id: block.shelf.kind for block in self._blocks} if listed else {}, {}
+        for block, slots in by_block(np.sort(np.fromiter(listed, int))).items():
+            stored = self._blocks.take(block, slots)
+            for slot, row, vector, *parts in zip(
+                slots.tolist(), stored, *encoder.split(stored), strict=True
+            ):
+                name, checksum = listed[block << 32 | slot]
+                if block not in kinds or checksum_of(row) != checksum:
+                    raise sqlite3.DatabaseError(
+                        f"a template of {name!r} doesn't match its checksum"
+                    )
+                view, familiar = kinds[block]
+                found[block << 32 | slot] = Template(
+                    vector, view, parts[0], parts[1], familiar, name
+                )
+        return [found[place] for place in listed]
 
     def subjects(self, containing: str, limit: int | None, after: str = "") -> list[Subject]:
         """The first subjects past the name `after` whose names contain each of some words."""
@@ -196,11 +206,9 @@ class Catalog:
         if new != old and self.earlier(new):
             raise InputError(f"{new!r} is enrolled already; choose another name, or merge the two")
         self._db.execute("UPDATE subjects SET name = ? WHERE id = ?", (new, subject))
-        self._db.execute(
-            "UPDATE blocks SET stamp = ? + id WHERE id IN "
-            "(SELECT block FROM images WHERE subject = ?)",
-            (new_stamp() // 2, subject),
-        )
+        blocks = self._db.execute("SELECT DISTINCT block FROM images WHERE subject = ?", (subject,))
+        stamps = [(new_stamp(), block) for (block,) in blocks]
+        self._db.executemany("UPDATE blocks SET stamp = ? WHERE id = ?", stamps)
         self._rewrite_tables()
 
     def merge(self, keep: str, others: Iterable[str]) -> int:
@@ -221,26 +229,10 @@ class Catalog:
         self._rewrite_tables()
         return n_moved
 
-    def everybody(self, encoder: Encoder) -> dict[str, list[Template]]:
-        """Every subject's templates."""
-        names, found = dict(self._db.execute("SELECT id, name FROM subjects")), defaultdict(list)
-        for block in self._blocks:
-            owners = self._blocks.owners(block.id)
-            slots, (view, familiar) = np.flatnonzero(owners), block.shelf.kind
-            parts = encoder.split(self._blocks.take(block.id, slots))
-            for owner, vector, embedding, traits in zip(
-                owners[slots].tolist(), *parts, strict=True
-            ):
-                if owner not in names:
-                    raise sqlite3.DatabaseError(f"block {block.id} doesn't match its images")
-                found[names[owner]].append(Template(vector, view, embedding, traits, familiar))
-        return found
-
     def remove_image(self, subject: str, key: str) -> None:
         """Erase one image, and its subject if it was their last."""
         found = self._db.execute(
-            "SELECT images.id, subject FROM images JOIN subjects ON subjects.id = subject "
-            "WHERE name = ? AND lower(hex(checksum)) = ?",
+            f"SELECT images.id, subject FROM {_IMAGES} WHERE name = ? AND lower(hex(checksum)) = ?",
             (subject, key),
         ).fetchone()
         if not found:
@@ -248,11 +240,8 @@ class Catalog:
                 f"{subject!r} has no such image, so nothing was removed; list their images again"
             )
         self._erase_images([found[0]])
-        self._db.execute(
-            "DELETE FROM subjects WHERE id = ?1 AND NOT EXISTS "
-            "(SELECT 1 FROM images WHERE subject = ?1)",
-            (found[1],),
-        )
+        if not self.earlier(subject):
+            self._db.execute("DELETE FROM subjects WHERE id = ?", found[1:])
         self._rewrite_tables()
 
     def clear(self) -> None:
@@ -270,7 +259,7 @@ class Catalog:
             owners = self._blocks.owners(block.id)
             (templates,) = self._blocks.read(block.id, len(owners), len(owners))
             held = [
-                (slot, owners[slot], self._checksum(templates[slot]))
+                (slot, owners[slot], checksum_of(templates[slot]))
                 for slot in np.flatnonzero(owners).tolist()
             ]
             listed = self._db.execute(
@@ -289,8 +278,8 @@ class Catalog:
             self._db.execute(f"INSERT INTO {table} SELECT * FROM kept")
             self._db.execute("DROP TABLE kept")
 
-    def _checksum(self, template: Floats) -> bytes:
-        return checksum_of(template.astype(self._settings.dtype, copy=False))
+    def _as_stored(self, template: Floats) -> Floats:
+        return template[: self._settings.size].astype(self._settings.dtype, copy=False)
 
     def _enrolled_id(self, name: str) -> int:
         if found := self._db.execute("SELECT id FROM subjects WHERE name = ?", (name,)).fetchone():
@@ -302,29 +291,20 @@ class Catalog:
             f"no subject {name!r} is enrolled, so nothing was changed; {cure}"
         )
 
-    def _subject_id(self, name: str) -> int:
-        found = self._db.execute("SELECT id FROM subjects WHERE name = ?", (name,)).fetchone()
-        if found:
-            return int(found[0])
-        return self._db.execute("INSERT INTO subjects VALUES (NULL, ?)", (name,)).lastrowid or 0
-
     def _refresh(self, entry: Entry, checksum: bytes | None) -> bool:
         """Update the subject's image with this checksum. Returns whether it is there."""
         found = self._db.execute(
-            "SELECT images.id, metadata, path FROM images JOIN subjects ON subjects.id = subject "
+            f"SELECT images.id, metadata, path, block FROM {_IMAGES} "
             "WHERE name = ? AND checksum = ? AND view = ?",
             (entry.subject, checksum, entry.view),
         ).fetchone()
         if not found:
             return False
-        image, metadata, path = found
+        image, metadata, path, block = found
         merged = encode_metadata(decode_metadata(metadata) | dict(entry.metadata))
         if merged != metadata:
             self._db.execute("UPDATE images SET metadata = ? WHERE id = ?", (merged, image))
-            self._db.execute(
-                "UPDATE blocks SET stamp = ? WHERE id = (SELECT block FROM images WHERE id = ?)",
-                (new_stamp(), image),
-            )
+            self._db.execute("UPDATE blocks SET stamp = ? WHERE id = ?", (new_stamp(), block))
         if entry.has_files and entry.stored_path != path:
             self._db.execute(
                 "UPDATE OR IGNORE images SET path = ?, digest = ?, landmarks = ? WHERE id = ?",
@@ -335,36 +315,27 @@ class Catalog:
     def _insert(self, shelf: Shelf, entries: Mapping[tuple[int, bytes], Entry]) -> None:
         owners = np.array([subject for subject, _ in entries])
         templates = np.array([entry.template for entry in entries.values()])
-        places = self._blocks.add(shelf, owners, templates)
+        places = self._blocks.add(shelf, owners, templates[:, : self._settings.size])
         for ((subject, checksum), entry), place in zip(entries.items(), places, strict=True):
-            path, metadata = self._erase_earlier(subject, checksum, entry.earlier)
-            thumbnail = None
+            # An earlier enrolment of the same image is erased, and leaves its path and metadata.
+            earlier = self._db.execute(
+                "SELECT id, path, metadata FROM images WHERE subject = ? AND checksum IN (?, ?)",
+                (subject, checksum, entry.earlier),
+            ).fetchall()
+            self._erase_images([image for image, _, _ in earlier])
+            _, path, metadata = earlier[-1] if earlier else (0, None, "{}")
+            path, thumbnail = entry.stored_path if entry.has_files or not path else path, None
             if entry.thumbnail and self._settings.thumbnails:
                 added = self._db.execute(
-                    "INSERT INTO thumbnails VALUES (NULL, ?)", (entry.thumbnail,)
+                    "INSERT INTO thumbnails VALUES (NULL, ?)", [entry.thumbnail]
                 )
                 thumbnail = added.lastrowid
-            path = entry.stored_path if entry.has_files or not path else path
             source = entry.digest, path, entry.landmarks
-            described = encode_metadata(metadata | dict(entry.metadata)), thumbnail
+            described = encode_metadata(decode_metadata(metadata) | dict(entry.metadata)), thumbnail
             self._db.execute(
                 "INSERT INTO images VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 (subject, entry.view, *place, checksum, *source, *described),
             )
-
-    def _erase_earlier(
-        self, subject: int, checksum: bytes, earlier: bytes | None
-    ) -> tuple[bytes | None, dict[str, Any]]:
-        """Erase an earlier enrolment of the same image. Returns its path and metadata."""
-        found = self._db.execute(
-            "SELECT id, path, metadata FROM images WHERE subject = ? AND checksum IN (?, ?)",
-            (subject, checksum, earlier),
-        ).fetchall()
-        if not found:
-            return None, {}
-        self._erase_images([image for image, _, _ in found])
-        _, path, metadata = found[-1]
-        return path, decode_metadata(metadata)
 
     def _erase_images(self, images: Sequence[int]) -> None:
         slots = defaultdict(list)

@@ -9,22 +9,21 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import UnionType
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import Any
 
 from crossface.errors import CrossfaceError, InputError, StorageError
 from crossface.log import Provenance
-from crossface.model.model_file import is_model_file
-
-if TYPE_CHECKING:
-    from crossface.matcher import Matcher
+from crossface.model.model import Model
+from crossface.model.storage import encode, fingerprint, is_model_file
 
 FORMAT_VERSION = 3
 # SQLite's largest page. Templates are read a page at a time, so it makes for the fewest reads.
 PAGE_SIZE = 65536
 LOCK_WAIT_SECONDS = 120
 _APPLICATION_ID = int.from_bytes(b"CFgl")
+
+_CONNECTION: dict[str, Any] = {"isolation_level": None, "uri": True, "check_same_thread": False}
+
 
 _SCHEMA = """
 CREATE TABLE settings (
@@ -48,12 +47,6 @@ CREATE TABLE blocks (
 CREATE TABLE owners (block INTEGER PRIMARY KEY, data BLOB NOT NULL);
 CREATE TABLE templates (block INTEGER PRIMARY KEY, data BLOB NOT NULL)
 """
-
-_PRAGMAS = (
-    # These two take effect only in a new file. Auto-vacuum leaves no free page to hold old data.
-    f"page_size = {PAGE_SIZE}",
-    "auto_vacuum = FULL",
-)
 
 
 @dataclass(frozen=True)
@@ -84,22 +77,21 @@ def holds_nothing(path: Path) -> bool:
         return _is_blank(db) and path.stat().st_size in (0, PAGE_SIZE)
 
 
-def create(path: Path, matcher: "Matcher", thumbnails: bool) -> None:
+def create(path: Path, model: Model, thumbnails: bool) -> None:
     """Make an empty gallery, unless another process gets there first."""
-    model = matcher.to_bytes()
     path.parent.mkdir(parents=True, exist_ok=True)
     with suppress(FileExistsError):
         path.resolve().touch(0o600, exist_ok=False)
     path.chmod(0o600)
     with _connect(path) as db:
-        for pragma in _PRAGMAS:
-            db.execute(f"PRAGMA {pragma}")
+        # These take effect only in a new file. Auto-vacuum leaves no free page to hold old data.
+        db.executescript(f"PRAGMA page_size = {PAGE_SIZE}; PRAGMA auto_vacuum = FULL")
         db.execute("BEGIN IMMEDIATE")
         if _is_blank(db):
             for statement in _SCHEMA.split(";"):
                 db.execute(statement)
             db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-            store_model(db, matcher, model, thumbnails)
+            store_model(db, model, thumbnails)
         db.execute("COMMIT")
 
 
@@ -116,26 +108,18 @@ def discard_if_empty(path: Path) -> None:
         path.resolve().unlink()
 
 
-def store_model(
-    db: sqlite3.Connection, matcher: "Matcher", model: bytes, thumbnails: bool, size: int = 0
-) -> None:
-    """Replace the gallery's model and settings.
-
-    Args:
-        model: `matcher.to_bytes()`.
-        size: The width of the templates that the gallery keeps, if it keeps any.
-    """
-    dtype = np.dtype(matcher.template_dtype).newbyteorder("<").str
-    templates = matcher.fingerprint, dtype, size or matcher.model.gallery.stored_size
-    views = matcher.views[0], matcher.views[-1]
+def store_model(db: sqlite3.Connection, model: Model, thumbnails: bool, size: int = 0) -> None:
+    """Replace the gallery's model and settings. `size` is the width of templates that it keeps."""
+    dtype = model.gallery.dtype.newbyteorder("<").str
+    templates = fingerprint(model), dtype, size or model.gallery.stored_size
     db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
     db.execute("DELETE FROM settings")
     db.execute("DELETE FROM model")
     db.execute(
         "INSERT INTO settings VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-        (*templates, *views, matcher.trained, new_stamp(), thumbnails),
+        (*templates, *model.main_views, model.trained, new_stamp(), thumbnails),
     )
-    db.execute("INSERT INTO model (rowid, data) VALUES (1, ?)", (model,))
+    db.execute("INSERT INTO model (rowid, data) VALUES (1, ?)", (encode(model),))
 
 
 def read_settings(db: sqlite3.Connection) -> Settings:
@@ -209,13 +193,7 @@ def _connect(path: Path) -> Iterator[sqlite3.Connection]:
     # SQLite takes no host in a URI, so a Windows share's server goes at the start of the path.
     address = re.sub("^file://(?!/)", "file:////", path.absolute().as_uri()) + "?mode=rw"
     try:
-        db = sqlite3.connect(
-            address,
-            timeout=LOCK_WAIT_SECONDS,
-            isolation_level=None,
-            uri=True,
-            check_same_thread=False,
-        )
+        db = sqlite3.connect(address, timeout=LOCK_WAIT_SECONDS, **_CONNECTION)
         with closing(db):
             db.execute("PRAGMA trusted_schema = OFF")
             db.execute("PRAGMA temp_store = MEMORY")

@@ -13,7 +13,7 @@ import numpy as np
 
 from crossface.arrays import Floats
 from crossface.datasets import Sample
-from crossface.datasets.views import view_name
+from crossface.datasets.dataset import view_name
 from crossface.errors import (
     FORCE_ADVICE,
     Failure,
@@ -23,9 +23,8 @@ from crossface.errors import (
     Mismatch,
     MismatchError,
 )
-from crossface.features.quality import LEAST_QUALITY
 from crossface.features.records import Record, batch_error
-from crossface.files.tables import tidy
+from crossface.features.traits import LEAST_QUALITY
 from crossface.gallery.catalog import Catalog, Earlier
 from crossface.gallery.database import provenance_of
 from crossface.gallery.entries import Entry, Member, encode_metadata, subject_name
@@ -33,11 +32,12 @@ from crossface.gallery.stored_model import StoredModel
 from crossface.log import Line
 from crossface.model.embed import embed
 from crossface.model.grouping import group, odd_ones
+from crossface.model.impostors import RULES
 from crossface.model.model import Model
 from crossface.model.pooling import describe_odd
-from crossface.model.rules import RULES
 from crossface.model.template import Template
 from crossface.parallel import run_batches
+from crossface.tables import tidy
 from crossface.vision.alignment import eye_distance
 from crossface.vision.images import image_digest
 from crossface.vision.video import is_video
@@ -94,21 +94,20 @@ def enrol(
         by_subject[entry.subject if entry else ""].append(record)
     new = [record for own in by_subject.values() for record in own]
     views = [_assumed_view(model, record.sample) for record in new]
-    outcomes = embed(model, new, views, thumbnails=thumbnails, description="Enrolling")
+    outcomes = embed(model, new, views, thumbnails=thumbnails)
     due = time.monotonic() + _COMMIT_SECONDS
     try:
         for name, own in by_subject.items():
             made = {record: refuse_if_poor(model, next(outcomes)) for record in own}
-            faces = {
-                r: t for r, t in made.items() if isinstance(t, Template) and not entries[r].earlier
-            }
+            usable = {r: t for r, t in made.items() if isinstance(t, Template)}
+            faces = {r: t for r, t in usable.items() if not entries[r].earlier}
             if not force and faces and (held[name] or len(faces) > 1):
                 made |= _mismatches(stored, name, faces, is_named=subject is not None)
             for record, outcome in made.items():
                 if isinstance(outcome, Failure):
                     done.failures.append(outcome)
                 else:
-                    pending.append(with_template(entries[record], outcome, stored.size))
+                    pending.append(with_template(entries[record], outcome))
                     done.notes += [note.about(outcome.name) for note in outcome.notes]
             if time.monotonic() > due:
                 commit(stored, pending, done)
@@ -130,9 +129,9 @@ def _mismatches(
 ) -> Iterator[tuple[Record, Failure]]:
     """Those of a subject's new faces that don't agree with the rest, and with the enrolled ones."""
     with stored.transaction() as db:
-        known = Catalog(db).templates(subject, stored.model.gallery)
+        known = Catalog(db).templates(stored.model.gallery, subject)
     records, others = list(faces), "enrolled" if known else "other images of"
-    # Unrelated files often share a name, so a file's name alone must be borne out by the face.
+    # Unrelated files often share a name, so a subject that only a file names must match well.
     for record in records if known and not is_named else ():
         if _is_named_by_file(record.sample, known):
             *theirs, own = group(stored.model, [*known, faces[record]])
@@ -183,10 +182,9 @@ def describe(
 ) -> dict[Record, Entry]:
     """Each record's entry, all but its template. A record that can't have one is marked failed."""
     entries = {}
-    digests = run_batches(_digests, records, "Reading files")
-    for record, digest in zip(records, digests, strict=True):
-        sample = record.sample
-        merged = {**sample.groups, **metadata}
+    sources = run_batches(lambda some: list(map(_source_of, some)), records, "Reading files")
+    for record, source in zip(records, sources, strict=True):
+        sample, merged = record.sample, {**record.sample.groups, **metadata}
         try:
             encode_metadata(merged)
             view = sample.view and model.resolve(sample.view)
@@ -197,55 +195,29 @@ def describe(
         except InputError as error:
             record.fail(error.message)
             continue
-        members = _members(record)
+        members, digest = tuple(map(_source_of, record.members)), bytes.fromhex(source.digest or "")
         if members and all(each.digest for each in members):
-            digest = image_digest(b"".join(bytes.fromhex(each.digest or "") for each in members))
-        entries[record] = Entry(
-            name, view, None, merged, digest, _path(sample), _landmarks(sample), members=members
-        )
+            digest = image_digest(bytes.fromhex("".join(each.digest or "" for each in members)))
+        file = digest or None, Path(source.path) if source.path else None, source.landmarks
+        entries[record] = Entry(name, view, None, merged, *file, members=members)
     return entries
 
 
-def with_template(entry: Entry, template: Template, size: int | None = None) -> Entry:
-    """The entry with its thumbnail, its view, and its template cut to a gallery's size."""
-    (view, familiar), poor = template.kind, not RULES.is_ordinary(template.traits)
-    entry = replace(entry, view=view, familiar=familiar, poor=poor)
-    made = template.row[:size]
-    return replace(entry, template=made, thumbnail=template.thumbnail, sha256=template.sha256)
+def _source_of(record: Record) -> Member:
+    """Where an image lies, and how to find its face again. A faulty one is reported later."""
+    image, points, digest = record.sample.image, record.sample.landmarks, record.digest()
+    path = str(image.absolute()) if isinstance(image, Path) else None
+    landmarks = None if points is None else json.dumps(np.asarray(points).tolist())
+    return Member(path, digest.hex() if digest else None, record.sample.view, landmarks)
 
 
-def _path(sample: Sample) -> Path | None:
-    return sample.image.absolute() if isinstance(sample.image, Path) else None
-
-
-def _landmarks(sample: Sample) -> str | None:
-    return None if sample.landmarks is None else json.dumps(np.asarray(sample.landmarks).tolist())
-
-
-def _members(record: Record) -> tuple[Member, ...]:
-    samples = [each.sample for each in record.members]
-    return tuple(
-        Member(
-            str(path) if path else None,
-            digest.hex() if digest else None,
-            sample.view,
-            _landmarks(sample),
-        )
-        for sample, path, digest in zip(
-            samples, map(_path, samples), _digests(record.members), strict=True
-        )
+def with_template(entry: Entry, template: Template) -> Entry:
+    """The entry with its template, and that template's shelf and thumbnail."""
+    poor = not RULES.is_ordinary(template.traits)
+    entry = replace(entry, view=template.view, familiar=template.familiar, poor=poor)
+    return replace(
+        entry, template=template.row, thumbnail=template.thumbnail, sha256=template.sha256
     )
-
-
-def _digests(records: Sequence[Record]) -> list[bytes | None]:
-    digests: list[bytes | None] = []
-    for record in records:
-        try:
-            image = record.sample.image
-            digests.append(None if image is None else image_digest(image))
-        except ImageError:  # It is reported later, when it is embedded.
-            digests.append(None)
-    return digests
 
 
 def _assumed_view(model: Model, sample: Sample) -> str:
@@ -256,16 +228,11 @@ def _assumed_view(model: Model, sample: Sample) -> str:
 
 def refuse_if_poor(model: Model, outcome: Template | Failure) -> Template | Failure:
     """A poor image is left out, unless it is like the model's training images."""
-    if (
-        isinstance(outcome, Failure)
-        or not model.calibrations
-        or (model.trained and outcome.familiar)
-    ):
-        return outcome
-    if (quality := outcome.quality or 1) >= LEAST_QUALITY:
+    if isinstance(outcome, Failure) or (quality := outcome.quality or 1) >= LEAST_QUALITY:
         return outcome
     reason = f"its quality is {quality:.2f}, so strangers would match it; enrol a clearer image"
-    return Failure(outcome.name, reason, "poor-quality")
+    is_kept = not model.calibrations or (model.trained and outcome.familiar)
+    return outcome if is_kept else Failure(outcome.name, reason, "poor-quality")
 
 
 def commit(stored: StoredModel, entries: Iterable[Entry], done: Enrolment) -> Enrolment:
@@ -278,10 +245,9 @@ def commit(stored: StoredModel, entries: Iterable[Entry], done: Enrolment) -> En
             done.added += added
             done.already_enrolled += len(batch) - added
             done.views = dict(Counter(done.views) + Counter(entry.view for entry in batch))
-            lines += (
-                {"subject": each.subject, "view": each.view, "image_sha256": each.sha256}
-                for each in batch
-                if stored.log
-            )
+            for each in batch if stored.log else ():
+                lines.append(
+                    {"subject": each.subject, "view": each.view, "image_sha256": each.sha256}
+                )
         stored.log.write("enroll", provenance_of(db), *lines)
     return done

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from crossface.arrays import Floats
 from crossface.errors import InputError
-from crossface.files.tables import tidy
+from crossface.tables import tidy
 
 MAX_NAME_LENGTH = 1000
 MAX_METADATA_LENGTH = 65536

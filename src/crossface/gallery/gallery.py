@@ -14,34 +14,32 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from crossface.arrays import Floats
-from crossface.datasets.views import choose_gallery_view
+from crossface.datasets.dataset import choose_gallery_view
 from crossface.errors import CrossfaceWarning, Failure, InputError, Message
 from crossface.features.cache import forget_images
 from crossface.features.network_function import NetworkFunction, offered
-from crossface.features.records import Record, batch_error
+from crossface.features.records import Record, split_failures
 from crossface.features.sources import Images, Probe, gather, record_of
-from crossface.files.atomic import StrPath
-from crossface.files.tables import tidy
+from crossface.files import StrPath
 from crossface.gallery import database
 from crossface.gallery.archive import index
 from crossface.gallery.blocks import Blocks
-from crossface.gallery.candidates import Identification
-from crossface.gallery.catalog import Catalog, EnrolledImage, Subject
+from crossface.gallery.catalog import Catalog, EnrolledImage, Subject, UnknownSubjectError
 from crossface.gallery.database import provenance_of, read_settings, transaction
 from crossface.gallery.duplicates import Duplicate, find_duplicates, merge_subjects
 from crossface.gallery.enrolment import Enrolment, commit, enrol
 from crossface.gallery.entries import Entry, subject_name
-from crossface.gallery.identification import Search
+from crossface.gallery.identification import Identification, Search, verify_subject
 from crossface.gallery.reenrolment import reenrol
 from crossface.gallery.search import Searcher
 from crossface.gallery.selection import Selection, Where
 from crossface.gallery.stored_model import StoredModel, adopt_cohorts, load_model, require_model
-from crossface.gallery.verification import enrolled_templates, verify_subject
 from crossface.log import Log, Provenance, refusal
 from crossface.matcher import Decision, Matcher
 from crossface.memory import require_memory
-from crossface.model.embed import embed, embed_people, embed_vectors
+from crossface.model.embed import embed, embed_people, embed_vectors, for_search
 from crossface.model.template import Template
+from crossface.tables import tidy
 
 
 @dataclass(frozen=True)
@@ -100,7 +98,7 @@ class Gallery:
             given = _as_matcher(matcher)
             self._functions = given.model.functions
             if database.holds_nothing(self.path):
-                database.create(self.path, given, thumbnails)
+                database.create(self.path, given.model, thumbnails)
             require_model(self.path, given)
         with transaction(self.path) as db:
             self._thumbnails = bool(read_settings(db).thumbnails) and thumbnails
@@ -148,14 +146,11 @@ class Gallery:
         stored = self._model()
         model = stored.matcher.model
         view = None if view is None else model.resolve(view)
-        records = gather(
-            images,
-            model.locator,
-            model.views,
-            view,
-            labelled=subject is None and not all_faces,
-            subject_pattern=subject_pattern,
-        )
+        labels: Any = {
+            "labelled": subject is None and not all_faces,
+            "subject_pattern": subject_pattern,
+        }
+        records = gather(images, model.locator, model.views, view, **labels)
         if landmarks is not None:
             if len(records) != 1 or records[0].members:
                 raise InputError("landmarks= is for one image; give several images' in a manifest")
@@ -182,11 +177,9 @@ class Gallery:
         templates = embed_vectors(model, vectors, model.views[-1] if view is None else view)
         notes = [{}] * len(templates) if metadata is None else metadata
         if isinstance(subjects, str) or not len(templates) == len(subjects) == len(notes):
-            raise InputError(
-                f"give a subject, and metadata if any, for each of {len(templates)} rows"
-            )
+            raise InputError(f"give a subject, and any metadata, for each of {len(templates)} rows")
         entries = (
-            Entry(subject_name(subject), template.view, template.row[: stored.size], note)
+            Entry(subject_name(subject), template.view, template.row, note)
             for subject, template, note in zip(subjects, templates, notes, strict=True)
         )
         return commit(stored, entries, Enrolment())
@@ -218,12 +211,9 @@ class Gallery:
         """
         search = self._search(top, fpir, thumbnails, where)
         model = search.model
-        record = record_of(probe, view, landmarks, locator=model.locator)
-        (answer,) = self._identify(
-            search, embed(model, [record], model.views[0], thumbnails=thumbnails)
-        )
-        assert isinstance(answer, Identification)
-        return answer
+        records = for_search(model, [record_of(probe, view, landmarks, locator=model.locator)])
+        outcomes = embed(model, records, model.views[0], thumbnails=thumbnails)
+        return cast(Identification, self._identify(search, outcomes)[0])
 
     def identify_all(
         self,
@@ -254,7 +244,9 @@ class Gallery:
         if view is None:
             records = _without_gallery_view(records, model.views[-1] if model.trained else None)
         require_memory(8 * len(records) * model.gallery.size, "the search", "split the probes")
-        found = embed_people(model, records, model.views[0], all_faces, thumbnails)
+        found = embed_people(
+            model, for_search(model, records), model.views[0], all_faces, thumbnails
+        )
         return self._identify(search, found)
 
     def identify_vectors(
@@ -292,12 +284,13 @@ class Gallery:
         """
         stored = self._model()
         stored.matcher.threshold(fmr)  # Refuses a bad rate before any image is read.
-        model, enrolled = stored.model, enrolled_templates(stored, subject)
+        model, name = stored.model, subject_name(subject)
+        with stored.transaction() as db:
+            if not (enrolled := Catalog(db).templates(model.gallery, name)):
+                raise UnknownSubjectError(f"no subject {name!r} is enrolled; check the spelling")
         record = record_of(probe, view, landmarks, locator=model.locator)
         with self.log.attempt("verify", self.provenance):
-            (outcome,) = embed(model, [record], model.views[0])
-            if isinstance(outcome, Failure):
-                raise batch_error([outcome], 1)
+            (outcome,), _ = split_failures(embed(model, [record], model.views[0]))
             return verify_subject(stored, outcome, enrolled, fmr)
 
     def subjects(
@@ -366,7 +359,7 @@ class Gallery:
         self.log.write("reenroll", self.provenance(), {"new_model": given.fingerprint})
         if adopt_cohorts(self.path, given):
             return self.info().n_templates
-        return reenrol(self.path, given)
+        return reenrol(self.path, given.model)
 
     def info(self) -> Summary:
         """What the gallery holds."""
@@ -419,11 +412,8 @@ class Gallery:
         self, search: Search, embedded: Iterable[Template | Failure]
     ) -> list[Identification | Failure]:
         with self.log.attempt("identify", self.provenance):
-            outcomes = list(embedded)
-            failures = [each for each in outcomes if isinstance(each, Failure)]
-            if failures and len(failures) == len(outcomes):
-                raise batch_error(failures, len(outcomes))
-        found = search.run([each for each in outcomes if isinstance(each, Template)])
+            templates, failures = split_failures(outcomes := list(embedded))
+        found = search.run(templates)
         _note_double_matches(found)
         if self.log and found:
             lines = [each.log_line() for each in found] + [refusal(f.message) for f in failures]
@@ -451,10 +441,8 @@ def _without_gallery_view(records: list[Record], gallery_view: str | None) -> li
     left_out = gallery_view or choose_gallery_view(views, None)
     probes = [record for record in records if record.sample.view != left_out]
     if n_left_out := len(records) - len(probes):
-        message = (
-            f"passed over {n_left_out:,} {left_out} images; --view {left_out} searches with them"
-        )
-        warnings.warn(message, CrossfaceWarning, stacklevel=3)
+        text = f"passed over {n_left_out:,} {left_out} images; --view {left_out} searches with them"
+        warnings.warn(text, CrossfaceWarning, stacklevel=3)
     return probes
 
 

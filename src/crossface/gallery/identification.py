@@ -1,17 +1,18 @@
-"""Rank a gallery's subjects for each probe, and decide whether the first is a match."""
+"""Rank a gallery's subjects for a probe, or verify it against one of them."""
 
 import math
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from crossface.arrays import Floats, Indices
-from crossface.errors import InputError, Message
-from crossface.gallery.blocks import Blocks
-from crossface.gallery.candidates import Candidate, Identification
+from crossface.errors import ImageError, InputError, Message
+from crossface.features.traits import LOOK, LOOK_UNITS, N_TRAITS, shared_pattern
+from crossface.gallery.blocks import Blocks, Shelf
 from crossface.gallery.catalog import checksum_of
 from crossface.gallery.database import expect, provenance_of, read_settings
 from crossface.gallery.entries import decode_metadata
@@ -20,18 +21,108 @@ from crossface.gallery.search import Hits, Searcher
 from crossface.gallery.selection import Selection
 from crossface.gallery.shortlist import Shortlist, comparator_at_hand, shortlists
 from crossface.gallery.stored_model import StoredModel
-from crossface.model.calibration import ROUGH, Calibration, stated_fmr
+from crossface.log import Line, Provenance
+from crossface.matcher.decision import Decision, decision_on
+from crossface.model.calibration import ROUGH, Calibration, Threshold, stated_fmr
 from crossface.model.likelihood import LikelihoodRatio
 from crossface.model.model import Model
-from crossface.model.scores import Stack, by_kind, convert
-from crossface.model.template import Kind, Template
+from crossface.model.scoring import Source, Stack, by_kind
+from crossface.model.template import Kind, Origin, Template
+from crossface.odds import Odds
 
 # A probe's hits are held as float32, so a batch of probes is cut to about this many values.
 _MOST_VALUES = 1 << 26
 _JPEG = bytes | None
 
+# The cohort is chosen among this many templates, so that the time doesn't grow with the gallery.
+_MOST_READ = 2000
+
+
+@dataclass(frozen=True)
+class Candidate(Odds):
+    """A subject, by the template of theirs that is most like the probe.
+
+    Attributes:
+        estimated_fmr: How often one comparison with a stranger scores this high.
+        match: Whether the score reaches the threshold for the whole search.
+        view: The template's view.
+        metadata: What was enrolled with that image.
+        thumbnail: Its face as a JPEG file, if one is stored and was asked for.
+        likelihood_ratio: How many times likelier the score is for one person than for two, or None
+            if training had no true pairs like this one.
+        evidence: Whose scores the FMR comes from, as in a `Decision`.
+    """
+
+    rank: int
+    subject: str
+    score: float
+    estimated_fmr: float
+    match: bool
+    view: str
+    metadata: dict[str, Any]
+    thumbnail: bytes | None = field(repr=False)
+    likelihood_ratio: float | None = None
+    evidence: Source = "rules"
+
+
+@dataclass(frozen=True, eq=False)
+class Identification:
+    """The answer for one probe. It is true if there is a match.
+
+    Attributes:
+        view: The view that the probe was taken to be in.
+        quality: The probe's, from 0 to 1, or None for a vector.
+        match: The first candidate's name if it reaches its threshold, and None for "no match".
+        fpir: How often a probe of someone who isn't enrolled is to be called a match.
+        n_templates: How many templates were searched.
+        thresholds: The score that a match needs, under the name of each view that was searched.
+        notes: What to know of the probe and the thresholds before trusting the answer.
+        landmarks: The five points of the face that was used, in the upright probe's pixels.
+        thumbnail: That face as a JPEG file, if asked for.
+        provenance: When it was searched, with which model, gallery and filter.
+        probe_sha256: The digest of its file, or of each file of a set.
+        origin: For a set, a face of a scene or a person in a video: the box, times and best frames.
+    """
+
+    probe: str
+    view: str
+    quality: float | None
+    match: str | None
+    candidates: list[Candidate]
+    fpir: float
+    n_templates: int
+    thresholds: dict[str, float]
+    notes: list[Message]
+    landmarks: Floats | None = field(repr=False)
+    thumbnail: bytes | None = field(repr=False)
+    provenance: Provenance
+    origin: Origin | None = None
+    probe_sha256: str | list[str] | None = None
+
+    def __bool__(self) -> bool:
+        return self.match is not None
+
+    def log_line(self) -> Line:
+        """The answer without its faces, their places or anybody's metadata."""
+        kept = "probe", "probe_sha256", "view", "match", "fpir", "n_templates", "thresholds"
+        listed = "subject", "score", "estimated_fmr", "evidence"
+        codes = [note.code for note in self.notes]
+        return {
+            "verdict": "match" if self else "declined" if "declined" in codes else "no match",
+            **{name: getattr(self, name) for name in kept},
+            "candidates": [{name: getattr(c, name) for name in listed} for c in self.candidates],
+            "note_codes": codes,
+        }
+
+
 _List: TypeAlias = tuple[list[Candidate], float, list[Message]]
 """One probe's candidates, threshold and notes."""
+
+
+def shared_notes(answers: Sequence[Identification]) -> list[Message]:
+    """The notes that every answer has, which need saying only once."""
+    notes = (note for first in answers[:1] for note in first.notes)
+    return [note for note in notes if all(note in each.notes for each in answers)]
 
 
 @dataclass(frozen=True)
@@ -49,9 +140,7 @@ class Search:
         if self.top < 1:
             raise InputError(f"top is {self.top}; ask for 1 candidate or more")
         if not 0 < self.fpir < 1:
-            raise InputError(
-                f"fpir is {self.fpir}; give a rate between 0 and 1, such as 0.01 for 1%"
-            )
+            raise InputError(f"fpir is {self.fpir}; give a rate between 0 and 1, such as 0.01")
 
     @property
     def model(self) -> Model:
@@ -63,10 +152,10 @@ class Search:
         step = max(_MOST_VALUES // (max(self.top, DEPTH) * self.stored.size), 1)
         with self.stored.transaction() as db:
             among = self.selection.slots(db) if self.selection else None
-            for group in by_kind(probes).values():
-                for start in range(0, len(group), step):
-                    rows = list(group)[start : start + step]
-                    found = self._run(db, [group[row] for row in rows], among)
+            for _, positions, stack in by_kind(probes):
+                for part in (np.s_[at : at + step] for at in range(0, len(positions), step)):
+                    rows = positions[part].tolist()
+                    found = self._run(db, [probes[row] for row in rows], stack.take(part), among)
                     answers.update(zip(rows, found, strict=True))
         return [answers[position] for position in range(len(probes))]
 
@@ -74,10 +163,11 @@ class Search:
         self,
         db: sqlite3.Connection,
         probes: Sequence[Template],
+        stack: Stack,
         among: Mapping[int, Indices] | None,
     ) -> Iterator[Identification]:
         """Search for probes that are all of one kind."""
-        kind, stack, model = probes[0].kind, Stack.of(probes), self.model
+        kind, model = probes[0].kind, self.model
 
         def queries(other: Kind) -> Floats:
             """The probes' rows, padded so that they can be multiplied with stored templates."""
@@ -114,11 +204,8 @@ class Search:
         self, db: sqlite3.Connection, kind: Kind, found: Sequence[Hits], judged: Sequence[Shortlist]
     ) -> list[_List]:
         fmr = comparison_fmr(self.fpir, sum(hits.n_templates for hits in found))
-        view = max(
-            self.model.views[::-1],
-            key=lambda v: sum(h.n_templates for h in found if h.kind.view == v),
-        )
-        scale = self.model.calibration(kind.view, view)
+        sizes = {v: sum(h.n_templates for h in found if h.kind.view == v) for v in self.model.views}
+        scale = self.model.calibration(kind.view, max(reversed(sizes), key=sizes.__getitem__))
         scores, rarities, thresholds = _on_one_scale(judged, scale, fmr)
         owners = np.hstack([hits.owners for hits in found])
         places = np.hstack([hits.places for hits in found])
@@ -198,7 +285,7 @@ def _on_one_scale(
         for each, own in zip(judged, rarities, strict=True)
     ]
     threshold = np.broadcast_to(main.score_at(-math.log(fmr)), (len(scores[0]), 1))
-    listed = convert(np.hstack([threshold, *scores]), main.calibration, scale)
+    listed = main.calibration.convert(np.hstack([threshold, *scores]), scale)
     return listed[:, 1:], np.hstack(rarities), listed[:, 0]
 
 
@@ -212,3 +299,66 @@ def _best_of_each_subject(orders: Indices, owners: Indices, top: int) -> Indices
         columns = list(best.values())[:top]
         own[columns] = range(1, len(columns) + 1)
     return ranks
+
+
+def verify_subject(
+    stored: StoredModel, probe: Template, enrolled: list[Template], fmr: float
+) -> Decision:
+    """The decision on the best template. Each is a chance of a false match, so they share `fmr`."""
+    each_fmr, ours = comparison_fmr(fmr, len(enrolled)), Stack.of([probe])
+    model, decisions, reason = stored.model, [], ""
+    with stored.transaction() as db:
+        found, provenance = list(_with_look_alikes(db, stored, probe, enrolled)), provenance_of(db)
+    for template, hits in found:
+        (judged,) = shortlists(model, probe.kind, ours, [hits])
+        if judged.declined[0, 0]:
+            reason = judged.reason
+            continue
+        tail, evidence = judged.tail, judged.listed[judged.chosen[0, 0]]
+        both = np.append(judged.scores[0, 0], tail.score_at(-math.log(each_fmr)))
+        scale = model.calibration(probe.view, template.view)
+        score, needed = tail.calibration.convert(both, scale).tolist()
+        threshold = Threshold(needed, **vars(evidence.threshold(each_fmr, scale)))
+        rarity, pair = tail.rarity(judged.scores).item(0), (probe, template)
+        decisions.append(decision_on(model, pair, score, threshold, rarity, each_fmr, evidence))
+    if not decisions:
+        text = f"can't judge {probe.name} against {enrolled[0].name}: {reason}"
+        raise ImageError(Message.of("declined", text))
+    best = max(decisions, key=lambda each: (each.match, -each.estimated_fmr, each.score))
+    # The highest of several likelihood ratios overstates the evidence, so their mean is given.
+    ratios = [each.likelihood_ratio for each in decisions if each.likelihood_ratio]
+    if best.likelihood_ratio:
+        best = replace(best, likelihood_ratio=sum(ratios) / len(ratios))
+    if best.estimated_fmr < 1:
+        any_of_them = -math.expm1(len(enrolled) * math.log1p(-best.estimated_fmr))
+        best = replace(best, estimated_fmr=any_of_them)
+    stored.log.write("verify", provenance, {**best.log_line(), "subject": enrolled[0].name})
+    return replace(best, provenance=provenance)
+
+
+def _with_look_alikes(
+    db: sqlite3.Connection, stored: StoredModel, probe: Template, enrolled: list[Template]
+) -> Iterator[tuple[Template, Hits]]:
+    """Each template, and hits that hold it first and then the subjects who look most like it."""
+    blocks, encoder = Blocks(db, read_settings(db)), stored.model.gallery
+    places = db.execute(
+        "SELECT block, subject FROM images JOIN subjects ON subjects.id = subject WHERE name = ? "
+        "ORDER BY images.id",
+        (enrolled[0].name,),
+    ).fetchall()
+    sample = cache(partial(blocks.sample, most=_MOST_READ))
+    for template, (block, subject) in zip(enrolled, places, strict=False):
+        owners, rows = sample(block)
+        traits = np.zeros((len(rows), N_TRAITS), np.float32)
+        traits[:, : stored.size - stored.scored_size] = rows[:, stored.scored_size :]
+        differences = traits - template.traits
+        apart = np.square(differences[:, LOOK] / LOOK_UNITS).mean(axis=1)
+        apart += shared_pattern(differences[:, None], differences[:, None]).ravel()
+        order = np.argsort(apart, kind="stable")
+        order = order[owners[order] != subject]
+        nearest = order[np.sort(np.unique(owners[order], return_index=True)[1])[:DEPTH]]
+        chosen = np.vstack([template.row[: stored.size], rows[nearest]])[None]
+        comparator = comparator_at_hand(stored.model, probe.kind, template.kind)
+        scores = comparator.products(Stack.of([probe]), Stack(*encoder.split(chosen)))[0]
+        listed = np.append(subject, owners[nearest])[None]
+        yield template, Hits(Shelf(template.kind), scores.size, scores, listed, listed, chosen)

@@ -2,13 +2,15 @@
 
 import json
 import os
+import pickle
 import sqlite3
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,10 +22,8 @@ from crossface.gallery.catalog import Catalog
 from crossface.gallery.database import Settings, read_settings, store_model, transaction
 from crossface.gallery.enrolment import ENTRIES_AT_ONCE, describe, with_template
 from crossface.gallery.entries import Entry, decode_members, decode_metadata
-from crossface.matcher import Matcher
-from crossface.model.embed import embed
+from crossface.model.embed import embed, find_people
 from crossface.model.model import Model
-from crossface.model.people import find_people
 from crossface.model.template import Template
 from crossface.vision.video import is_video
 
@@ -38,38 +38,38 @@ class _Row(NamedTuple):
     has_thumbnail: bool
 
 
-def reenrol(path: Path, matcher: Matcher) -> int:
+def reenrol(path: Path, model: Model) -> int:
     """Replace every template and the model. Returns the number of templates."""
-    model = matcher.model
     with transaction(path) as db:
         settings, rows = read_settings(db), _read_rows(db)
         records = [_record(row, settings, model) for row in rows]
     entries = list(describe(model, records, None, {}).values())
     _refuse([record.failure for record in records if record.failure])
-    _refuse(
-        [
-            Failure(record.sample.name, problem)
-            for record, entry, row in zip(records, entries, rows, strict=True)
-            if (problem := _problem(entry, row.digest))
-        ]
-    )
+    problems = zip(records, map(_problem, entries, rows), strict=True)
+    _refuse([Failure(record.sample.name, problem) for record, problem in problems if problem])
     # New templates wait in a temporary file, so that the gallery stays open to searches
     # meanwhile, memory doesn't grow, and a crash leaves nothing behind.
     with tempfile.TemporaryFile(dir=path.resolve().parent) as waiting:
-        staged = list(_stage(model, records, entries, [row.has_thumbnail for row in rows], waiting))
+        failures = []
+        with suppress(ImageError):  # Most have failed, and are named below.
+            for outcome, entry, row in zip(_embed(model, records), entries, rows, strict=True):
+                if isinstance(outcome, Failure):
+                    failures.append(outcome)
+                    continue
+                face = outcome if row.has_thumbnail else replace(outcome, thumbnail=None)
+                pickle.dump(with_template(entry, face), waiting)
+        _refuse(failures)
         waiting.seek(0)
-        data = matcher.to_bytes()
         with transaction(path, write=True) as db:
             if _read_rows(db) != rows:
                 raise InputError(
                     f"{path} was changed meanwhile, so it keeps its model; run this again"
                 )
             Catalog(db).clear()
-            store_model(db, matcher, data, settings.thumbnails)
-            catalog = Catalog(db)
+            store_model(db, model, settings.thumbnails)
+            staged = (pickle.load(waiting) for _ in rows)  # The file is this process's own.
             return sum(
-                catalog.add(_unstage(model, staged[start : start + ENTRIES_AT_ONCE], waiting))
-                for start in range(0, len(staged), ENTRIES_AT_ONCE)
+                Catalog(db).add(islice(staged, ENTRIES_AT_ONCE)) for _ in rows[::ENTRIES_AT_ONCE]
             )
 
 
@@ -111,40 +111,19 @@ def _new_view(view: str, old: Settings, model: Model) -> str:
     )
 
 
-def _problem(entry: Entry, enrolled_digest: bytes | None) -> str:
+def _problem(entry: Entry, enrolled: _Row) -> str:
     if not entry.has_files:
         return "an upload or a vector has no file"
     if entry.digest is None:
         return "a file of the set is missing" if entry.members else "the file is missing"
-    return "" if entry.digest == enrolled_digest else "the file is not the one enrolled"
-
-
-def _stage(
-    model: Model,
-    records: Sequence[Record],
-    entries: Sequence[Entry],
-    has_thumbnails: Sequence[bool],
-    waiting: IO[bytes],
-) -> Iterator[tuple[Entry, int]]:
-    """Write templates and thumbnails to `waiting`. Yields the rest, and each thumbnail's size."""
-    failures = []
-    outcomes = _embed(model, records)
-    with suppress(ImageError):  # Most have failed, and are named below.
-        for outcome, entry, has_thumbnail in zip(outcomes, entries, has_thumbnails, strict=True):
-            if isinstance(outcome, Failure):
-                failures.append(outcome)
-                continue
-            waiting.write(outcome.row.tobytes())
-            n_bytes = waiting.write(outcome.thumbnail or b"") if has_thumbnail else 0
-            yield replace(with_template(entry, outcome), template=None, thumbnail=None), n_bytes
-    _refuse(failures)
+    return "" if entry.digest == enrolled.digest else "the file is not the one enrolled"
 
 
 def _embed(model: Model, records: Sequence[Record]) -> Iterator[Template | Failure]:
     """`embed`, except that a person who was picked out of a video is found in it again."""
     picked = {r for r in records if "n_faces" in r.sample.groups and is_video(r.sample.image)}
     others, view = [each for each in records if each not in picked], model.views[-1]
-    outcomes = embed(model, others, view, thumbnails=True, description="Re-enrolling")
+    outcomes = embed(model, others, view, thumbnails=True)
 
     found: dict[str, Sequence[Template | Failure]] = {}
     for record in records:
@@ -155,15 +134,6 @@ def _embed(model: Model, records: Sequence[Record]) -> Iterator[Template | Failu
             found[name] = find_people(model, record, view, thumbnails=True)
         people = [each for each in found[name] if isinstance(each, Template)]
         yield nearest(people, record.sample.groups) if people else found[name][0]
-
-
-def _unstage(
-    model: Model, staged: Sequence[tuple[Entry, int]], waiting: IO[bytes]
-) -> Iterator[Entry]:
-    dtype, size = model.gallery.dtype, model.gallery.stored_size
-    for entry, n_bytes in staged:
-        template = np.frombuffer(waiting.read(dtype.itemsize * size), dtype)
-        yield replace(entry, template=template, thumbnail=waiting.read(n_bytes))
 
 
 def _refuse(failures: Sequence[Failure]) -> None:

@@ -10,10 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from crossface.arrays import Floats, Indices, Mask
-from crossface.features.quality import BLUR, look_alike
+from crossface.features.traits import BLUR, look_alike
 from crossface.model.calibration import NORMAL, Calibration
-from crossface.model.cohort import ALLOWANCE
-from crossface.model.rules import RULES
+from crossface.model.impostors import ALLOWANCE, RULES
 
 DEPTH = 24
 """How many subjects of each shelf a search fetches at least."""

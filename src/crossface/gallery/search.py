@@ -2,24 +2,24 @@
 
 import sqlite3
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from itertools import islice
-from typing import TYPE_CHECKING, TypeVar
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeAlias
 
+import cv2
 import numpy as np
 
 from crossface.arrays import Floats, Indices
-from crossface.gallery.blocks import Block, Blocks, Shelf
-from crossface.gallery.ranking import Ranking
+from crossface.gallery.blocks import Block, Blocks, Shelf, by_block
+from crossface.gallery.codes import Coded, encode_probes, encode_templates, shortlist
 from crossface.memory import free_memory
 from crossface.model.template import Kind
-from crossface.parallel import count_cores
+from crossface.parallel import count_cores, one_blas_thread
 
-if TYPE_CHECKING:
-    from crossface.gallery.resident import ResidentBlock
-
+_Hits: TypeAlias = tuple[Indices, Floats, Indices, Indices]
+_MOST_VALUES = 1 << 19
 # A smaller gallery isn't kept in memory: reading it takes less time than embedding one probe.
 _LEAST_RESIDENT_BYTES = 1 << 25
 # Small enough to stay in the processor's cache between the read and the matrix product.
@@ -29,7 +29,94 @@ _SMALL_BLOCKS = 3
 # Copying one selected template out of a block costs about as much as scanning this many.
 _PICKING_COST = 4
 
-T = TypeVar("T")
+# Scoring a pair by itself costs about this many times its share of a matrix product.
+_PAIR_COST = 64
+# One search of the copy in memory uses every core, so a second waits.
+_searching = threading.Lock()
+
+
+class Ranking:
+    """For each probe, the `top` subjects so far, each with its best template.
+
+    A template's place is `block << 32 | slot`. Of equal scores, the lower place ranks first.
+    Threads can share a ranking.
+
+    Attributes:
+        floors: For each probe, the lowest score that can still enter its top.
+    """
+
+    def __init__(self, probes: Floats, top: int) -> None:
+        self.probes = probes
+        self.top = top
+        self.floors = np.full(len(probes), -np.inf, np.float32)
+        none = np.empty(0, np.int64)
+        self._hits: list[_Hits] = [(none, self.floors[:0], none, none)]
+        self._lock = threading.Lock()
+        self._n_scanned = 0
+        self._n_unmerged = 0
+
+    def scan(self, slices: Iterable[Floats], owners: Indices, places: Indices) -> None:
+        """Score templates, in slices, against every probe. Owner 0 is a free slot."""
+        n_probes, size = self.probes.shape
+        widest = max(_MOST_VALUES // max(n_probes, size), min(n_probes, 256))
+        slot, floats = 0, None
+        for templates in slices:
+            while len(templates):
+                # Steps start small and double, so that few scores are offered while floors are low.
+                step = min(max(self._n_scanned, 4 * self.top), widest)
+                floats, templates = to_float32(templates[:step], floats), templates[step:]
+                scores = floats @ self.probes.T
+                # NaN isn't under any floor, so `offer` sees it and reports the damage.
+                if not (under := scores < self.floors).all():
+                    rows, probes = np.divmod(np.flatnonzero(~under), n_probes)
+                    slots = slot + rows
+                    self.offer(probes, scores[rows, probes], owners[slots], places[slots])
+                self._n_scanned += len(scores)
+                slot += len(scores)
+
+    def offer(self, probes: Indices, scores: Floats, owners: Indices, places: Indices) -> None:
+        """Take scores that may belong among the best."""
+        if not np.isfinite(scores).all():
+            raise sqlite3.DatabaseError("a template is not finite")
+        held = owners != 0
+        with self._lock:
+            self._hits.append((probes[held], scores[held], owners[held], places[held]))
+            self._n_unmerged += len(probes)
+            if self._n_unmerged >= len(self.probes) * self.top:
+                self._merge()
+
+    def best(self) -> _Hits:
+        """The probe, score, owner and place of every hit, by probe and then best first."""
+        self._merge()
+        return self._hits[0]
+
+    def _merge(self) -> None:
+        probes, scores, owners, places = map(np.concatenate, zip(*self._hits, strict=True))
+        # A float's bits sort as it does, once a negative one's are flipped. One key sorts fastest.
+        bits = (0 - scores).astype(np.float32).view(np.int32)
+        keys = (probes << 32) + (bits ^ (bits >> 31 & 0x7FFFFFFF))
+        order = np.argsort(keys)
+        if not np.diff(keys[order]).all():
+            order = np.lexsort((places, keys))
+        pairs = (probes << 32 | owners)[order]
+        if not np.diff(np.sort(pairs)).all():
+            order = order[np.sort(np.unique(pairs, return_index=True)[1])]
+        counts = np.bincount(probes[order])
+        ranks = np.arange(len(order)) - np.repeat(counts.cumsum() - counts, counts)
+        last, kept = order[ranks == self.top - 1], order[ranks < self.top]
+        self.floors[probes[last]] = scores[last]
+        self._hits = [(probes[kept], scores[kept], owners[kept], places[kept])]
+        self._n_unmerged = 0
+
+
+def to_float32(templates: Floats, spare: Floats | None = None) -> Floats:
+    """Stored templates (N, d), ready for BLAS. `spare`, an earlier result, may be overwritten."""
+    if templates.dtype == np.float16 and templates.size:
+        # OpenCV converts with the processor's own instruction, over ten times faster than NumPy.
+        if hasattr(cv2, "convertFp16"):  # Version 4, which older Macs need.
+            return np.asarray(cv2.convertFp16(templates.view(np.int16), spare))
+        return np.asarray(cv2.addWeighted(templates, 1, templates, 0, 0, spare, cv2.CV_32F))
+    return templates.astype(np.float32, copy=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +133,36 @@ class Hits:
     @property
     def kind(self) -> Kind:
         return self.shelf.kind
+
+
+class ResidentBlock:
+    """A block in memory, searched through its codes and then scored exactly.
+
+    Args:
+        width: How many leading values are coded. Every probe must be zero past them.
+    """
+
+    def __init__(self, templates: Floats, owners: Indices, width: int) -> None:
+        self.templates, self.owners = templates, owners
+        if not np.isfinite(floats := to_float32(templates)).all():
+            raise sqlite3.DatabaseError("a template is not finite")
+        self._coded = encode_templates(floats[:, :width])
+
+    def scan(self, ranking: Ranking, probes: Coded, owners: Indices, places: Indices) -> None:
+        """Offer `ranking` every template whose score could reach a probe's floor."""
+        room = len(self.templates) * max(len(ranking.probes), 8) // _PAIR_COST
+        if (pairs := shortlist(probes, self._coded, ranking.floors, room)) is None:
+            return ranking.scan([self.templates], owners, places)
+        step = (1 << 17) // self.templates.shape[1] + 1
+        for start in range(0, pairs.shape[1], step):
+            slots, rows = pairs[:, start : start + step]
+            scores = np.vecdot(
+                ranking.probes.take(rows, 0), to_float32(self.templates.take(slots, 0))
+            )
+            if (passed := scores >= ranking.floors[rows]).any():
+                rows, slots = rows[passed], slots[passed]
+                ranking.offer(rows, scores[passed], owners[slots], places[slots])
+        return None
 
 
 class Searcher:
@@ -75,66 +192,48 @@ class Searcher:
             width: How many of a row's leading values may be other than zero.
             among: The slots to search in each block, if not all.
         """
-        resident = self._update_resident(blocks, width) if self._searched else {}
-        self._searched = True
-        filled = [block for block in blocks if block.n_templates]
-        if among is not None:
-            filled = [replace(b, n_templates=len(among[b.id])) for b in filled if b.id in among]
-        found = []
+        held = self.preload(blocks, width) if self._searched else {}
+        self._searched, found = True, []
+        filled = [b for b in blocks if b.n_templates and (among is None or b.id in among)]
         for shelf in dict.fromkeys(block.shelf for block in filled):
-            chosen = [block for block in filled if block.shelf == shelf]
-            n_templates, probes = sum(block.n_templates for block in chosen), queries(shelf.kind)
-            rankings = [
-                Ranking(probes[start : start + _PROBES_AT_ONCE], min(top, n_templates))
-                for start in range(0, len(probes), _PROBES_AT_ONCE)
-            ]
-            held = {block.id: resident[block.stamp].templates for block in chosen if resident}
-            whole = [resident[block.stamp] for block in chosen if resident]
-            is_sparse = _PICKING_COST * n_templates < sum(map(len, held.values()))
-            if among and resident and not is_sparse:
-                whole = [each.only(among[number]) for number, each in zip(held, whole, strict=True)]
+            chosen, probes = (
+                [block for block in filled if block.shelf == shelf],
+                queries(shelf.kind),
+            )
+            n_templates = sum(len(among[b.id]) if among else b.n_templates for b in chosen)
+            batches = np.split(probes, range(_PROBES_AT_ONCE, len(probes), _PROBES_AT_ONCE))
+            rankings = [Ranking(each, min(top, n_templates)) for each in batches]
             for ranking in rankings:
-                if among and (is_sparse or not resident):
-                    _scan_slots(blocks, {b.id: among[b.id] for b in chosen}, held, ranking)
-                elif resident:
-                    _scan_memory(whole, ranking, width)
+                coded = encode_probes(ranking.probes[:, :width]) if held else None
+                scan = partial(_scan, blocks, held, among, ranking, coded)
+                if held:
+                    with _searching, one_blas_thread:
+                        _on_threads(scan, chosen, count_cores())
                 else:
-                    _scan_file(blocks, chosen, ranking)
+                    # For a few probes, one thread scores while another reads. For many, BLAS does.
+                    _on_threads(scan, chosen, 1 + (len(probes) < 16 and sqlite3.threadsafety == 3))
             found.append(_gather(shelf, n_templates, rankings, blocks, held))
         return found
 
-    def preload(self, blocks: Blocks, width: int) -> None:
-        """Make the copy in memory now, if there is to be one."""
-        self._searched = True
-        self._update_resident(blocks, width)
-
-    def _update_resident(self, blocks: Blocks, width: int) -> "dict[int, ResidentBlock]":
-        """The blocks in memory, by stamp and up to date, or nothing if the file is to be read."""
+    def preload(self, blocks: Blocks, width: int) -> dict[int, ResidentBlock]:
+        """Bring the copy in memory up to date, if there is to be one, and return it by block."""
         filled = [block for block in blocks if block.n_templates]
         n_bytes = sum(block.n_templates for block in filled) * blocks.template_bytes
         with self._lock:
-            if n_bytes < _LEAST_RESIDENT_BYTES:
-                self._resident = {}
-                return {}
             held = {b.stamp: self._resident[b.stamp] for b in filled if b.stamp in self._resident}
-            if len(held) < len(filled) and not _fits(n_bytes, list(held.values())):
-                self._resident = {}
+            self._searched, self._resident = True, {}
+            if n_bytes < _LEAST_RESIDENT_BYTES:
                 return {}
-            from crossface.gallery.resident import ResidentBlock
-
-            for block in filled:
-                if block.stamp not in held:
-                    owners = _owners(blocks, block)
-                    (templates,) = blocks.read(block.id, len(owners), len(owners))
-                    held[block.stamp] = ResidentBlock(templates, owners, block.id << 32, width)
+            # A template's code adds up to half as much again.
+            already = sum(block.templates.nbytes for block in held.values())
+            if len(held) < len(filled) and 3 * n_bytes > free_memory() + 1.5 * already:
+                return {}
+            for block in (each for each in filled if each.stamp not in held):
+                owners = _owners(blocks, block)
+                (templates,) = blocks.read(block.id, len(owners), len(owners))
+                held[block.stamp] = ResidentBlock(templates, owners, width)
             self._resident = held
-            return held
-
-
-def _fits(n_bytes: int, held: "Sequence[ResidentBlock]") -> bool:
-    already = sum(block.templates.nbytes for block in held)
-    # A template's 8-bit code adds up to half as much again.
-    return bool(1.5 * n_bytes < (free_memory() + 1.5 * already) / 2)
+            return {block.id: held[block.stamp] for block in filled}
 
 
 def _owners(blocks: Blocks, block: Block) -> Indices:
@@ -145,62 +244,39 @@ def _owners(blocks: Blocks, block: Block) -> Indices:
     return owners[: np.flatnonzero(owners)[-1] + 1]
 
 
-def _step(blocks: Blocks, ranking: Ranking) -> int:
-    """How many templates to read at once. Many probes need more, to keep BLAS busy."""
-    return max(_READ_BYTES // blocks.template_bytes, min(len(ranking.probes), 256))
-
-
-def _scan_slots(
-    stored: Blocks, among: Mapping[int, Indices], in_memory: Mapping[int, Floats], ranking: Ranking
+def _scan(
+    stored: Blocks,
+    in_memory: Mapping[int, ResidentBlock],
+    among: Mapping[int, Indices] | None,
+    ranking: Ranking,
+    coded: Coded | None,
+    block: Block,
 ) -> None:
-    step = _step(stored, ranking)
-    for block, slots in among.items():
-        owners = stored.owners(block)
+    """Offer `ranking` one block's templates, or those of its slots that are selected."""
+    held = in_memory.get(block.id)
+    owners = held.owners if held else _owners(stored, block)
+    places = (block.id << 32) + np.arange(len(owners))
+    # Many probes need more templates at once, to keep BLAS busy.
+    step = max(_READ_BYTES // stored.template_bytes, min(len(ranking.probes), 256))
+    if among:
+        slots = among[block.id]
         if slots[-1] >= len(owners) or not owners[slots].all():
-            raise sqlite3.DatabaseError(f"block {block} doesn't match its images")
-        parts = (slots[start : start + step] for start in range(0, len(slots), step))
-        slices = (in_memory[block][p] if in_memory else stored.take(block, p) for p in parts)
-        ranking.scan(slices, owners[slots], (block << 32) + slots)
+            raise sqlite3.DatabaseError(f"block {block.id} doesn't match its images")
+        if not held or _PICKING_COST * len(slots) < len(owners):
+            parts = np.split(slots, range(step, len(slots), step))
+            slices = (held.templates[p] if held else stored.take(block.id, p) for p in parts)
+            return ranking.scan(slices, owners[slots], places[slots])
+        owners = owners * np.bincount(slots, minlength=len(owners))
+    if held and coded:
+        return held.scan(ranking, coded, owners, places)
+    return ranking.scan(stored.read(block.id, len(owners), step), owners, places)
 
 
-def _scan_file(blocks: Blocks, chosen: Sequence[Block], ranking: Ranking) -> None:
-    n_probes, step = len(ranking.probes), _step(blocks, ranking)
-
-    def scan(block: Block) -> None:
-        owners = _owners(blocks, block)
-        places = (block.id << 32) + np.arange(len(owners))
-        ranking.scan(blocks.read(block.id, len(owners), step), owners, places)
-
-    # For a few probes, one thread scores while another reads. For many, BLAS takes the cores.
-    _scan_on_threads(scan, chosen, 2 if n_probes < 16 and sqlite3.threadsafety == 3 else 1)
-
-
-def _scan_memory(resident: "Sequence[ResidentBlock]", ranking: Ranking, width: int) -> None:
-    from crossface.gallery.codes import encode_probes
-    from crossface.gallery.resident import every_core
-
-    probes = encode_probes(ranking.probes[:, :width].copy())
-    with every_core():
-        _scan_on_threads(lambda block: block.scan(ranking, probes), resident, count_cores())
-
-
-def _scan_on_threads(scan: Callable[[T], None], blocks: Sequence[T], n_threads: int) -> None:
-    """Scan blocks on threads. A whole search can take less time than joblib takes to start."""
-    waiting = iter(blocks)
+def _on_threads(scan: Callable[[Block], None], blocks: Sequence[Block], n_threads: int) -> None:
     # The first blocks are small. Scanning them first gives every thread useful `Ranking.floors`.
-    for block in islice(waiting, _SMALL_BLOCKS):
-        scan(block)
-
-    def work() -> None:
-        for block in waiting:
-            scan(block)
-
-    n_helpers = min(n_threads, len(blocks) - _SMALL_BLOCKS) - 1
-    with ThreadPoolExecutor(max(n_helpers, 1)) as pool:
-        helpers = [pool.submit(work) for _ in range(n_helpers)]
-        work()
-        for helper in helpers:
-            helper.result()
+    list(map(scan, blocks[:_SMALL_BLOCKS]))
+    with ThreadPoolExecutor(n_threads) as pool:
+        list(pool.map(scan, blocks[_SMALL_BLOCKS:]))
 
 
 def _gather(
@@ -208,17 +284,15 @@ def _gather(
     n_templates: int,
     rankings: Sequence[Ranking],
     stored: Blocks,
-    in_memory: Mapping[int, Floats],
+    in_memory: Mapping[int, ResidentBlock],
 ) -> Hits:
     """The hits of all rankings. Templates are read in the order of their places, each once."""
     _, *columns = zip(*(ranking.best() for ranking in rankings), strict=True)
     n_probes = sum(len(ranking.probes) for ranking in rankings)
     scores, owners, places = (np.concatenate(each).reshape(n_probes, -1) for each in columns)
     distinct, rows = np.unique(places, return_inverse=True)
-    blocks, slots = np.divmod(distinct, 1 << 32)
-    numbers, starts = np.unique(blocks, return_index=True)
     templates = [
-        in_memory[block][own] if in_memory else stored.take(block, own)
-        for block, own in zip(numbers.tolist(), np.split(slots, starts[1:]), strict=True)
+        in_memory[block].templates[slots] if in_memory else stored.take(block, slots)
+        for block, slots in by_block(distinct).items()
     ]
     return Hits(shelf, n_templates, scores, owners, places, np.concatenate(templates)[rows])

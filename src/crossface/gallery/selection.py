@@ -16,7 +16,8 @@ import numpy as np
 
 from crossface.arrays import Indices
 from crossface.errors import InputError
-from crossface.files.tables import column_name, tidy
+from crossface.gallery.blocks import by_block
+from crossface.tables import column_name, tidy
 
 Where: TypeAlias = Mapping[str, Any]
 """For each metadata key, the value that an image must have, or a list of values that will do."""
@@ -94,9 +95,7 @@ class Selection:
         places = np.sort(np.fromiter((place for (place,) in db.execute(query, parameters)), int))
         if not len(places):
             raise InputError(f"no enrolled image has {self}; {self._advice(db)}")
-        blocks, slots = np.divmod(places, 1 << 32)
-        numbers, starts = np.unique(blocks, return_index=True)
-        return dict(zip(numbers.tolist(), np.split(slots, starts[1:]), strict=True))
+        return by_block(places)
 
     def _advice(self, db: sqlite3.Connection) -> str:
         def some(column: str, condition: str, *parameters: str) -> str:

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from crossface.arrays import Floats, Indices, Mask
-from crossface.features.quality import are_copies, look_alike
+from crossface.features.traits import are_copies, look_alike
 from crossface.gallery.runners_up import DEPTH, N_LEADERS, Tail
 from crossface.gallery.search import Hits
 from crossface.model.calibration import Calibration
-from crossface.model.cohort import FEWEST_PEOPLE
+from crossface.model.impostors import FEWEST_PEOPLE
 from crossface.model.model import Model
-from crossface.model.scores import Comparator, Evidence, Stack
+from crossface.model.scoring import Comparator, Evidence, Stack
 from crossface.model.template import Kind
 
 _ONE_DEVIATION_BELOW = 0.16
@@ -92,13 +92,13 @@ def _judge(
         if vouched:
             at_hand[:, :DEPTH] = vouched[hits]
             if alone.plain and not comparator.plain:
-                # Odd images that look alike are of one view, whichever two they were taken for.
+                # Two unfamiliar images that look alike are of one view, whichever they were given.
                 at_hand[look_alike(probes.traits, theirs.traits)[:, 0]] = -np.inf
             # A pair that the model finds nothing wrong with needs no peers.
             at_hand = np.where(
                 scores > hits.scores - 1e-4, np.maximum(at_hand, hits.scores), at_hand
             )
-            # The gallery lowers no threshold for any other.
+            # Any other pair keeps the stricter of the model's threshold and the gallery's.
             scores = np.maximum(at_hand, np.minimum(scores, tail.score_at(curve.rarity(scores))))
         if plain and alone.plain and not comparator.plain:
             # If they are of one view, that view's strangers count against them too.
@@ -132,7 +132,7 @@ def _fit(
         # The runners-up can't vouch for a hit who is much less like them than they are each other.
         least = np.quantile(mutual, _ONE_DEVIATION_BELOW, axis=(1, 2))
         are_apart = np.median(against, axis=2) < least[:, None]
-        # Learning treats pairs within a view differently, so their spread is put right.
+        # Pairs within a view have another spread in the learnt space, so it is rescaled.
         within = model.calibration(*[comparator.kinds[1].view] * 2)
         ratio = np.divide(*(np.diff(c.score_at(-np.log([0.5, 0.1]))) for c in (curve, within)))
         middle = np.median(mutual, axis=(1, 2), keepdims=True)

@@ -8,14 +8,18 @@ from functools import cached_property
 from pathlib import Path
 
 from crossface.errors import InputError
-from crossface.features.quality import LOOK, N_TRAITS
+from crossface.features.traits import N_TRAITS
 from crossface.gallery.catalog import Catalog
 from crossface.gallery.database import read_settings, store_model, transaction
 from crossface.log import Log
 from crossface.matcher import Matcher
-from crossface.model import model_file
+from crossface.matcher.matcher import matcher_of
+from crossface.model.migration import stored_widths, without_embeddings
 from crossface.model.model import Model
+from crossface.model.storage import decode
 from crossface.training.cohorts import with_cohorts
+
+_NO_LOG = Log()
 
 
 @dataclass(frozen=True)
@@ -35,40 +39,34 @@ class StoredModel:
 
     @cached_property
     def model(self) -> Model:
-        """The matcher's model. A version 1 gallery holds no plain embeddings for it to compare."""
-        model = self.matcher.model
-        if self.size > model.gallery.size:
-            return model
-        encoders = {view: replace(each, embedding=None) for view, each in model.encoders.items()}
-        cohorts = tuple(each for each in model.cohorts if not each.plain)
-        return replace(model, encoders=encoders, plain_calibrations={}, cohorts=cohorts)
+        """The matcher's model, as far as the gallery's templates can serve it."""
+        whole = self.matcher.model
+        return whole if self.size > whole.gallery.size else without_embeddings(whole)
 
     @contextmanager
     def transaction(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
         """A transaction that first checks that the gallery still has this model."""
         with transaction(self.path, write=write) as db:
-            settings, matcher = read_settings(db), self.matcher
-            if settings.model_stamp != self.stamp:
+            if read_settings(db).model_stamp != self.stamp:
                 raise InputError(f"{self.path} was given a new model meanwhile; run this again")
-            whole = matcher.model.gallery.stored_size
-            sizes = matcher.template_size, whole - N_TRAITS + LOOK.start, whole  # Versions 1 to 3.
-            if settings.size not in sizes or matcher.template_dtype != settings.dtype:
-                raise sqlite3.DatabaseError("its templates don't fit its model")
             yield db
 
 
-def load_model(path: Path, earlier: StoredModel | None, log: Log | None = None) -> StoredModel:
+def load_model(path: Path, earlier: StoredModel | None, log: Log = _NO_LOG) -> StoredModel:
     """The gallery's model, which is `earlier` unless it has been replaced."""
     with transaction(path) as db:
         settings = read_settings(db)
         if earlier and earlier.stamp == settings.model_stamp:
-            return earlier if log is None or log is earlier.log else replace(earlier, log=log)
+            return earlier if log is earlier.log else replace(earlier, log=log)
         with db.blobopen("model", "data", 1, readonly=True) as blob:
             data = blob.read()
-    matcher = Matcher.from_bytes(data, f"the model in {path}", path.parent)
-    return StoredModel(
-        path, settings.model_stamp, matcher, settings.size, Log() if log is None else log
-    )
+        model = decode(data, f"the model in {path}", path.parent)
+        if (
+            settings.size not in stored_widths(model.gallery)
+            or model.gallery.dtype != settings.dtype
+        ):
+            raise sqlite3.DatabaseError("its templates don't fit its model")
+    return StoredModel(path, settings.model_stamp, matcher_of(model, Matcher), settings.size, log)
 
 
 def adopt_cohorts(path: Path, matcher: Matcher) -> bool:
@@ -81,9 +79,7 @@ def adopt_cohorts(path: Path, matcher: Matcher) -> bool:
     if len(merged.cohorts) == len(own.cohorts) or stored.matcher.fingerprint != matcher.fingerprint:
         return False
     with stored.transaction(write=True) as db:
-        store_model(
-            db, matcher, model_file.encode(merged), read_settings(db).thumbnails, stored.size
-        )
+        store_model(db, merged, read_settings(db).thumbnails, stored.size)
     return True
 
 
@@ -92,7 +88,7 @@ def require_model(path: Path, matcher: Matcher) -> None:
     fingerprint = matcher.fingerprint
     with transaction(path) as db:
         stored = read_settings(db).fingerprint
-    # Version 1 computed fingerprints differently, so the stored model's is computed again.
+    # The stored model is decoded only if the fingerprint in the settings doesn't settle it.
     if fingerprint == stored or fingerprint == load_model(path, None).matcher.fingerprint:
         adopt_cohorts(path, matcher)
         return
@@ -104,4 +100,4 @@ def require_model(path: Path, matcher: Matcher) -> None:
                 "this one with 'crossface gallery reenroll GALLERY --model MODEL'"
             )
         Catalog(db).clear()
-        store_model(db, matcher, matcher.to_bytes(), settings.thumbnails)
+        store_model(db, matcher.model, settings.thumbnails)

@@ -1,11 +1,13 @@
-"""The scikit-learn shell that every learner shares."""
+"""The scikit-learn shell that every learner shares, and what each parameter may be."""
 
+import math
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from itertools import combinations, zip_longest
-from typing import Any, ClassVar, Self
+from numbers import Integral, Real
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -13,10 +15,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from crossface.arrays import Floats
 from crossface.errors import CrossfaceWarning, InputError
-from crossface.learners.parameters import check_settings
-from crossface.learners.projection import Projection
+from crossface.learners.held_out import Solver, cross_view_ranks, solve_with_best_scaling
+from crossface.learners.projection import METRICS, Projection
 from crossface.learners.rows import column_names, is_by_view
-from crossface.learners.trial import Solver, cross_view_ranks, solve_with_best_scaling
 from crossface.learners.views import Views, parse_views
 
 
@@ -189,3 +190,78 @@ def require_comparable(data: Views, what: str, cure: str) -> None:
             f"{what} needs the same features in each view, but {a.name!r} (width {a.width}) and "
             f"{b.name!r} (width {b.width}) have different ones; {cure}"
         )
+
+
+class _Rule(NamedTuple):
+    wording: str
+    holds: Callable[[Any], bool]
+
+    def __or__(self, other: "_Rule") -> "_Rule":
+        return _Rule(
+            f"{self.wording} or {other.wording}", lambda v: self.holds(v) or other.holds(v)
+        )
+
+
+def _one_of(*choices: str | bool | None) -> _Rule:
+    return _Rule(" or ".join(map(repr, choices)), lambda value: any(value == c for c in choices))
+
+
+def _number(wording: str, holds: Callable[[Any], bool], kind: type = Real) -> _Rule:
+    def check(value: Any) -> bool:
+        is_number = isinstance(value, kind) and not isinstance(value, bool)
+        return is_number and math.isfinite(value) and holds(value)
+
+    return _Rule(wording, check)
+
+
+_NONE = _one_of(None)
+_COUNT = _number("a whole number from 1", lambda value: value >= 1, Integral)
+_WHOLE = _number("a whole number from 0", lambda value: value >= 0, Integral)
+_POSITIVE = _number("a number above 0", lambda value: value > 0)
+_WEIGHT = _number("a number from 0", lambda value: value >= 0)
+_SHARE = _number("a number from 0 to 1", lambda value: 0 <= value <= 1)
+
+_RULES = {
+    "metric": _one_of(*METRICS),
+    "n_components": _COUNT | _one_of("c-1", None),
+    "center": _one_of(True, False),
+    "shrinkage": _SHARE,
+    "ridge": _WEIGHT,
+    "coupling": _WEIGHT,
+    "kernel": _one_of("rbf", "linear"),
+    "bandwidth": _POSITIVE,
+    "sigma": _POSITIVE | _NONE,
+    "anchors": _one_of("auto", "shared", "own"),
+    "max_anchors": _COUNT,
+    "random_state": _WHOLE | _NONE,
+    "mu": _SHARE,
+    "margin": _POSITIVE | _NONE,
+    "n_neighbors": _COUNT | _NONE,
+    "n_impostors": _COUNT | _NONE,
+    "init": _one_of("auto", "hda", "pca", "csr"),
+    "solver": _one_of("lbfgs", "subgradient"),
+    "regularization": _WEIGHT,
+    "step": _POSITIVE | _NONE,
+    "max_step": _POSITIVE | _NONE,
+    "max_iter": _WHOLE,
+    "tol": _WEIGHT,
+    "alpha": _WEIGHT,
+    "beta": _WEIGHT,
+}
+
+SHARE_OF_VARIANCE = _RULES["n_components"] | _number("a share below 1", lambda v: 0 < v < 1)
+AUTO_SHRINKAGE = _SHARE | _one_of("auto")
+
+
+def check_settings(learner: str, settings: Mapping[str, Any], own: Mapping[str, _Rule]) -> None:
+    """Raise for the first value that breaks its rule. A learner's `own` rules come first."""
+    for name, value in settings.items():
+        rule = own.get(name, _RULES.get(name))
+        if rule and not rule.holds(value):
+            raise InputError(f"{learner}'s {name} is {value!r}; use {rule.wording}")
+
+
+def output_size(n_components: Any, n_subjects: int) -> int | None:
+    """The most dimensions to keep, or None for all."""
+    size: int | None = n_subjects - 1 if n_components == "c-1" else n_components
+    return size

@@ -6,13 +6,11 @@ from dataclasses import dataclass
 from crossface.arrays import Floats
 from crossface.errors import unknown
 from crossface.learners.descent import Descent, first_step, subgradient
+from crossface.learners.held_out import Solver
 from crossface.learners.kernel import Kernelized
 from crossface.learners.projection import Projection
-from crossface.learners.trial import Solver
-from crossface.learners.triplets.learner import Losses, TripletLearner, join
-from crossface.learners.triplets.loss import TripletLoss
-from crossface.learners.triplets.start import make_start
-from crossface.learners.triplets.targets import same_subject_pairs
+from crossface.learners.triplet_learner import Losses, TripletLearner, join, make_start
+from crossface.learners.triplet_loss import TripletLoss, same_subject_pairs
 from crossface.learners.views import Views
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -20,7 +20,6 @@ METRICS = ("cosine", "euclidean")
 Stage: TypeAlias = Step | Mapping[Any, Step]
 
 
-@dataclass(frozen=True, eq=False)
 class Projection:
     """The map from each view's features to the common space, and how rows compare there.
 
@@ -30,19 +29,18 @@ class Projection:
         metric: `"cosine"`, or `"euclidean"` for minus the squared distance.
     """
 
-    stages: tuple[Stage, ...]
-    views: tuple[Hashable, ...] = ()
-    metric: str = "cosine"
-
-    def __post_init__(self) -> None:
-        if self.metric not in METRICS:
-            raise unknown("metric", self.metric, METRICS)
-        if not self.stages:
+    def __init__(
+        self, stages: tuple[Stage, ...], views: tuple[Hashable, ...] = (), metric: str = "cosine"
+    ) -> None:
+        self.stages, self.views, self.metric = stages, views, metric
+        if metric not in METRICS:
+            raise unknown("metric", metric, METRICS)
+        if not stages:
             raise InputError("a projection needs at least one step")
-        for stage in self.stages:
-            if isinstance(stage, Mapping) and (not stage or set(stage) != set(self.views)):
-                raise InputError(f"a stage covers the views {list(stage)}, not {list(self.views)}")
-        for view in self.views or (None,):
+        for stage in stages:
+            if isinstance(stage, Mapping) and (not stage or set(stage) != set(views)):
+                raise InputError(f"a stage covers the views {list(stage)}, not {list(views)}")
+        for view in views or (None,):
             if any(a.widths[1] != b.widths[0] for a, b in pairwise(self.steps(view))):
                 raise InputError("a step of the projection doesn't fit the width of the one before")
 

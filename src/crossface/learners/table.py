@@ -34,21 +34,24 @@ _WIDTHS = (2.0, 1.0, 4.0, 0.5)
 _STIFFNESS = (1.0, 0.2, 5.0, 0.03)
 _REGRESSIONS = _tried(ridge=(1.0, 0.1, 0.3, 3.0), coupling=(10.0, 10.0, 1.0, 100.0))
 
+_POOLED, _COUPLED = "pooled_baselines", "coupled_baselines"
 LEARNERS = {
-    "none": Listing("unlearnt", "Unlearnt"),
-    "pca": Listing("pca", "PCA", _tried(n_components=(0.99, None, 0.95, 0.9))),
-    "lda": Listing("lda", "LDA", _tried(shrinkage=(0.5, 0.8, 0.2, 0.02))),
-    "kpca": Listing("pca", "KPCA", _tried(bandwidth=_WIDTHS)),
-    "kda": Listing("lda", "KDA", _tried(shrinkage=(0.8, 0.5, 0.1, 0.5), bandwidth=(2.0, 2, 2, 1))),
-    "nca": Listing("nca", "NCA", _tried(bandwidth=(0.15, 0.1, 0.2, 0.3))),
-    "lmnn": Listing("lmnn", "LMNN", _tried(regularization=(0.3, 0.1, 1.0, 0.01))),
+    "none": Listing(_POOLED, "Unlearnt"),
+    "pca": Listing(_POOLED, "PCA", _tried(n_components=(0.99, None, 0.95, 0.9))),
+    "lda": Listing(_POOLED, "LDA", _tried(shrinkage=(0.5, 0.8, 0.2, 0.02))),
+    "kpca": Listing(_POOLED, "KPCA", _tried(bandwidth=_WIDTHS)),
+    "kda": Listing(
+        _POOLED, "KDA", _tried(shrinkage=(0.8, 0.5, 0.1, 0.5), bandwidth=(2.0, 2, 2, 1))
+    ),
+    "nca": Listing(_POOLED, "NCA", _tried(bandwidth=(0.15, 0.1, 0.2, 0.3))),
+    "lmnn": Listing("triplet_learner", "LMNN", _tried(regularization=(0.3, 0.1, 1.0, 0.01))),
     "mmcm": Listing("mcm2l", "MMCM", _tried(regularization=_STIFFNESS)),
-    "csr": Listing("csr", "CSR", _REGRESSIONS),
-    "kcsr": Listing("csr", "KCSR", _REGRESSIONS),
-    "cca": Listing("cca", "CCA", _tried(shrinkage=(0.8, 0.5, 0.95, 0.1))),
-    "kcca": Listing("cca", "KCCA", _tried(shrinkage=(0.8, 0.5, 0.95, 0.1))),
-    "cdfe": Listing("cdfe", "CDFE", _tried(alpha=(0.6, 0.4, 0.8, 1.0))),
-    "mvda": Listing("mvda", "MvDA", _tried(shrinkage=(0.3, 0.05, 0.6, 0.9))),
+    "csr": Listing(_COUPLED, "CSR", _REGRESSIONS),
+    "kcsr": Listing(_COUPLED, "KCSR", _REGRESSIONS),
+    "cca": Listing(_COUPLED, "CCA", _tried(shrinkage=(0.8, 0.5, 0.95, 0.1))),
+    "kcca": Listing(_COUPLED, "KCCA", _tried(shrinkage=(0.8, 0.5, 0.95, 0.1))),
+    "cdfe": Listing(_COUPLED, "CDFE", _tried(alpha=(0.6, 0.4, 0.8, 1.0))),
+    "mvda": Listing(_POOLED, "MvDA", _tried(shrinkage=(0.3, 0.05, 0.6, 0.9))),
     "mcm2l": Listing("mcm2l", "MCM2L", _tried(regularization=_STIFFNESS)),
     "kmcm2l": Listing("mcm2l", "KMCM2L", _tried(regularization=_STIFFNESS)),
     "hda": Listing("hda", "HDA", _tried(shrinkage=("auto", 0.9, 0.2, 0.02))),

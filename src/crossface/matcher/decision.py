@@ -1,20 +1,32 @@
-"""The outcome of comparing two images."""
+"""Decide whether pairs of images show one person: one pair, or a table of them."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 
-from crossface.errors import Failure, ImageError, Message
-from crossface.features.quality import are_copies
+from crossface.datasets import Sample
+from crossface.datasets.pairs import PairList
+from crossface.errors import Failure, Message
+from crossface.features.records import Record, split_failures
+from crossface.features.traits import are_copies
 from crossface.log import Line, Provenance, refusal
 from crossface.model.calibration import ROUGH, Threshold, stated_fmr
-from crossface.model.cohort import Cohort
+from crossface.model.embed import embed
+from crossface.model.impostors import Cohort
 from crossface.model.likelihood import LikelihoodRatio
 from crossface.model.model import Model
-from crossface.model.scores import Comparator, Evidence, Outcomes, Source, score_matrix, score_pairs
+from crossface.model.scoring import (
+    Comparator,
+    Evidence,
+    Outcomes,
+    Source,
+    score_matrix,
+    score_pairs,
+)
 from crossface.model.template import Template
 from crossface.odds import Odds
 from crossface.training.cohorts import MOST_IMAGES, find_groups, fit_cohorts
@@ -88,34 +100,18 @@ class Declined(Failure):
         return refusal(self.message)
 
 
-def decide(
-    model: Model, first: Template, second: Template, fmr: float, views: tuple[str, str]
-) -> Decision:
-    """The decision on two templates, with its score on the scale of a pair of `views`.
-
-    Raises:
-        ImageError: The pair is declined.
-    """
-    (outcome,) = decide_all(model, [(first, second)], fmr, views)
-    if isinstance(outcome, Declined):
-        raise ImageError(Message.of(outcome.code, f"can't judge {outcome}"))
-    return outcome
-
-
 def decide_all(
     model: Model, pairs: Sequence[Outcomes], fmr: float, views: tuple[str, str]
 ) -> list[Decision | Declined]:
-    """`decide` for many pairs. One that is declined, or has an image that failed, says why."""
+    """The decision on each pair, with its score on the scale of `views`, or why there is none."""
     scale, (scores, evidence) = model.calibration(*views), score_pairs(model, pairs, views)
     threshold = cache(lambda each: each.threshold(fmr, scale))
     rarities = scale.rarity(np.nan_to_num(scores, neginf=0)).tolist()
 
     def one(row: int) -> Decision | Declined:
         first, second = pairs[row]
-        if isinstance(first, Failure):
-            return Declined(first.name, first.reason, first.code)
-        if isinstance(second, Failure):
-            return Declined(second.name, second.reason, second.code)
+        if isinstance(first, Failure) or isinstance(second, Failure):
+            return Declined(**vars(first if isinstance(first, Failure) else second))
         if scores[row] == -math.inf:
             reason = Comparator.between(model, first.kind, second.kind).reason_for_declining
             return Declined(f"{first.name} against {second.name}", reason, "declined")
@@ -189,3 +185,52 @@ def _too_loose(model: Model, pairs: Sequence[Outcomes], views: tuple[str, str]) 
         allowed = 2 * _TESTED_FMR * len(scores)
         if np.sum(scores >= tested) > allowed + 2 * math.sqrt(allowed):
             yield cohort
+
+
+def records_of(
+    pairs: PairList, probe_view: str | None = None, gallery_view: str | None = None
+) -> list[tuple[Record, Record]]:
+    """A list's pairs as records. A view that is given goes to the rows that state none."""
+
+    @cache
+    def record(sample: Sample, view: str | None) -> Record:
+        failure = None if sample.name else Failure("an empty cell", "it names no image; fill it in")
+        return Record(replace(sample, view=sample.view or view or ""), failure=failure)
+
+    return [(record(a, probe_view), record(b, gallery_view)) for a, b in pairs.samples]
+
+
+def embed_pairs(
+    model: Model, pairs: Sequence[tuple[Record, Record]], views: tuple[str, str]
+) -> list[Outcomes]:
+    """Each pair's two outcomes. An image is embedded once for each view that it may be taken in.
+
+    Raises:
+        ImageError: Most of the images can't be used.
+    """
+    view_classifier = model.view_classifier
+    is_recognised = view_classifier is not None and not view_classifier.confusable
+
+    def key(record: Record, assumed: str) -> Hashable:
+        image, view = record.sample.image, record.sample.view
+        held = record if image is None else image
+        source = image if isinstance(image, Path | bytes) else id(held)
+        return source, model.trained and (view, not (view or is_recognised) and assumed)
+
+    jobs = {
+        key(record, view): (record, view)
+        for pair in pairs
+        for record, view in zip(pair, views, strict=True)
+    }
+    model.gallery.require_room(len(jobs), "split the list of pairs")
+    records, assumed = [job[0] for job in jobs.values()], [job[1] for job in jobs.values()]
+    made = dict(zip(jobs, embed(model, records, assumed), strict=True))
+    split_failures(made.values())
+
+    def outcome(record: Record, assumed: str) -> Template | Failure:
+        found = made[key(record, assumed)]
+        if model.trained or isinstance(found, Failure):
+            return found
+        return replace(found, view=model.resolve(record.sample.view or assumed))
+
+    return [(outcome(first, views[0]), outcome(second, views[1])) for first, second in pairs]

@@ -3,49 +3,80 @@
 import os
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from crossface.arrays import Floats
-from crossface.datasets import Dataset, Sample
+from crossface.arrays import Floats, Mask
+from crossface.datasets import Dataset
 from crossface.datasets.pairs import PairList, read_pairs
-from crossface.errors import CrossfaceWarning, Failure, InputError
+from crossface.errors import Code, CrossfaceWarning, Failure, ImageError, InputError, Message
 from crossface.features.extractors import Feature
-from crossface.features.given_vectors import GivenVectors, are_vectors, vector_records
 from crossface.features.names import parse_feature
 from crossface.features.network_function import Function, NetworkFunction, offered
-from crossface.features.records import Record, batch_error
-from crossface.features.sources import Images, Probe, gather, names_one_image, record_of
+from crossface.features.records import Record, split_failures
+from crossface.features.sources import (
+    GivenVectors,
+    Images,
+    Probe,
+    are_vectors,
+    gather,
+    names_one_image,
+    record_of,
+    vector_records,
+)
 from crossface.features.store import FeatureStore, takes_landmarks_exactly
-from crossface.files.atomic import StrPath, atomic_write
-from crossface.files.tables import DataFrame
-from crossface.log import Provenance
-from crossface.matcher.decision import Decision, Declined, decide, decide_table
-from crossface.matcher.embedded import Embedded
-from crossface.matcher.groups import Grouping, group_files
-from crossface.memory import require_memory
-from crossface.model import model_file
+from crossface.files import StrPath, write_bytes
+from crossface.matcher.collection import Grouping, group_files
+from crossface.matcher.decision import (
+    Decision,
+    Declined,
+    decide_all,
+    decide_table,
+    embed_pairs,
+    records_of,
+)
+from crossface.model import storage
 from crossface.model.account import Account
 from crossface.model.calibration import Threshold
-from crossface.model.embed import embed, embed_store, embed_vectors
-from crossface.model.header import fingerprint
-from crossface.model.model import Model, Parameters
-from crossface.model.pairs import embed_pairs, records_of
-from crossface.model.people import warn_of_cut_videos
-from crossface.model.scores import Evidence, score_matrix
+from crossface.model.embed import embed, embed_vectors, for_search
+from crossface.model.model import Model, Parameters, untrained
+from crossface.model.scoring import Evidence, score_matrix
 from crossface.model.template import Template
 from crossface.model.template_file import read_templates, write_templates
-from crossface.model.untrained import untrained
+from crossface.tables import DataFrame
 from crossface.training.cohorts import calibrate
 from crossface.training.methods import find_method, method_text
 from crossface.vision.faces import Face, Locator
 from crossface.vision.images import ImageSource, is_one_image
 
 _Data = StrPath | Dataset | DataFrame
+
+_Matcher = TypeVar("_Matcher", bound="Matcher")
+
+
+@dataclass(frozen=True, eq=False)
+class Embedded:
+    """A batch's templates as vectors. Those of failed images are zero.
+
+    Attributes:
+        failures: By row.
+        views: The view that each image was taken to be in, or "" if it failed.
+        qualities: Each image's, from 0 to 1. It is 0 for a failure, and for saved features.
+    """
+
+    templates: Floats
+    failures: dict[int, Failure]
+    views: list[str]
+    qualities: Floats
+
+    @property
+    def usable(self) -> Mask:
+        """Which images gave a template."""
+        return ~np.isin(np.arange(len(self.templates)), list(self.failures))
 
 
 class Matcher:
@@ -98,7 +129,6 @@ class Matcher:
         self.seed = seed
         self._model: Model | None = None
         self._loaded: Parameters | None = None
-        self._fingerprinted: tuple[Model | None, str] = None, ""
 
     def fit(self, data: _Data | Sequence[_Data] | FeatureStore) -> Self:
         """Learn from manifests, folders or saved features; from the training split, if any.
@@ -106,41 +136,32 @@ class Matcher:
         A pandas data frame is a manifest, with paths that start from the current folder.
         Images with no subject, and subjects who are in one view only, are learnt from too.
         """
-        from crossface.training.data import open_data, training_rows
-
-        options = {"unpaired": self.unpaired, "degraded": self.degrade is not None}
-        if not isinstance(data, FeatureStore):
-            data = open_data(data, self.detector, self.fast, None, **options)
-            data = data.for_features(self._parse_features(data))
-        self.fit_rows(training_rows(data, self._gallery_view_in(data.dataset), **options))
-        for problem in (*self.account.failures, *self.account.mistakes):
-            warnings.warn(str(problem), CrossfaceWarning, stacklevel=2)
-        return self
-
-    def fit_rows(self, store: FeatureStore) -> Self:
-        """Learn from every sample of a store, whatever its split.
-
-        Faces are found the store's way, unless this matcher names another detector or `fast`.
-        """
         from crossface.training.adaptation.effort import Effort
         from crossface.training.audit import check_outcome
-        from crossface.training.data import with_degraded_view
+        from crossface.training.data import open_data, training_rows
         from crossface.training.trainer import train
 
-        store = store.located_by(self.detector, self.fast)
-        if self.degrade is not None:
-            store = with_degraded_view(store, self.degrade)
         if self._loaded and self.method is self._loaded.method and ":" in self.method:
             raise InputError(
                 f"a model file can't make crossface import {self.method}; to train with it again, "
                 "set matcher.method yourself"
             )
-        features = self._parse_features(store)
+        if not isinstance(data, FeatureStore):
+            data = open_data(data, self.detector, self.fast, None, self.unpaired, self.degrade)
+            data = data.for_features(self._parse_features(data))
+        store, view = data.located_by(self.detector, self.fast), self._gallery_view_in(data.dataset)
+        store, features = (
+            training_rows(store, view, self.unpaired, self.degrade),
+            self._parse_features(store),
+        )
         effort = Effort(self.effort, self.seed) if self.adapt else None
         method = replace(find_method(self.method), unpaired=self.unpaired, adapt=effort)
-        model = train(store, features, method, self._gallery_view_in(store.dataset))
+        model = train(store, features, method, view)
         check_outcome(model, store.source)
-        self._adopt(replace(model, parameters=self._parameters(features)))
+        self._model = replace(model, parameters=self._parameters(features))
+        if model.locator:  # The next `fit` must find faces the same way.
+            self.detector, self.fast = model.locator.detector, model.locator.fast
+        _warn(*self.account.failures, *self.account.mistakes)
         return self
 
     def calibrate(self, images: Images, view: str | None = None) -> Self:
@@ -157,8 +178,7 @@ class Matcher:
             InputError: They show too few people, or are in a view that the model doesn't have.
         """
         self._model, failures = calibrate(self.model, self._gather(images, view, "image"))
-        for failure in failures:
-            warnings.warn(str(failure), CrossfaceWarning, stacklevel=2)
+        _warn(*failures)
         return self
 
     @property
@@ -209,11 +229,10 @@ class Matcher:
         views = self._views(probe_view, gallery_view)
         rows = self._embed(probes, probe_view, views[0], "probe image")
         columns = self._embed(gallery, gallery_view, views[1], "gallery image")
-        for outcome in (*rows, *columns):
-            if isinstance(outcome, Failure):
-                warnings.warn(str(outcome), CrossfaceWarning, stacklevel=2)
         for outcomes in (rows, columns):
-            _warn_of_other_views(outcomes)
+            _warn(*(each for each in outcomes if isinstance(each, Failure)))
+            if notes := _notes(outcomes, "other-view"):
+                _warn(notes[0] + (f" (and so for {len(notes) - 1:,} more)" if notes[1:] else ""))
         return score_matrix(self.model, rows, columns, views)
 
     def verify(
@@ -242,8 +261,11 @@ class Matcher:
             self._one(probe, probe_view, "probe", landmarks[0]),
             self._one(gallery_image, gallery_view, "gallery", landmarks[1]),
         ]
-        first, second = map(_or_raise, list(embed(self.model, records, views)))
-        return decide(self.model, first, second, fmr, views)
+        first, second = (split_failures([t])[0][0] for t in list(embed(self.model, records, views)))
+        (outcome,) = decide_all(self.model, [(first, second)], fmr, views)
+        if isinstance(outcome, Declined):
+            raise ImageError(Message.of(outcome.code, f"can't judge {outcome}"))
+        return outcome
 
     def verify_pairs(
         self,
@@ -310,8 +332,16 @@ class Matcher:
 
     def embed(self, images: Images, view: str | None = None) -> Embedded:
         """The templates of images in `view`: by default a sample's own, else the one recognised."""
-        outcomes = self._embed(images, view, self.views[-1], "image")
-        return Embedded.of(outcomes, self.template_size, self.template_dtype)
+        outcomes, encoder = self._embed(images, view, self.views[-1], "image"), self.model.gallery
+        vectors = np.zeros((len(outcomes), encoder.size), encoder.dtype)
+        made = Embedded(vectors, {}, [""] * len(outcomes), np.zeros(len(outcomes)))
+        for row, outcome in enumerate(outcomes):
+            if isinstance(outcome, Failure):
+                made.failures[row] = outcome
+            else:
+                vectors[row], made.views[row] = outcome.vector, outcome.view
+                made.qualities[row] = outcome.quality or 0
+        return made
 
     def save_templates(
         self,
@@ -326,12 +356,12 @@ class Matcher:
         Raises:
             ImageError: Most of the images can't be used.
         """
-        locator = self.model.locator
-        records = gather(images, locator, self.views, view, subject_pattern=subject_pattern)
-        outcomes = self._embed_records(records, self.views[-1])
-        failures = [each for each in outcomes if isinstance(each, Failure)]
-        if len(failures) == len(records):
-            raise batch_error(failures, len(records)) if records else InputError("give some images")
+        records = gather(
+            images, self.model.locator, self.views, view, subject_pattern=subject_pattern
+        )
+        if not records:
+            raise InputError("give some images")
+        split_failures(outcomes := self._embed_records(records, self.views[-1]))
         return write_templates(path, self.model, [each.sample for each in records], outcomes)
 
     def load_templates(self, path: StrPath) -> list[Template]:
@@ -342,46 +372,24 @@ class Matcher:
         """The subject's face in an image, found near the landmarks if any are given."""
         return self.model.image_locator().locate(image, landmarks)
 
-    def embed_face(self, face: Face, view: str | None = None) -> Floats:
-        """The template of a face that `locate` found."""
-        record = Record(Sample("the face", face.decoded, "", view or ""), face.place, face=face)
-        return _or_raise(next(embed(self.model, [record], self.views[-1]))).vector
-
     def embed_vectors(self, vectors: ArrayLike, view: str | None = None) -> Floats:
         """The templates of plain feature vectors, one a row, for a model of one feature."""
         templates = embed_vectors(self.model, vectors, self.views[-1] if view is None else view)
-        return np.array([each.vector for each in templates]).reshape(-1, self.template_size)
+        return np.array([each.vector for each in templates]).reshape(-1, self.model.gallery.size)
 
     def as_probes(self, templates: Floats) -> Floats:
         """Rows whose dot products with gallery templates are the scores in the learnt space."""
         return self.model.as_probes(templates)
 
     @property
-    def template_size(self) -> int:
-        """The number of values in a template."""
-        return self.model.gallery.size
-
-    @property
-    def template_dtype(self) -> np.dtype[np.floating]:
-        """The type of those values."""
-        return self.model.gallery.dtype
-
-    @property
     def fingerprint(self) -> str:
         """A digest that two matchers share if their templates can be compared."""
-        if self._fingerprinted[0] is not self.model:
-            self._fingerprinted = self.model, fingerprint(self.model)
-        return self._fingerprinted[1]
-
-    def provenance(self) -> Provenance:
-        """The time, and the model's fingerprint."""
-        return Provenance(self.fingerprint)
+        return storage.fingerprint(self.model)
 
     def save(self, path: StrPath) -> None:
         """Write the model, readable by its owner only. Of a network, it holds only any change."""
-        model_file.check_replaceable(Path(path))
-        with atomic_write(path) as stream:
-            stream.write(self.to_bytes())
+        storage.check_replaceable(Path(path))
+        write_bytes(path, storage.encode(self.model))
 
     @classmethod
     def load(cls, path: StrPath, features: Function | Sequence[Function] = ()) -> Self:
@@ -393,47 +401,14 @@ class Matcher:
         """
         given = [NetworkFunction.of(each) for each in _listed(features) if callable(each)]
         with offered(given):
-            model = model_file.load(Path(path))
+            model = storage.load(Path(path))
         for each in given:
             if each.function not in [used.function for used in model.functions]:
                 raise InputError(
                     f"{path} wasn't trained with the function {each.name}, or it now gives other "
                     "vectors; give the function as it was, or train again"
                 )
-        return cls._of(model)
-
-    def to_bytes(self) -> bytes:
-        """The bytes that `save` writes."""
-        return model_file.encode(self.model)
-
-    @classmethod
-    def from_bytes(
-        cls, data: bytes | memoryview, name: str = "the model", folder: StrPath = "."
-    ) -> Self:
-        """The matcher in the bytes of a model file.
-
-        Args:
-            name: What messages call the file.
-            folder: Where to look first for networks of your own.
-        """
-        return cls._of(model_file.decode(data, name, Path(folder).absolute()))
-
-    @classmethod
-    def _of(cls, model: Model) -> Self:
-        matcher = cls(list(map(str, model.parameters.features)) or None, model.parameters.method)
-        matcher._loaded = model.parameters
-        matcher.unpaired, matcher.degrade = model.parameters.unpaired, model.parameters.degrade
-        if model.parameters.adapt:
-            matcher.adapt, (matcher.effort, matcher.seed) = True, model.parameters.adapt
-        matcher.gallery_view = model.views[-1] if model.trained else None
-        matcher._adopt(model)
-        return matcher
-
-    def _adopt(self, model: Model) -> None:
-        """Hold a model, and the settings that the next `fit` must share with it."""
-        self._model = model
-        if model.locator:
-            self.detector, self.fast = model.locator.detector, model.locator.fast
+        return matcher_of(model, cls)
 
     def _parameters(self, features: tuple[Feature, ...]) -> Parameters:
         adapt = (float(self.effort), int(self.seed)) if self.adapt else None
@@ -461,9 +436,7 @@ class Matcher:
 
     def _gather(self, images: Any, view: str | None, kind: str) -> list[Record]:
         if self.model.locator is None and are_vectors(images):
-            features = dict.fromkeys(
-                f for each in self.model.encoders.values() for f in each.features
-            )
+            features = {f: None for each in self.model.encoders.values() for f in each.features}
             return vector_records(images, list(features), view, kind.replace("image", "vector"))
         return gather(images, self.model.locator, self.views, view, kind=kind)
 
@@ -477,41 +450,51 @@ class Matcher:
             "verify takes two single images; use compare for lists, or FaceSet to pool one"
         )
 
-    def _require_room(self, n_templates: int) -> None:
-        size = 2 * n_templates * self.template_size * self.template_dtype.itemsize
-        require_memory(size, f"holding {n_templates:,} templates", "enrol them into a gallery")
-
-    def _embed_records(self, records: Sequence[Record], assumed: str) -> list[Template | Failure]:
-        self._require_room(len(records))
-        outcomes = list(embed(self.model, records, assumed))
-        warn_of_cut_videos(outcomes)
-        return outcomes
-
     def _embed(
         self, images: Any, view: str | None, assumed: str, kind: str
     ) -> list[Template | Failure]:
         if isinstance(images, list) and images and all(isinstance(t, Template) for t in images):
             return images
-        if isinstance(images, FeatureStore) and view is None:
-            self._require_room(len(self._gather(images, view, kind)))
-            return embed_store(self.model, images)
-        outcomes = self._embed_records(self._gather(images, view, kind), assumed)
-        is_alone = len(outcomes) == 1 and names_one_image(images)
-        return [_or_raise(outcomes[0])] if is_alone else outcomes
+        if isinstance(images, FeatureStore) and view is None:  # A store keeps its features.
+            self._gather(images, view, kind)
+            images.extract({each: self.model.features(each) for each in set(images.dataset.views)})
+        records = self._gather(images, view, kind)
+        if kind == "probe image" or (kind == "image" and not any(r.sample.view for r in records)):
+            records = for_search(self.model, records)
+        outcomes = self._embed_records(records, assumed)
+        if len(outcomes) == 1 and names_one_image(images):
+            split_failures(outcomes)
+        return outcomes
+
+    def _embed_records(self, records: Sequence[Record], assumed: str) -> list[Template | Failure]:
+        self.model.gallery.require_room(len(records), "enrol them into a gallery")
+        outcomes = list(embed(self.model, records, assumed))
+        _warn(*_notes(outcomes, "damaged-video"))
+        return outcomes
+
+
+def matcher_of(model: Model, kind: type[_Matcher]) -> _Matcher:
+    """A matcher that holds a stored model, with the settings that it was trained with."""
+    asked, locator = model.parameters, model.locator or Locator()
+    view = model.views[-1] if model.trained else None
+    matcher = kind(
+        list(map(str, asked.features)) or None, asked.method, locator.detector, locator.fast, view
+    )
+    matcher.unpaired, matcher.degrade = asked.unpaired, asked.degrade
+    matcher.adapt, (matcher.effort, matcher.seed) = bool(asked.adapt), asked.adapt or (1, 0)
+    matcher._model, matcher._loaded = model, asked
+    return matcher
+
+
+def _notes(outcomes: Sequence[Template | Failure], code: Code) -> list[Message]:
+    templates = (each for each in outcomes if isinstance(each, Template))
+    return [note.about(t.name) for t in templates for note in t.notes if note.code == code]
+
+
+def _warn(*problems: object) -> None:
+    for problem in problems:
+        warnings.warn(str(problem), CrossfaceWarning, stacklevel=3)
 
 
 def _listed(features: str | Function | Sequence[str | Function] | None) -> Sequence[str | Function]:
     return [features] if isinstance(features, str) or callable(features) else features or ()
-
-
-def _warn_of_other_views(outcomes: Sequence[Template | Failure]) -> None:
-    templates = (each for each in outcomes if isinstance(each, Template))
-    if notes := [n.about(t.name) for t in templates for n in t.notes if n.code == "other-view"]:
-        more = f" (and so for {len(notes) - 1:,} more)" if notes[1:] else ""
-        warnings.warn(notes[0] + more, CrossfaceWarning, stacklevel=3)
-
-
-def _or_raise(outcome: Template | Failure) -> Template:
-    if isinstance(outcome, Failure):
-        raise batch_error([outcome], 1)
-    return outcome

@@ -1,21 +1,20 @@
 """Scores to error rates, with the conventions of bob.measure."""
 
 from crossface.metrics.comparisons import Comparisons, Side, failure_to_acquire_rate, split_scores
-from crossface.metrics.figures import Figures, measure
-from crossface.metrics.groups import GroupErrors, GroupRates
-from crossface.metrics.identification import (
+from crossface.metrics.figures import Figures, GroupErrors, GroupRates, measure
+from crossface.metrics.intervals import Estimate
+from crossface.metrics.searches import (
     Searches,
     cmc,
     fnir_at_fpir,
     mean_average_precision,
     rank_rate,
 )
-from crossface.metrics.intervals import Estimate
-from crossface.metrics.likelihood import cllr
 from crossface.metrics.verification import (
     Curve,
     Verification,
     auc,
+    cllr,
     eer,
     tar_at_fmr,
     threshold_at_fmr,

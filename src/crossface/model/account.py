@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
 
 from crossface.errors import Failure, InputError
 
@@ -18,11 +17,6 @@ class CrossValidated:
     eer: float
     n_rivals: int
     n_subjects: int
-
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> Self:
-        rank1, tar, eer = (float(fields[name]) for name in ("rank1", "tar", "eer"))
-        return cls(rank1, tar, eer, int(fields["n_rivals"]), int(fields["n_subjects"]))
 
     @property
     def is_chance(self) -> bool:
@@ -72,14 +66,15 @@ class Account:
     @property
     def before(self) -> CrossValidated:
         """The baseline's figures for the first probe view."""
-        return self._first_figures()[0]
+        return self._main_figures[0]
 
     @property
     def after(self) -> CrossValidated:
         """The model's figures for the first probe view."""
-        return self._first_figures()[1]
+        return self._main_figures[1]
 
-    def _first_figures(self) -> tuple[CrossValidated, CrossValidated]:
+    @property
+    def _main_figures(self) -> tuple[CrossValidated, CrossValidated]:
         if not self.figures:
             raise InputError("no accuracy was measured; that takes people labelled in both views")
         return next(iter(self.figures.values()))
@@ -88,14 +83,9 @@ class Account:
         """The account as text."""
         images = f"{self.n_images - self.n_unlabelled:,} images of {self.n_subjects:,} subjects"
         if self.n_unlabelled:
-            images = (
-                f"{images} and " * bool(self.n_subjects)
-                + f"{self.n_unlabelled:,} unlabelled images"
-            )
-        lines = [
-            f"Trained {self.method} on {images}.",
-            *(f"  {choice}" for choice in self.choices),
-        ]
+            unlabelled = f"{self.n_unlabelled:,} unlabelled images"
+            images = f"{images} and {unlabelled}" if self.n_subjects else unlabelled
+        lines = [f"Trained {self.method} on {images}.", *(f"  {each}" for each in self.choices)]
         for view, (before, after) in self.figures.items():
             lines += [
                 f"Cross-validated for {view}, on {after.n_subjects:,} held-out subjects:",
@@ -114,23 +104,3 @@ class Account:
         if len(self.failures) > _FAILURES_LISTED:
             lines.append(f"  and {len(self.failures) - _FAILURES_LISTED} more; --json lists all")
         return lines
-
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> Self:
-        figures = {
-            view: (CrossValidated.from_json(before), CrossValidated.from_json(after))
-            for view, (before, after) in dict(fields["figures"]).items()
-        }
-        unmeasured = tuple(map(str, fields.get("unmeasured", ())))
-        if not (figures or unmeasured):
-            raise ValueError("an account has figures")
-        return cls(
-            str(fields["method"]),
-            int(fields["n_subjects"]),
-            int(fields["n_images"]),
-            str(fields["plain_features"]),
-            tuple(map(str, fields["choices"])),
-            figures,
-            n_unlabelled=int(fields.get("n_unlabelled", 0)),
-            unmeasured=unmeasured,
-        )

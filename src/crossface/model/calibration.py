@@ -1,16 +1,22 @@
-"""From a score to its false match rate and back, for one pair of views."""
+"""From a score to its false match rate and back, for one pair of views.
+
+The impostor scores' upper tail is measured as far as it goes, and modelled beyond. On the scale
+−log(ceiling − score), impostors are close to a shifted gamma distribution, for cosines and for
+negated squared distances alike. Its mean, deviation and skewness come from all of the scores, so
+they are far steadier than anything read off the highest few.
+"""
 
 import math
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any, Literal, Self
+from statistics import NormalDist
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from crossface.arrays import Floats, Indices
 from crossface.errors import Message
-from crossface.model.tail import fit_bulk, fit_tail
 from crossface.odds import Bound, check_fmr, one_in
 
 Basis = Literal["measured", "extrapolated", "uncalibrated"]
@@ -32,6 +38,14 @@ N_FOLDS = 5
 _MOST_REPEATS = 10
 # Enough, with a margin, to measure the usual false match rate of 0.1%.
 _PAIRS_WANTED = 11_000
+_N_MEASURED, _N_MODELLED = 48, 32
+_LOWEST_MODELLED = 1e-12
+_USUAL_SKEWNESS = 0.4
+# At this many pairs, the measured skewness and the usual one get equal weight.
+_EVEN_TRUST = 700
+_CENTRED_SKEWNESS = 0.2
+# Huber's estimate of spread: a normal distribution, clipped at 1.5, has this variance.
+_CLIP, _CLIPPED_VARIANCE = 1.5, 0.7785
 
 
 class Threshold(float):
@@ -89,9 +103,6 @@ class Calibration:
     def __post_init__(self) -> None:
         sound = (
             len(self.rates) == len(self.scores) > 1
-            and np.isfinite(
-                [*self.rates, *self.scores, self.decay, self.n_subjects, *self.genuine]
-            ).all()
             and (self.n_subjects == 0 or 1 < self.n_subjects < _ROUND_NUMBERS[-1])
             and (np.diff(self.rates) < 0).all()
             and (np.diff(self.scores) > 0).all()
@@ -123,19 +134,39 @@ class Calibration:
         lowest = min(_ENOUGH / n_pairs, 0.25)
         if scores.max() > ceiling:  # Normalised templates can be longer than 1.
             ceiling = float(scores.max() + scores.std())
-        caution = margin * (1 + _CAUTION / n_subjects)
-        rates, knots = fit_tail(scores, lowest, n_pairs, ceiling, caution)
+        gaps = ceiling - scores
+        least_gap = 1e-3 * (float(np.abs(gaps).mean()) or 1)
+        values = -np.log(np.maximum(gaps, least_gap))
+        measured = np.geomspace(1, lowest, _N_MEASURED)
+        modelled = np.geomspace(lowest, _LOWEST_MODELLED, _N_MODELLED + 1)
+        knots, rates = np.quantile(values, 1 - measured), np.append(measured, modelled[1:])
+        deviation, skewness = _moments(values, n_pairs)
+        quantiles = _gamma_quantiles(modelled, skewness)
+        rises = deviation * margin * (1 + _CAUTION / n_subjects) * (quantiles[1:] - quantiles[0])
+        knots = np.minimum(np.append(knots, knots[-1] + rises), -math.log(least_gap))
+        knots = ceiling - np.exp(-knots - 1e-6 * np.arange(1, len(rates) + 1))
         # Even the smallest rate that a float can hold then gets a threshold under the ceiling.
-        decay = (ceiling - knots[-1]) / 750
-        return cls(rates, knots, decay, n_subjects, lowest, genuine, n_genuine)
+        curve = tuple(rates.tolist()), tuple(knots.tolist()), float(ceiling - knots[-1]) / 750
+        return cls(*curve, n_subjects, lowest, genuine, n_genuine)
 
     @classmethod
     def fit_unlabelled(cls, cosines: Floats, n_subjects: int) -> Self:
-        """From a cohort's centred cosines, one for each pair of people who seem to differ."""
-        rates, scores = fit_bulk(cosines, 1 + _CAUTION / 2 / n_subjects)
-        # True pairs may hide among the highest scores, so no low rate counts as measured.
+        """From a cohort's centred cosines, one for each pair of people who seem to differ.
+
+        True pairs may hide among the highest, so the whole curve comes from the middle and the
+        spread, and no low rate counts as measured.
+        """
+        values = np.arctanh(np.clip(cosines, -0.999, 0.999))
+        middle, deviation = np.median(values), max(values.std(), 1e-3)
+        for _ in range(5):
+            clipped = np.minimum(np.abs(values - middle), _CLIP * deviation)
+            deviation = max(float(np.sqrt(np.mean(clipped**2) / _CLIPPED_VARIANCE)), 1e-3)
+        rates = np.geomspace(0.99, _LOWEST_MODELLED, _N_MEASURED + _N_MODELLED)
+        caution = 1 + _CAUTION / 2 / n_subjects
+        rises = deviation * caution * _gamma_quantiles(rates, _CENTRED_SKEWNESS)
+        scores = np.tanh(np.clip(middle + rises, -9, 9) + 1e-6 * np.arange(len(rates))).tolist()
         lowest = max(_ENOUGH / len(cosines), 0.01)
-        return cls(rates, scores, (1 - scores[-1]) / 750, n_subjects, lowest)
+        return cls((1, *rates.tolist()), (-1, *scores), (1 - scores[-1]) / 750, n_subjects, lowest)
 
     def threshold(self, fmr: float) -> Threshold:
         """The score that impostors reach at the rate `fmr`."""
@@ -171,6 +202,10 @@ class Calibration:
         """The inverse of `rarity`."""
         return _extend(rarities, *self._knots[::-1], self.decay)
 
+    def convert(self, scores: Floats, target: "Calibration") -> Floats:
+        """The scores on `target` that impostors reach as rarely as they reach these here."""
+        return scores if self == target else target.score_at(self.rarity(scores))
+
     @property
     def balanced(self) -> float | None:
         """The threshold at which the FMR and the miss rate add up to least."""
@@ -186,15 +221,6 @@ class Calibration:
     @cached_property
     def _knots(self) -> tuple[Floats, Floats]:
         return np.array(self.scores), -np.log(self.rates)
-
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> Self:
-        rates, scores, genuine = (
-            tuple(map(float, fields[k])) for k in ("rates", "scores", "genuine")
-        )
-        decay, lowest = float(fields["decay"]), float(fields["lowest_measured"])
-        n_subjects, n_genuine = int(fields["n_subjects"]), int(fields["n_genuine"])
-        return cls(rates, scores, decay, n_subjects, lowest, genuine, n_genuine)
 
 
 def stated_fmr(rarity: float, lowest_measured: float, asked: float) -> tuple[float, Bound]:
@@ -234,3 +260,21 @@ NORMAL = Calibration(
     tuple(math.erfc(z / 2**0.5) / 2 for z in _DEVIATES), tuple(_DEVIATES.tolist()), 1 / 8, 0, 1
 )
 """The standard normal distribution, which turns z-scores into rarities and back."""
+
+
+def _moments(values: Floats, n_pairs: int) -> tuple[float, float]:
+    """The deviation and the skewness, which is drawn toward the usual one if pairs are few."""
+    # Outliers, such as one person filed under two names, are clipped first.
+    low, middle, high = np.quantile(values, (0.16, 0.5, 0.84))
+    body = np.clip(values, middle - 2.5 * (high - low), middle + 2.5 * (high - low))
+    deviation = max(float(body.std()), 1e-6)
+    skewness = float(np.mean((body - body.mean()) ** 3)) / deviation**3
+    skewness += (_USUAL_SKEWNESS - skewness) * _EVEN_TRUST / (_EVEN_TRUST + n_pairs)
+    return deviation, max(skewness, 0.01)
+
+
+def _gamma_quantiles(rates: Floats, skewness: float) -> Floats:
+    """The standard scores that these shares exceed, by Wilson and Hilferty's approximation."""
+    normal = -np.array([NormalDist().inv_cdf(rate) for rate in rates])
+    cubed: Floats = (1 + skewness * normal / 6 - skewness**2 / 36) ** 3
+    return 2 / skewness * (cubed - 1)

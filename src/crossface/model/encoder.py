@@ -2,18 +2,55 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Annotated, Self
 
 import numpy as np
+from msgspec import Meta
 
 from crossface.arrays import Floats
-from crossface.features.compression import compress
 from crossface.features.extractors import Feature, Layer, Vectors, join
 from crossface.features.preparations import PLAIN
-from crossface.features.quality import N_TRAITS, SFACE_OUTPUT, Traits
+from crossface.features.traits import N_TRAITS, SFACE_OUTPUT, Traits
 from crossface.learners.projection import Projection
-from crossface.learners.steps import squared_lengths, unit_rows
-from crossface.model.normaliser import Normaliser
+from crossface.learners.steps import condition, squared_lengths, unit_rows
+from crossface.memory import require_memory
 from crossface.model.template import Template
+
+_MOST_AXES = 96
+# With an axis for each subject, the axes would span their templates, and match no better.
+_SUBJECTS_AN_AXIS = 4
+# With this many subjects, the spread that they show is trusted as much as the average one.
+_EVEN_TRUST = 60
+
+_Width = Annotated[int, Meta(ge=0, le=1 << 24)]
+
+
+@dataclass(frozen=True, eq=False)
+class Normaliser:
+    """Damps the templates that resemble everybody.
+
+    It divides each by the root of its impostor scores' spread against the other view.
+    Both sides are scaled so, which normalises the score and leaves it a dot product.
+
+    Attributes:
+        axes: The leading axes of the other view's training templates, scaled by their spread.
+        floor: The variance outside those axes. An average template's total is 1.
+    """
+
+    axes: Floats
+    floor: Annotated[float, Meta(gt=0, le=1)]
+
+    @classmethod
+    def fit(cls, own: Floats, other: Floats, n_subjects: int) -> Self:
+        """From the training templates of the view to scale, and of the other."""
+        n_axes = np.clip(n_subjects // _SUBJECTS_AN_AXIS, 1, _MOST_AXES)
+        axes = other.T @ np.linalg.eigh(other @ other.T)[1][:, -n_axes:]
+        total = max(float(np.square(own @ other.T).sum()) / len(own), 1e-12)
+        axes *= (n_subjects / (n_subjects + _EVEN_TRUST) / total) ** 0.5
+        return cls(axes, 1 - float(squared_lengths(own @ axes).mean()))
+
+    def __call__(self, templates: Floats) -> Floats:
+        return templates * (squared_lengths(templates @ self.axes) + self.floor)[:, None] ** -0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +65,8 @@ class Channel:
 
     feature: Feature
     projection: Projection
-    weight: float = 1.0
-    width: int = 0
+    weight: Annotated[float, Meta(ge=0)] = 1.0
+    width: _Width = 0
 
 
 @dataclass(frozen=True)
@@ -37,7 +74,7 @@ class Embedding:
     """A feature with nothing learnt, at unit length and compressed to `size` values, if not 0."""
 
     feature: Feature
-    size: int
+    size: _Width
 
     def rows(self, vectors: Vectors) -> Floats:
         return condition(vectors(self.feature), self.size)
@@ -67,8 +104,8 @@ class Encoder:
 
     @cached_property
     def has_network(self) -> bool:
-        """Whether any of its features comes from a network file."""
-        return any(isinstance(part, Layer) for each in self.features for part in each.walk())
+        """Whether any of its features comes from a network."""
+        return any(each.networks for each in self.features)
 
     @cached_property
     def embeds_with_sface(self) -> bool:
@@ -107,45 +144,35 @@ class Encoder:
         """The number of values in a template's `row`."""
         return self.size + (self.embedding.size if self.embedding else 0) + N_TRAITS
 
-    def split(self, rows: Floats) -> list[Floats]:
-        """The vectors, embeddings and traits in templates' rows, as float32.
+    def require_room(self, n_templates: int, cure: str) -> None:
+        """Refuse to hold more templates than fit in memory."""
+        size = 2 * n_templates * self.stored_size * self.dtype.itemsize
+        require_memory(size, f"holding {n_templates:,} templates", cure)
 
-        An earlier release's rows are shorter, and what they lack is 0.
-        """
+    def split(self, rows: Floats) -> list[Floats]:
+        """The vectors, embeddings and traits in stored rows, as float32. What they lack is 0."""
         whole = np.zeros((*rows.shape[:-1], self.stored_size), np.float32)
         whole[..., : rows.shape[-1]] = rows
         return np.split(whole, [self.size, self.stored_size - N_TRAITS], axis=-1)
 
     def project(self, vectors: Vectors) -> Floats:
         """The learnt vectors of some images."""
-        parts = {
-            channel: self._project(channel, vectors) for channel in self.channels if channel.weight
-        }
+        parts = {each: self._project(each, vectors) for each in self.channels if each.weight}
         n_rows = len(next(iter(parts.values())))
-        fused = np.hstack(
-            [
-                parts[channel]
-                if channel.weight
-                else np.zeros((n_rows, channel.projection.widths(self.view)[1]), np.float32)
-                for channel in self.channels
-            ]
-        )
+        for unused in (each for each in self.channels if not each.weight):
+            parts[unused] = np.zeros((n_rows, unused.projection.widths(self.view)[1]), np.float32)
+        fused = np.hstack([parts[each] for each in self.channels])
         return (self.normaliser(fused) if self.normaliser else fused).astype(self.dtype)
-
-    def embed(self, vectors: Vectors, n_rows: int) -> Floats:
-        """The plain embeddings of some images."""
-        if self.embedding is None:
-            return np.empty((n_rows, 0), self.dtype)
-        rows = self.embedding.rows(vectors).astype(self.dtype)
-        # Another view's vectors may be wider.
-        return np.pad(rows, ((0, 0), (0, self.embedding.size - rows.shape[1])))
 
     def encode(self, vectors: Vectors) -> list[Template]:
         """The templates of some images."""
         learnt = self.project(vectors)
-        pairs = zip(learnt, self.embed(vectors, len(learnt)), strict=True)
+        plain = np.zeros((len(learnt), self.embedding.size if self.embedding else 0), self.dtype)
+        if self.embedding:
+            rows = self.embedding.rows(vectors)
+            plain[:, : rows.shape[1]] = rows  # Another view's vectors may be wider.
         traits = np.zeros(N_TRAITS, self.dtype)
-        return [Template(vector, self.view, embedding, traits) for vector, embedding in pairs]
+        return [Template(a, self.view, b, traits) for a, b in zip(learnt, plain, strict=True)]
 
     def _project(self, channel: Channel, vectors: Vectors) -> Floats:
         rows = condition(vectors(channel.feature), channel.width)
@@ -155,8 +182,3 @@ class Encoder:
             return weighted
         # With the last two columns swapped in a probe, the dot product is −‖u − v‖².
         return np.hstack([2**0.5 * rows, -squared_lengths(rows)[:, None], np.ones((len(rows), 1))])
-
-
-def condition(vectors: Floats, width: int) -> Floats:
-    """Rows at unit length, and no wider than `width`. A width of 0 leaves them as they are."""
-    return unit_rows(compress(vectors, width)) if width else vectors

@@ -1,7 +1,7 @@
 """Which templates show one person, on a model's calibrated scores.
 
-Everything here is `linkage.link`. What differs is the limit: faces that nothing else ties together
-must prove that they are one person, and faces that are said to be must only not disprove it.
+Each function calls `linkage.link`, with its own limit. The limit is high for faces about which
+nothing is known, and low for faces that a user or a tracker says are one person.
 """
 
 import math
@@ -14,12 +14,12 @@ from itertools import chain, combinations, product
 import numpy as np
 
 from crossface.arrays import Floats, Indices, Mask
-from crossface.features.quality import CARTOON, SKETCH
+from crossface.features.traits import CARTOON, SKETCH
 from crossface.learners.steps import unit_rows
 from crossface.model.calibration import NORMAL, Calibration
 from crossface.model.linkage import first_of_each, link
 from crossface.model.model import Model
-from crossface.model.scores import Comparator, Stack, by_kind, score_matrix
+from crossface.model.scoring import Comparator, Stack, by_kind, score_matrix
 from crossface.model.template import Template
 from crossface.parallel import run_jobs
 
@@ -74,7 +74,7 @@ def odd_ones(
     views = np.array([t.view * (model.trained or t.view not in model.views) for t in faces])
     are_unlike = np.not_equal.outer(views, views) & np.outer(views != "", views != "")
     is_easy = np.outer(is_clear, is_clear) & ~are_unlike
-    # A discount doubts a match, and is no evidence of two people.
+    # The rules lower scores to prevent false matches, which is no evidence of two people.
     bare = [replace(each, traits=np.zeros_like(each.traits)) for each in faces]
     limits = is_easy * (_PLAUSIBLE if model.gallery.has_network else _PLAUSIBLE_BY_DESCRIPTORS)
     deviates, given = (
@@ -100,9 +100,8 @@ def part_track(model: Model, frames: Sequence[Template]) -> Indices:
 
 
 def _deviates(model: Model, templates: Sequence[Template], declined: float = 0) -> Floats:
-    views = model.views[0], model.views[-1]
-    scores = score_matrix(model, templates, templates, views)
-    deviates = NORMAL.score_at(model.calibration(*views).rarity(np.maximum(scores, -1e6)))
+    scores, scale = score_matrix(model, templates, templates), model.calibration(*model.main_views)
+    deviates = NORMAL.score_at(scale.rarity(np.maximum(scores, -1e6)))
     return np.where(np.isneginf(scores), declined, np.clip(deviates, -3, 8))
 
 
@@ -155,12 +154,9 @@ def _neighbourhoods(model: Model, templates: Sequence[Template]) -> Iterator[Ind
 
 def _neighbours(model: Model, templates: Sequence[Template]) -> tuple[Indices, Indices, Floats]:
     """Each template's best match in each tile of the others, where it is a likely one."""
-    kinds = [
-        (k, np.array([*own]), Stack.of([*own.values()])) for k, own in by_kind(templates).items()
-    ]
-    scale = model.calibration(model.views[0], model.views[-1])
+    scale = model.calibration(*model.main_views)
     least, found = scale.threshold(_NEIGHBOURS / len(templates)), []
-    for (kind, rows, ours), (other, columns, theirs) in product(kinds, repeat=2):
+    for (kind, rows, ours), (other, columns, theirs) in product(by_kind(templates), repeat=2):
         comparator = Comparator.between(model, kind, other)
         search = partial(_best_in_tiles, comparator, ours, theirs, scale)
         tops = range(0, len(rows), _TILE[0])

@@ -8,6 +8,7 @@ chain two people together.
 import numpy as np
 
 from crossface.arrays import Floats, Indices, Mask
+from crossface.learners.steps import unit_rows
 from crossface.model.calibration import NORMAL
 
 # Strangers' upper tail is this much longer than a normal distribution's.
@@ -78,14 +79,13 @@ def standardise(scores: Floats) -> Floats:
 
 
 def beyond_chance(n_pairs: float) -> float:
-    """The z-score from `standardise` that seldom any of so many pairs of strangers reaches."""
+    """The z-score from `standardise` that the best of `n_pairs` strangers seldom reaches."""
     return _SKEW * float(NORMAL.score_at(np.log(max(n_pairs, 1) / _FALSE_LINKS)))
 
 
 def link_rows(vectors: Floats) -> Indices:
     """`link` where there is no calibration yet: the rows are their own cohort."""
-    centred = vectors - vectors.mean(axis=0)
-    centred /= np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-9)
+    centred = unit_rows(vectors - vectors.mean(axis=0))
     cosines = centred @ centred.T
     return link(standardise(cosines), beyond_chance(len(vectors) ** 2 / 2), cosines=cosines)
 

@@ -3,21 +3,20 @@
 import math
 import re
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from crossface.arrays import Floats
 from crossface.features.extractors import Layer, extractors_of
-from crossface.features.quality import SFACE, SFACE_OUTPUT, STRANGENESS
+from crossface.features.traits import LOOK, N_TRAITS, SFACE, SFACE_OUTPUT, STRANGENESS
 from crossface.learners.projection import Projection
 from crossface.learners.steps import Center
 from crossface.model.encoder import Channel, Embedding, Encoder
-from crossface.model.model import Model
-from crossface.model.profile import Profile
-from crossface.model.recogniser import Recogniser
-from crossface.model.rules import RULES
-from crossface.model.untrained import SFACE_WIDTH
+from crossface.model.impostors import RULES
+from crossface.model.model import SFACE_WIDTH, Model
+from crossface.model.view_classifier import Profile, ViewClassifier
 
 Json = dict[str, Any]
 
@@ -25,16 +24,26 @@ _CHANNEL_LINE = re.compile(r"Channel (.*): weight|Dropped, as they didn't help: 
 # The standard deviation of an image's log distance from its view's mean, for wide features.
 _DEVIATION = 0.18
 
+_NO_LIMIT = 1e9
+
 
 def from_version_2(old: Json) -> Json:
     """The same model's header in version 3."""
-    if recogniser := old["recogniser"]:
-        usual = {view: each[:STRANGENESS] for view, each in recogniser["usual_traits"].items()}
-        recogniser = recogniser | {"usual_traits": usual}
-        if recogniser["estimated"]:  # It was opened from version 1, and saved again.
-            recogniser |= {"limit": math.inf}
-    defaults: Json = {"unpaired": False, "degrade": None, "adapt": None, "changes": []}
-    return defaults | old | {"recogniser": recogniser, "populations": [], "cohorts": []}
+    if classifier := old["recogniser"]:
+        for profile in filter(None, [*classifier["profiles"], classifier["tone"]]):
+            for each in chain(*profile["inputs"].values()):
+                each["feature"]["kind"] = each["kind"]
+        usual = {view: each[:STRANGENESS] for view, each in classifier["usual_traits"].items()}
+        # A version 1 model that was saved again has estimated profiles.
+        rough = {"limit": _NO_LIMIT, "is_rough": True} if classifier["estimated"] else {}
+        classifier |= {"usual_traits": usual, **rough}
+    calibrations = {
+        name: {"\t".join(each["views"]): each for each in old[name]}
+        for name in ("calibrations", "plain_calibrations")
+    }
+    encoders = {each["view"]: each for each in old["encoders"]}
+    moved = {"encoders": encoders, "view_classifier": classifier, "parameters": old}
+    return {"changes": []} | old | calibrations | moved
 
 
 def from_version_1(old: Json) -> Json:
@@ -58,13 +67,7 @@ def from_version_1(old: Json) -> Json:
         "encoders": [_encoder(old, side) for side in (0, 1)],
         "projections": [channel["projection"] for channel in old["channels"]],
         "calibrations": [
-            {
-                "views": pair,
-                **each,
-                "lowest_measured": each["rates"][-1],
-                "genuine": [],
-                "n_genuine": 0,
-            }
+            each | {"views": pair, "lowest_measured": each["rates"][-1]}
             for pair, each in zip(pairs, old["calibrations"], strict=False)
         ],
         "plain_calibrations": [],
@@ -85,7 +88,7 @@ def add_checks(model: Model) -> Model:
     if model.gallery.embeds_with_sface:
         same_view = {frozenset([view]): RULES.calibration for view in model.views}
         model = replace(model, plain_calibrations=same_view)
-    return replace(model, recogniser=_recogniser(model, n_subjects))
+    return replace(model, view_classifier=_recogniser(model, n_subjects))
 
 
 def _with_embedding(encoder: Encoder) -> Encoder:
@@ -101,7 +104,7 @@ def _with_embedding(encoder: Encoder) -> Encoder:
     return encoder
 
 
-def _recogniser(model: Model, n_subjects: int) -> Recogniser | None:
+def _recogniser(model: Model, n_subjects: int) -> ViewClassifier | None:
     """Rough profiles from the view means that a version 1 model holds. Every image is familiar.
 
     It profiles all the channels together and then each alone, since blur may disturb only one.
@@ -118,7 +121,7 @@ def _recogniser(model: Model, n_subjects: int) -> Recogniser | None:
     spread = np.exp(profiles[0].usual[model.views[0]][0])
     is_apart = np.square(first - second).sum() > spread * (0.05 + 4 / n_subjects)
     confusable = frozenset([] if is_apart else [frozenset(model.views)])
-    return Recogniser(tuple(profiles), math.inf, confusable, {})
+    return ViewClassifier(tuple(profiles), _NO_LIMIT, confusable, {}, is_rough=True)
 
 
 def _profile(means: dict[str, list[tuple[Channel, Floats]]], n_subjects: int) -> Profile:
@@ -171,3 +174,15 @@ def _features_asked_for(old: Json) -> list[str]:
         if found := _CHANNEL_LINE.match(line):
             names += [found[1]] if found[1] else found[2].split(", ")
     return list(dict.fromkeys(names))
+
+
+def without_embeddings(model: Model) -> Model:
+    """The model for a version 1 gallery, which holds no plain embeddings for it to compare."""
+    encoders = {view: replace(each, embedding=None) for view, each in model.encoders.items()}
+    cohorts = tuple(each for each in model.cohorts if not each.plain)
+    return replace(model, encoders=encoders, plain_calibrations={}, cohorts=cohorts)
+
+
+def stored_widths(encoder: Encoder) -> tuple[int, int, int]:
+    """The width of a template in galleries of versions 1, 2 and 3. Each is the next one's start."""
+    return encoder.size, encoder.stored_size - N_TRAITS + LOOK.start, encoder.stored_size

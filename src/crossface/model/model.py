@@ -1,26 +1,33 @@
 """All that a matcher is: an encoder for each view, and a calibration for each pair of views."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import combinations_with_replacement
 from typing import TypeAlias
 
 import numpy as np
 
 from crossface.arrays import Floats
 from crossface.datasets import resolve_view
-from crossface.datasets.views import view_name
+from crossface.datasets.dataset import view_name
 from crossface.errors import InputError, Message
-from crossface.features.extractors import Feature
+from crossface.features.extractors import Feature, join
 from crossface.features.network_function import NetworkFunction
-from crossface.features.quality import DAMAGE
+from crossface.features.networks import trial_faces
+from crossface.features.records import describe_crop, vectors_of
+from crossface.features.traits import DAMAGE, LOOK, SFACE_OUTPUT
+from crossface.learners.projection import Projection
+from crossface.learners.steps import Center
 from crossface.model.account import Account
 from crossface.model.calibration import Calibration
-from crossface.model.cohort import Cohort
-from crossface.model.encoder import Encoder
-from crossface.model.recogniser import Recogniser
+from crossface.model.encoder import Channel, Encoder
+from crossface.model.impostors import RULES, Cohort, Population
+from crossface.model.view_classifier import ViewClassifier
 from crossface.vision.faces import Locator
 
 ViewPair: TypeAlias = frozenset[str]
+_VIEWS = ("probe", "gallery")
+SFACE_WIDTH = 128
 
 
 @dataclass(frozen=True)
@@ -48,7 +55,7 @@ class Model:
         calibrations: Of the learnt scores, for every pair of views.
         plain_calibrations: Of the plain embeddings' scores, for the pairs that are judged by those.
         account: None for an untrained model.
-        recogniser: None where there are no training images to compare an image with.
+        view_classifier: None where there are no training images to compare an image with.
         cohorts: What calibrating has added.
     """
 
@@ -58,7 +65,7 @@ class Model:
     plain_calibrations: Mapping[ViewPair, Calibration] = field(default_factory=dict)
     account: Account | None = None
     parameters: Parameters = field(default_factory=Parameters)
-    recogniser: Recogniser | None = None
+    view_classifier: ViewClassifier | None = None
     cohorts: tuple[Cohort, ...] = ()
 
     @property
@@ -69,6 +76,11 @@ class Model:
     def views(self) -> tuple[str, ...]:
         """The probes' views, then the gallery's."""
         return tuple(self.encoders)
+
+    @property
+    def main_views(self) -> tuple[str, str]:
+        """The views that a probe and a gallery image are taken to be in, if nothing tells."""
+        return self.views[0], self.views[-1]
 
     @property
     def gallery(self) -> Encoder:
@@ -96,7 +108,7 @@ class Model:
     def features(self, view: str) -> list[Feature]:
         """All that is extracted from an image of a view: to encode it, and to judge it."""
         encoder = self.encoder(view)
-        checks = self.recogniser.features(encoder.view) if self.recogniser else []
+        checks = self.view_classifier.features(encoder.view) if self.view_classifier else []
         return [*encoder.features, encoder.traits, *checks]
 
     def usual_damage(self, view: str) -> float:
@@ -104,7 +116,7 @@ class Model:
 
         An adapted network has learnt to overlook that much, so any that it sees is unusual.
         """
-        usual = self.recogniser and self.recogniser.usual_traits.get(view)
+        usual = self.view_classifier and self.view_classifier.usual_traits.get(view)
         return usual[DAMAGE] if usual and not self.encoder(view).is_adapted else 0
 
     def calibration(self, first: str, second: str) -> Calibration:
@@ -119,6 +131,11 @@ class Model:
     def judges_plainly(self, first: str, second: str) -> bool:
         """Whether familiar images of two views are compared by their plain embeddings."""
         return frozenset((first, second)) in self.plain_calibrations
+
+    def population_of(self, traits: Floats) -> Population | None:
+        """The calibrated population that an image looks most like, if it looks like any."""
+        sides = (side for cohort in self.cohorts for side in cohort.sides if side.admits(traits))
+        return min(sides, key=lambda side: float(side.distances(traits[LOOK])), default=None)
 
     def as_probes(self, vectors: Floats) -> Floats:
         """The rows whose dot products with gallery templates' vectors are the learnt scores."""
@@ -135,3 +152,23 @@ class Model:
                 "give it vectors, or train on images"
             )
         return self.locator
+
+
+def untrained(features: Sequence[Feature], method: str, locator: Locator) -> Model:
+    """The plain cosine of some features, joined. Only SFace's comes with a rough threshold."""
+    feature = join(features or [SFACE_OUTPUT])
+    width = SFACE_WIDTH
+    if feature != SFACE_OUTPUT:
+        width = vectors_of([describe_crop(trial_faces()[0], [feature])], feature).shape[1]
+    channel = Channel(feature, Projection((Center(np.zeros(width, np.float32)),)))
+    return Model(
+        {view: Encoder(view, (channel,)) for view in _VIEWS},
+        locator,
+        dict.fromkeys(view_pairs(_VIEWS), RULES.calibration) if feature == SFACE_OUTPUT else {},
+        parameters=Parameters(tuple(features), method),
+    )
+
+
+def view_pairs(views: Sequence[str]) -> list[ViewPair]:
+    """Every pair of some views, each view with itself among them."""
+    return list(map(frozenset, combinations_with_replacement(views, 2)))

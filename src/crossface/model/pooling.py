@@ -14,11 +14,10 @@ from dataclasses import replace
 import numpy as np
 
 from crossface.arrays import Floats
-from crossface.datasets.views import some
+from crossface.datasets.dataset import some
 from crossface.errors import FORCE_ADVICE, Failure, Message, Mismatch
 from crossface.model.grouping import odd_ones
 from crossface.model.model import Model
-from crossface.model.origin import Origin
 from crossface.model.template import Template
 
 # The mean is multiplied by (full length ÷ its length) to this power.
@@ -49,7 +48,7 @@ def pool(model: Model, templates: Sequence[Template]) -> Template:
         mean *= (weights @ np.linalg.norm(vectors, axis=1) / length) ** _regained(model, view)
     familiar = bool(weights @ [each.familiar for each in kept] >= _FAMILIAR_SHARE)
     typical = next(each for each in kept if each.familiar == familiar)
-    origins = [each.origin or Origin(thumbnails=_thumbnail_of(each)) for each in kept]
+    origins = [each.source for each in kept]
     origin = replace(
         origins[0],
         n_images=sum(each.n_images for each in origins),
@@ -106,10 +105,6 @@ def describe_odd(names: Sequence[str], n_images: int) -> str:
 def _mean(weights: Floats, rows: Sequence[Floats]) -> Floats:
     mean: Floats = (weights @ np.array(rows)).astype(rows[0].dtype)
     return mean
-
-
-def _thumbnail_of(template: Template) -> tuple[bytes, ...]:
-    return (template.thumbnail,) if template.thumbnail else ()
 
 
 def _regained(model: Model, view: str) -> float:

@@ -1,6 +1,6 @@
 """Template files: what `extract --model` writes for a vector database, and reads back.
 
-The dot product of two vectors is `compare`'s score only for some pairs (see `scores`). So the file
+The dot product of two vectors is `compare`'s score only for some pairs (see `scoring`). So the file
 marks the rows for which it is, and holds all that `compare` needs to score any other pair.
 """
 
@@ -13,12 +13,12 @@ import numpy as np
 
 from crossface.datasets import Sample
 from crossface.errors import Failure, InputError
-from crossface.features.feature_file import is_template_file, read_arrays
-from crossface.features.quality import LOOK, N_TRAITS, PATTERN
-from crossface.files.atomic import StrPath, atomic_write
-from crossface.model.header import fingerprint
+from crossface.features.feature_file import is_template_file, read_arrays, write_arrays
+from crossface.features.traits import LOOK, N_TRAITS, PATTERN
+from crossface.files import StrPath
 from crossface.model.model import Model
-from crossface.model.scores import Comparator, by_kind
+from crossface.model.scoring import Comparator, by_kind
+from crossface.model.storage import fingerprint
 from crossface.model.template import Kind, Template
 
 FORMAT_VERSION = 2
@@ -47,8 +47,7 @@ def write_templates(
         "n_ordinary": sum(ordinary),
         "failures": [vars(each) for each in outcomes if isinstance(each, Failure)],
     }
-    groups = dict.fromkeys(column for sample, _ in kept for column in sample.groups)
-    arrays: dict[str, Any] = {
+    arrays = {
         "vector": [_as_query(model, each.vector, each.view) for each in templates],
         "name": [each.name for each in templates],
         "subject": [sample.subject for sample, _ in kept],
@@ -58,11 +57,9 @@ def write_templates(
         "embedding": [each.embedding for each in templates],
         "traits": [each.traits for each in templates],
         "familiar": [each.familiar for each in templates],
-        **{f"group:{column}": [s.groups.get(column, "") for s, _ in kept] for column in groups},
         "templates": json.dumps(header),
     }
-    with atomic_write(path) as stream:
-        np.savez(stream, allow_pickle=False, **arrays)
+    write_arrays(path, arrays, [sample for sample, _ in kept])
     return header
 
 
@@ -116,15 +113,15 @@ def _ordinary(model: Model, templates: Sequence[Template]) -> list[bool]:
     discount against its own traits gets none against another such template.
     """
     ordinary = np.zeros(len(templates), bool)
-    for kind, group in by_kind(templates).items():
+    for kind, rows, stack in by_kind(templates):
         other = Kind(model.views[0 if kind.view == model.views[-1] else -1])
         comparator = Comparator.between(model, kind, other)
         if kind.familiar and comparator.calibration and not comparator.plain:
-            traits = np.array([each.traits for each in group.values()], np.float32)[:, None]
+            traits = stack.traits[:, None]
             # Two images' patterns, and a cohort's means, can't be allowed for one row at a time.
             alone = np.where(np.arange(N_TRAITS) < PATTERN.start, traits, 0)
             sides = [side for cohort in model.cohorts for side in cohort.sides if not cohort.plain]
             admitted = np.any([side.admits(traits) for side in sides], axis=0)
-            ordinary[[*group]] = ((comparator.shared(alone, alone)[:, 0] == 0) & ~admitted).ravel()
+            ordinary[rows] = ((comparator.shared(alone, alone)[:, 0] == 0) & ~admitted).ravel()
     marks: list[bool] = ordinary.tolist()
     return marks

@@ -1,30 +1,41 @@
 """Rewrite an ONNX graph, once, so that it loads, runs fast and shows its inner layers."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import count
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from statistics import NormalDist
+from typing import Any, Literal
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
 from crossface.arrays import Floats
 from crossface.errors import InputError
-from crossface.runtime.eight_bit import use_eight_bits
+from crossface.runtime.layers import (
+    INNER_SIDE,
+    Maps,
+    activation_maps,
+    at_depth,
+    constants_of,
+    fold_batch_norm,
+    load_graph,
+)
 from crossface.runtime.weight_change import WeightChange
 
-T = TypeVar("T")
-# Layers' names and heights.
-_Maps = list[tuple[str, int]]
-
-_ACTIVATIONS = {"Relu", "PRelu", "LeakyRelu", "Clip", "HardSwish", "Max"}
 _MAP_READERS = {"Conv", "GlobalAveragePool", "Flatten"}
 _BOOKKEEPING = {"Identity", "Constant", "DequantizeLinear", "Reshape"}
-INNER_SIDE = 7
+_FLOAT = onnx.TensorProto.FLOAT
 _SAMPLED_HEIGHT = 56
 _EARLY_DEPTHS = (8, 23, 38, 54)
+# In narrower layers, changing the memory layout costs what an eight-bit product saves.
+_FEWEST_CHANNELS = 128
+# How many standard deviations of a batch norm's output fit in eight bits' range.
+_REACH = 11
+_QUANTILES = np.array([[NormalDist().inv_cdf((i + 0.5) / 64)] for i in range(64)])
+_names = (f"crossface/{number}" for number in count())
 
 
 def rewrite(
@@ -63,14 +74,21 @@ def rewrite(
     activations = activation_maps(model)
     if depths and (maps := _inner_layers(model, activations, start, fed)):
         for depth in depths:
-            _add_pooled_output(graph, *at_depth(maps, depth), f"inner{depth}")
+            name, height = at_depth(maps, depth)
+            window, floats = (
+                [max(1, height // INNER_SIDE)] * 2,
+                _add(graph, "Cast", name, to=_FLOAT),
+            )
+            _add_output(
+                graph, f"inner{depth}", "AveragePool", floats, kernel_shape=window, strides=window
+            )
         _add_moments(graph, list(dict.fromkeys(at_depth(maps, d) for d in _EARLY_DEPTHS)))
     if change:
         _add_change(graph, change)
     if drifts:
         _add_drifts(graph)
     if eight_bit:
-        use_eight_bits(model, constants_of(model, start))
+        _use_eight_bits(model, constants_of(model, start))
     _replace_prelu(graph, {name for name, _ in activations})
     graph.ClearField("value_info")
     for axis in free_axes:
@@ -79,99 +97,17 @@ def rewrite(
         if output.type.HasField("tensor_type"):
             output.type.tensor_type.ClearField("shape")
     if part != "whole":
-        _cut(model, part)
+        joint = [node for node in graph.node if node.op_type == "Gemm"][-1].input[0]
+        graph.value_info.append(helper.make_tensor_value_info(joint, _FLOAT, None))
+        image, (own, *added) = graph.input[0].name, (output.name for output in graph.output)
+        ends = ([image], [joint, *added]) if part == "body" else ([joint], [own])
+        graph.CopyFrom(onnx.utils.Extractor(model).extract_model(*ends).graph)
     return bytes(model.SerializeToString())
 
 
-def at_depth(maps: Sequence[T], depth: int) -> T:
-    """The map that is `depth` percent of the way through a network."""
-    return maps[round(depth / 100 * (len(maps) - 1))]
-
-
-def load_graph(path: Path) -> onnx.ModelProto:
-    """The network at `path`, with its image as its only input."""
-    model = _load(path, weights=True)
-    graph = model.graph
-    constants = {tensor.name for tensor in graph.initializer}
-    read = {name for node in graph.node for name in node.input} - constants
-    # Weights listed as inputs can't be folded, and quantised ones are refused outright.
-    inputs = [entry for entry in graph.input if entry.name in read]
-    if len(inputs) != 1 or len(inputs[0].type.tensor_type.shape.dim) != 4:
-        raise InputError(f"{path} must be an ONNX network with one input, a batch of images")
-    graph.ClearField("input")
-    graph.input.extend(inputs)
-    model.ir_version = max(model.ir_version, 4)
-    return model
-
-
-def split_nodes(graph: onnx.GraphProto) -> tuple[list[onnx.NodeProto], list[onnx.NodeProto]]:
-    """The nodes that depend on the image, and those that don't."""
-    from_image, varying, fixed = {graph.input[0].name}, [], []
-    for node in graph.node:
-        if from_image.isdisjoint(node.input):
-            fixed.append(node)
-        else:
-            varying.append(node)
-            from_image.update(node.output)
-    return varying, fixed
-
-
-def constants_of(model: onnx.ModelProto, start: Callable[[bytes], Any]) -> dict[str, Any]:
-    """The values that the image's path reads, with quantised weights worked out as floats."""
-    graph = model.graph
-    varying, fixed = split_nodes(graph)
-    from_image = {graph.input[0].name, *(name for node in varying for name in node.output)}
-    read = {name for node in varying for name in node.input if name}
-    constants = {t.name: numpy_helper.to_array(t) for t in graph.initializer if t.name in read}
-    if computed := sorted(read - from_image - constants.keys()):
-        outputs = list(map(helper.make_empty_tensor_value_info, computed))
-        part = helper.make_graph(fixed, "constants", [], outputs, graph.initializer)
-        versions = {"ir_version": model.ir_version, "opset_imports": model.opset_import}
-        session = start(helper.make_model(part, **versions).SerializeToString())
-        constants |= dict(zip(computed, session.run(None, {}), strict=True))
-    return constants
-
-
-def external_files(path: Path) -> list[Path]:
-    """The files beside the network at `path` that hold its weights."""
-    graph = _load(path, weights=False).graph
-    tensors = [*graph.initializer, *(each.t for node in graph.node for each in node.attribute)]
-    names = {entry.value for t in tensors for entry in t.external_data if entry.key == "location"}
-    if any(Path(name).anchor or ".." in Path(name).parts for name in names):
-        raise InputError(f"{path} keeps its weights outside its own folder; export it again")
-    return [path.parent / name for name in sorted(names)]
-
-
-def _load(path: Path, weights: bool) -> onnx.ModelProto:
-    try:
-        return onnx.load(path, load_external_data=weights)
-    except (DecodeError, onnx.checker.ValidationError) as error:
-        raise InputError(f"{path} isn't an ONNX network, or is damaged") from error
-
-
-def _cut(model: onnx.ModelProto, part: str) -> None:
-    """Keep only the body or only the head."""
-    graph = model.graph
-    joint = [node for node in graph.node if node.op_type == "Gemm"][-1].input[0]
-    graph.value_info.append(helper.make_tensor_value_info(joint, onnx.TensorProto.FLOAT, None))
-    image, (own, *added) = graph.input[0].name, (output.name for output in graph.output)
-    ends = ([image], [joint, *added]) if part == "body" else ([joint], [own])
-    graph.CopyFrom(onnx.utils.Extractor(model).extract_model(*ends).graph)
-
-
-def activation_maps(model: onnx.ModelProto) -> _Maps:
-    """The name and height of each activation that is still a picture, in order."""
-    shapes = {
-        entry.name: entry.type.tensor_type.shape.dim
-        for entry in onnx.shape_inference.infer_shapes(model).graph.value_info
-    }
-    names = [node.output[0] for node in model.graph.node if node.op_type in _ACTIVATIONS]
-    return [(name, shapes[name][2].dim_value) for name in names if len(shapes.get(name, ())) == 4]
-
-
 def _inner_layers(
-    model: onnx.ModelProto, named: _Maps, start: Callable[[bytes], Any], fed: Sequence[int]
-) -> _Maps:
+    model: onnx.ModelProto, named: Maps, start: Callable[[bytes], Any], fed: Sequence[int]
+) -> Maps:
     """The pictures inside a network that change with its image, in order.
 
     An activation's operator may serve another end, such as clipping a norm. The nearest real layer
@@ -189,7 +125,7 @@ def _is_layer(first: Floats, second: Floats) -> bool:
     return bool(max(height, width) <= 2 * min(height, width) and (first != second).any())
 
 
-def _other_maps(model: onnx.ModelProto, start: Callable[[bytes], Any], fed: Sequence[int]) -> _Maps:
+def _other_maps(model: onnx.ModelProto, start: Callable[[bytes], Any], fed: Sequence[int]) -> Maps:
     """The layers of a network with no real `_ACTIVATIONS`, such as one with GELU or SiLU.
 
     They are what its convolutions read, and a transformer's residual sums, laid out as pictures.
@@ -214,7 +150,17 @@ def _other_maps(model: onnx.ModelProto, start: Callable[[bytes], Any], fed: Sequ
         if name in pictures and len(shape) == 4 and min(shape[2:]) > 1:
             maps.append((name, shape[2]))
         elif name in sums and len(shape) == 3 and (side := math.isqrt(shape[1])) > 1:
-            maps.append((_add_token_grid(graph, name, side), side))
+            # Class and register tokens come before the patches.
+            last = _constant(graph, range(-side * side, 0), np.int64)
+            patches = _add(
+                graph, "Transpose", _add(graph, "Gather", name, last, axis=1), perm=[0, 2, 1]
+            )
+            maps.append(
+                (
+                    _add(graph, "Reshape", patches, _constant(graph, (0, 0, side, side), np.int64)),
+                    side,
+                )
+            )
     return maps
 
 
@@ -241,41 +187,6 @@ def _values(
         raise InputError(f"the network fails on an image of shape {shape}: {error}") from error
 
 
-def _add_token_grid(graph: onnx.GraphProto, tokens: str, side: int) -> str:
-    """The last side × side tokens as a picture. Class and register tokens come before them."""
-
-    def constant(*values: int) -> str:
-        return _add(graph, "Constant", value=numpy_helper.from_array(np.array(values, np.int64)))
-
-    patches = _add(graph, "Gather", tokens, constant(*range(-side * side, 0)), axis=1)
-    channels_first = _add(graph, "Transpose", patches, perm=[0, 2, 1])
-    return _add(graph, "Reshape", channels_first, constant(0, 0, side, side))
-
-
-def _as_float(graph: onnx.GraphProto, source: str) -> str:
-    return _add(graph, "Cast", source, to=onnx.TensorProto.FLOAT)
-
-
-def _add_pooled_output(graph: onnx.GraphProto, source: str, height: int, name: str) -> None:
-    source = _as_float(graph, source)
-    window = [max(1, height // INNER_SIDE)] * 2
-    graph.node.append(
-        helper.make_node("AveragePool", [source], [name], kernel_shape=window, strides=window)
-    )
-    graph.output.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None))
-
-
-def _add(graph: onnx.GraphProto, operator: str, *inputs: str, **attributes: Any) -> str:
-    name = f"crossface/{len(graph.node)}"
-    graph.node.append(helper.make_node(operator, inputs, [name], **attributes))
-    return name
-
-
-def _add_columns(graph: onnx.GraphProto, columns: Sequence[str], name: str) -> None:
-    graph.node.append(helper.make_node("Concat", columns, [name], axis=1))
-    graph.output.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None))
-
-
 def _channel_means(graph: onnx.GraphProto, source: str, squared: bool = False) -> str:
     source = _add(graph, "Mul", source, source) if squared else source
     return _add(graph, "Flatten", _add(graph, "GlobalAveragePool", source))
@@ -285,7 +196,7 @@ def _add_moments(graph: onnx.GraphProto, maps: Sequence[tuple[str, int]]) -> Non
     """Add `moments`: the mean of each channel of these maps, and then each one's mean square."""
     sources = []
     for name, height in maps:
-        source = _as_float(graph, name)
+        source = _add(graph, "Cast", name, to=_FLOAT)
         if height >= _SAMPLED_HEIGHT:
             # Every third value tells kinds of image apart as well as all of them do.
             source = _add(graph, "AveragePool", source, kernel_shape=[1, 1], strides=[3, 3])
@@ -293,7 +204,7 @@ def _add_moments(graph: onnx.GraphProto, maps: Sequence[tuple[str, int]]) -> Non
     columns = [
         _channel_means(graph, each, squared) for squared in (False, True) for each in sources
     ]
-    _add_columns(graph, columns, "moments")
+    _add_output(graph, "moments", "Concat", *columns, axis=1)
 
 
 def _add_drifts(graph: onnx.GraphProto) -> None:
@@ -318,23 +229,19 @@ def _add_drifts(graph: onnx.GraphProto) -> None:
 
     layers = [node for node in graph.node if node.op_type == "PRelu"]
     early, late, last = layers[14].input[0], layers[22].input[0], layers[-1].output[0]
-    _add_columns(graph, [shift(early), shift(late), deviation(late), deviation(last)], "drifts")
+    columns = shift(early), shift(late), deviation(late), deviation(last)
+    _add_output(graph, "drifts", "Concat", *columns, axis=1)
 
 
 def _add_change(graph: onnx.GraphProto, change: WeightChange) -> None:
     """Add to convolutions' kernels and biases. The runtime folds the sums as it loads."""
-    changes, nodes = change.floats(), []
-    for node in graph.node:
+    changes = change.floats()
+    for node in _take_nodes(graph):
         for place, values in enumerate(changes.get(node.output[0], ()), 1):
-            name = f"{node.output[0]}/change{place}"
-            graph.initializer.append(numpy_helper.from_array(values, name))
-            if any(node.input[place:]):
-                nodes.append(helper.make_node("Add", [node.input[place], name], [f"{name}/sum"]))
-                name = nodes[-1].output[0]
+            name = _constant(graph, values)
+            name = _add(graph, "Add", node.input[place], name) if any(node.input[place:]) else name
             node.input[:] = [*node.input[:place], name, *node.input[place + 1 :]]
-        nodes.append(node)
-    graph.ClearField("node")
-    graph.node.extend(nodes)
+        graph.node.append(node)
 
 
 def _replace_prelu(graph: onnx.GraphProto, maps: set[str]) -> None:
@@ -343,29 +250,105 @@ def _replace_prelu(graph: onnx.GraphProto, maps: set[str]) -> None:
     PRelu itself makes ONNX Runtime leave its blocked memory layout at every layer.
     """
     constants = {tensor.name: tensor for tensor in graph.initializer}
-    nodes = []
-
-    def add(operator: str, inputs: list[str], output: str) -> str:
-        nodes.append(helper.make_node(operator, inputs, [output]))
-        return output
-
-    def scale(source: str, factors: Floats, output: str) -> str:
-        weights = numpy_helper.from_array(factors.reshape(-1, 1, 1, 1), f"{output}/weights")
-        graph.initializer.append(weights)
-        nodes.append(helper.make_node("Conv", [source, weights.name], [output], group=factors.size))
-        return output
-
-    for node in graph.node:
+    for node in _take_nodes(graph):
         is_prelu = node.op_type == "PRelu" and node.output[0] in maps and node.input[1] in constants
         a = numpy_helper.to_array(constants[node.input[1]]) if is_prelu else np.empty(0)
         if a.size < 2 or a.shape[-3:] != (a.size, 1, 1):
-            nodes.append(node)
+            graph.node.append(node)
             continue
-        x, y = node.input[0], node.output[0]
         if a.max() <= 1:  # Then the Relu can come last, where it fuses with the product.
-            bent = add("Relu", [scale(x, 1 - a, f"{y}/scaled")], f"{y}/bent")
+            bent = _add(graph, "Relu", _scaled(graph, node.input[0], 1 - a))
         else:
-            bent = scale(add("Relu", [x], f"{y}/positive"), 1 - a, f"{y}/bent")
-        add("Add", [scale(x, a, f"{y}/straight"), bent], y)
+            bent = _scaled(graph, _add(graph, "Relu", node.input[0]), 1 - a)
+        _add(graph, "Add", _scaled(graph, node.input[0], a), bent, name=node.output[0])
+
+
+def _use_eight_bits(model: onnx.ModelProto, constants: Mapping[str, Any]) -> None:
+    """Rewrite each batch norm → PRelu → wide 1 × 1 convolution → batch norm, to run quicker.
+
+    Only each product's two factors are rounded: its result, and every other layer, stay in float32.
+    A channel's range comes from the batch norm before it, so no image is needed to set it, and an
+    image's output doesn't depend on the others in its batch.
+    """
+    nodes = _take_nodes(model.graph)
+    makers, chains = {node.output[0]: node for node in nodes}, {}
+    for norm in (node for node in nodes if node.op_type == "BatchNormalization"):
+        conv = makers[norm.input[0]]
+        shape: Any = constants[conv.input[1]].shape if conv.op_type == "Conv" else ()
+        if shape[2:] == (1, 1) and shape[1] >= _FEWEST_CHANNELS:
+            prelu = makers[conv.input[0]]
+            chains[norm.output[0]] = makers[prelu.input[0]], prelu, conv, norm
+    replaced = {node.output[0] for chain in chains.values() for node in chain[1:]}
+    for node in nodes:
+        if node.output[0] in chains:
+            _add_product(model.graph, constants, chains[node.output[0]])
+        elif node.output[0] not in replaced:
+            model.graph.node.append(node)
+    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+
+
+def _add_product(
+    graph: onnx.GraphProto, constants: Mapping[str, Any], chain: Sequence[onnx.NodeProto]
+) -> None:
+    """Add the nodes that lead from a chain's PRelu's input to its last batch norm's output."""
+    before, prelu, conv, norm = chain
+    slopes = constants[prelu.input[1]].ravel()
+    deviations, means = np.abs(constants[before.input[1]]), constants[before.input[2]]
+    ends = means + _REACH * deviations * np.array([[-1], [1]])
+    ends = np.vstack([np.where(ends > 0, ends, slopes * ends), 0 * means])
+    steps = np.maximum(np.ptp(ends, axis=0), 1e-6) / 255
+    zeros = np.round(-ends.min(axis=0) / steps)
+    kernel, bias, _ = fold_batch_norm(constants, conv, norm)
+    kernel = kernel[:, :, 0, 0] * steps
+    # Without VNNI, two neighbouring products are summed in sixteen bits, so their weights' sum
+    # must fit in eight as well.
+    peaks = np.abs(np.hstack([kernel, kernel[:, ::2] + kernel[:, 1::2]])).max(axis=1)
+    scales = np.maximum(peaks, 1e-12) / 127
+    codes = np.round(kernel / scales[:, None])
+    # The bias cancels the mean effect of rounding the weights.
+    usual = means + deviations * _QUANTILES
+    usual = np.where(usual > 0, usual, slopes * usual).mean(axis=0) / steps
+    bias = bias + kernel @ usual - scales * (codes @ (zeros + usual))
+
+    add, constant = partial(_add, graph), partial(_constant, graph)
+    # The PRelu, spelt as in `_replace_prelu`, with each channel brought to the range 0 to 255.
+    straight = _scaled(graph, prelu.input[0], slopes / steps, constant(zeros))
+    levels = add("Add", straight, add("Relu", _scaled(graph, prelu.input[0], (1 - slopes) / steps)))
+    one, zero = constant(1), constant(0, np.uint8)
+    rounded = add("QuantizeLinear", add("Transpose", levels, perm=[0, 2, 3, 1]), one, zero)
+    factors = rounded, constant(codes.T, np.int8), one, constant(scales), zero, "", constant(bias)
+    product = add("MatMulIntegerToFloat", *factors, domain="com.microsoft")
+    # The runtime skips this transposition only if it has one reader, so a copy stands between.
+    _scaled(graph, add("Transpose", product, perm=[0, 3, 1, 2]), np.ones(len(bias), np.float32))
+    graph.node[-1].output[0] = norm.output[0]
+
+
+def _take_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    """Empty a graph of its nodes, so that it can be built again in order."""
+    nodes = list(graph.node)
     graph.ClearField("node")
-    graph.node.extend(nodes)
+    return nodes
+
+
+def _add(
+    graph: onnx.GraphProto, operator: str, *inputs: str, name: str = "", **settings: Any
+) -> str:
+    graph.node.append(helper.make_node(operator, inputs, [name or next(_names)], **settings))
+    return str(graph.node[-1].output[0])
+
+
+def _add_output(graph: onnx.GraphProto, name: str, *node: str, **settings: Any) -> None:
+    _add(graph, *node, name=name, **settings)
+    graph.output.append(helper.make_tensor_value_info(name, _FLOAT, None))
+
+
+def _constant(graph: onnx.GraphProto, values: Any, dtype: Any = np.float32) -> str:
+    graph.initializer.append(numpy_helper.from_array(np.asarray(values, dtype), next(_names)))
+    return str(graph.initializer[-1].name)
+
+
+def _scaled(graph: onnx.GraphProto, source: str, factors: Floats, *bias: str) -> str:
+    """Each channel times its factor, as a depthwise convolution."""
+    dtype = np.float32 if factors.dtype == np.float64 else factors.dtype
+    weights = _constant(graph, factors.reshape(-1, 1, 1, 1), dtype)
+    return _add(graph, "Conv", source, weights, *bias, group=factors.size)

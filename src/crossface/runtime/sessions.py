@@ -16,8 +16,7 @@ import cv2
 
 from crossface import __version__
 from crossface.errors import CrossfaceWarning, InputError
-from crossface.files.atomic import atomic_write
-from crossface.files.folders import adaptation_folder, cache_folder
+from crossface.files import cache_folder, work_folder, write_bytes
 
 # Official builds report home unless this is set before the first import.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -32,7 +31,7 @@ _GPU_BUILDS = ("onnxruntime-gpu", "onnxruntime-migraphx", "onnxruntime-rocm")
 _TRIAL_GRAPH = '<ir_version: 8, opset_import: ["" : 13]> g (float x) => (float y) {y = Relu(x)}'
 _CPU = ["CPUExecutionProvider"]
 # Raise this when `graphs.rewrite` changes, so that graphs in the cache are made again.
-_REWRITE = 6
+_REWRITE = 7
 # OpenCV's number for this feature. Its Python module doesn't name it.
 _AVX2 = 11
 
@@ -55,15 +54,17 @@ def open_session(path: Path, digest: str, **changes: Any) -> Any:
         if key in _sessions:
             return _sessions[key]
         # A provider that compiles its part of a graph can't save the result.
-        if gpus or (change and not change.is_saved):
-            session = _start(path, _rewritten(path, changes), _options(), gpus + _CPU)
-        else:
-            _warn_of_hidden_gpu()
-            folder = adaptation_folder() if change else cache_folder() / "networks"
-            kept = folder / f"{key[:32]}.onnx"
-            session = _reopen(kept) or _optimise(
-                path, _rewritten(path, changes), kept, bool(change)
-            )
+        is_kept = not (gpus or (change and not change.is_saved))
+        kept = (work_folder() if change else cache_folder() / "networks") / f"{key[:32]}.onnx"
+        _warn_of_hidden_gpu()
+        if not (session := _reopen(kept) if is_kept else None):
+            from crossface.runtime.graphs import rewrite
+
+            graph = rewrite(path, starter(path), **changes)
+            if is_kept:
+                session = _optimise(path, graph, kept, private=bool(change))
+            else:
+                session = _start(path, graph, _options(), gpus + _CPU)
         # Training makes many adapted networks, so those are left to their callers to keep.
         if not change:
             _sessions[key] = session
@@ -120,11 +121,6 @@ def chosen_device() -> str:
     return os.environ.get("CROSSFACE_DEVICE", "").strip().lower()
 
 
-def uses_gpu(session: Any) -> bool:
-    """Whether a GPU provider took the session."""
-    return bool(session.get_providers() != _CPU)
-
-
 def _warn_of_hidden_gpu() -> None:
     """Every build installs into one folder, so the last to be installed replaces the others."""
     packages = Path(onnxruntime.__file__).parent.parent
@@ -157,12 +153,6 @@ def _start(path: Path, graph: bytes, options: Any, providers: list[str]) -> Any:
         raise InputError(f"ONNX Runtime can't load {path}: {error}") from error
 
 
-def _rewritten(path: Path, changes: dict[str, Any]) -> bytes:
-    from crossface.runtime.graphs import rewrite
-
-    return rewrite(path, starter(path), **changes)
-
-
 def _reopen(kept: Path) -> Any:
     options = _options()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -185,6 +175,6 @@ def _optimise(path: Path, graph: bytes, kept: Path, private: bool) -> Any:
         session = _start(path, graph, options, _CPU)
         for target in (weights, kept):
             # A read-only cache costs only time.
-            with suppress(OSError), atomic_write(target, private=private) as stream:
-                stream.write(Path(scratch, target.name).read_bytes())
+            with suppress(OSError):
+                write_bytes(target, Path(scratch, target.name).read_bytes(), private=private)
     return _reopen(kept) or session

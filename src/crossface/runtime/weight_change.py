@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from crossface.arrays import Floats
+from crossface.arrays import Floats, Labels
 
 
 @dataclass(frozen=True)
@@ -22,21 +22,18 @@ class WeightChange:
     """
 
     network: str
-    layers: Mapping[str, tuple[Any, Any]] = field(compare=False, repr=False)
+    layers: Mapping[str, tuple[Labels, Floats]] = field(compare=False, repr=False)
     is_saved: bool = field(default=False, compare=False, repr=False)
-    digest: str = field(init=False)
+    digest: str = field(default="", init=False)
 
     def __post_init__(self) -> None:
         digest = hashlib.sha256()
         for name, (codes, channels) in self.layers.items():
-            kinds = codes.dtype, codes.ndim, channels.dtype, channels.shape
-            if (
-                kinds != (np.int8, 4, np.float32, (2, len(codes)))
-                or not np.isfinite(channels).all()
-            ):
+            kinds: Any = codes.dtype, codes.ndim, channels.dtype, channels.shape
+            if kinds != (np.int8, 4, np.float32, (2, len(codes))):
                 raise ValueError("a change in weights is damaged")
-            for part in (name.encode(), codes, channels):
-                digest.update(part)
+            for part in (np.frombuffer(name.encode(), np.uint8), codes, channels):
+                digest.update(np.ascontiguousarray(part).data)
         object.__setattr__(self, "digest", digest.hexdigest())
 
     @classmethod

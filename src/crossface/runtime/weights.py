@@ -1,18 +1,135 @@
-"""The published networks: where their files are kept, and their download and checksums."""
+"""Networks' files: where they are kept, and their download from the Hugging Face hub.
 
-import hashlib
+Requests carry no token, and say nothing of the machine.
+"""
+
+import logging
 import os
+import re
 import threading
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any, Self
 
-from crossface.errors import MissingDependencyError
-from crossface.files.folders import models_folder
-from crossface.runtime.hub import HubFile, keep
+from crossface.errors import InputError, MissingDependencyError
+from crossface.files import draft_prefix, file_digest, models_folder, write_bytes
 
-_downloading, _hashing = threading.Lock(), threading.Lock()
+PREFIX = "hf:"
+
+_PART = r"\w[\w.+ -]*"
+_ADDRESS = re.compile(rf"{PREFIX}({_PART}/{_PART})(?:@({_PART}))?/((?:{_PART}/)*{_PART}\.onnx)")
+_COMMIT = re.compile("[0-9a-f]{40}")
+_downloading = threading.Lock()
+
+
+@dataclass(frozen=True)
+class HubFile:
+    """One file of a repository. `str` gives `hf:OWNER/REPO@REVISION/FILE`."""
+
+    repository: str
+    filename: str
+    revision: str = "main"
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if not (match := _ADDRESS.fullmatch(text)):
+            raise InputError(
+                f"{text!a} isn't a network on the hub; write hf:OWNER/REPO/FILE.onnx, "
+                "or hf:OWNER/REPO@REVISION/FILE.onnx"
+            )
+        return cls(match[1], match[3], match[2] or cls.revision)
+
+    def __str__(self) -> str:
+        return f"{PREFIX}{self.repository}@{self.revision}/{self.filename}"
+
+    @property
+    def path(self) -> Path:
+        """Where `fetch` keeps it."""
+        return self._folder / self.revision / self.filename
+
+    def pinned(self) -> Self:
+        """The file at a commit. A branch or a tag is looked up once, and then remembered."""
+        if _COMMIT.fullmatch(self.revision):
+            return self
+        note = self._folder / f"{self.revision}.commit"
+        if not note.exists():
+            write_bytes(note, str(self._info().sha).encode(), private=False)
+        return self.parse(str(replace(self, revision=note.read_text().strip())))
+
+    def fetch(self) -> Path:
+        """The network's file, downloaded with any external weights if it isn't there."""
+        if not self.path.exists():
+            from crossface.runtime.layers import external_files
+
+            stated = getattr(self._info().card_data, "license", None)
+            licence = ascii(stated).strip("'") if stated else "none stated"
+            with self.download(self.path.parent, licence, self._cure) as graph:
+                for file in external_files(graph):
+                    name = Path(self.filename).parent / file.relative_to(graph.parent)
+                    weights = replace(self, filename=name.as_posix())
+                    with weights.download(weights.path.parent, licence, self._cure) as part:
+                        part.replace(weights.path)
+                # The graph comes last, so that an interrupted download is retried.
+                graph.replace(self.path)
+        return self.path
+
+    @contextmanager
+    def download(self, folder: Path, licence: str, cure: str) -> Iterator[Path]:
+        """Show the licence, and download to a draft in `folder`. `cure` ends a failure's message.
+
+        The hub's own cache holds symbolic links, through which ONNX refuses to read weights.
+        """
+        folder.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(".part", draft_prefix(folder), folder) as draft:
+            with self._client(cure) as client:
+                get = partial(
+                    client.hf_hub_download, self.repository, self.filename, local_dir=draft
+                )
+                size = get(revision=self.revision, dry_run=True).file_size / 1e6
+                # Unless the program has set logging up, this goes to stderr.
+                logging.getLogger("crossface").warning(
+                    f"Downloading {self.filename} ({size:.1f} MB) from {self.page}. "
+                    f"Licence: {licence}."
+                )
+                downloaded = Path(get(revision=self.revision))
+            yield downloaded
+
+    @property
+    def page(self) -> str:
+        return f"https://huggingface.co/{self.repository}"
+
+    @property
+    def _folder(self) -> Path:
+        return models_folder() / "hub" / self.repository
+
+    @property
+    def _cure(self) -> str:
+        return f"check the name at {self.page}, or download the file yourself and give its path"
+
+    def _info(self) -> Any:
+        with self._client(self._cure) as client:
+            return client.model_info(self.repository, revision=self.revision, timeout=30)
+
+    @contextmanager
+    def _client(self, cure: str) -> Iterator[Any]:
+        from huggingface_hub import HfApi, constants
+
+        # The client reads this variable only on import, which the program may have done already.
+        os.environ["HF_HUB_DISABLE_TELEMETRY"], constants.HF_HUB_DISABLE_TELEMETRY = "1", True
+        try:
+            yield HfApi(token=False, headers={"user-agent": "crossface"})
+        except Exception as error:  # The client's errors share no narrower base class.
+            first: BaseException = error  # The client wraps it in general advice.
+            while first.__cause__ and str(first.__cause__):
+                first = first.__cause__
+            cause = str(first).strip().partition("\n")[0][:200].rstrip(".") or type(first).__name__
+            raise MissingDependencyError(
+                f"{self.filename} can't be downloaded ({cause}); {cure}"
+            ) from error
 
 
 @dataclass(frozen=True)
@@ -59,26 +176,12 @@ class Weights:
             f"get it from {self.source.page} and put it in {self.path.parent}, "
             f"or use what needs no download: {self.alternative}"
         )
-        with TemporaryDirectory() as scratch:
-            downloaded = self.source.download(Path(scratch), self.licence, cure)
+        with self.source.download(self.path.parent, self.licence, cure) as downloaded:
             if file_digest(downloaded) != self.sha256:
                 raise MissingDependencyError(
                     f"{self.source.filename} was downloaded with the wrong SHA-256; {cure}"
                 )
-            keep(downloaded, self.path)
-
-
-def file_digest(path: Path) -> str:
-    """A file's SHA-256. It is read again only if it has changed."""
-    status = path.stat()
-    with _hashing:
-        return _digest(path, status.st_ino, status.st_mtime_ns, status.st_size)
-
-
-@lru_cache(64)
-def _digest(path: Path, *stamp: int) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+            downloaded.replace(self.path)
 
 
 WEIGHTS = {

@@ -20,10 +20,7 @@ STALL_SECONDS = 60
 _TOO_LARGE = f"a request can take {MAX_BODY_BYTES // 10**6} MB; send a smaller file"
 _TOKEN = re.compile(r"[!-~]{16,}")
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d+)?")
-_SEARCHES = {
-    f"/api/{name}"
-    for name in ("identify", "identify-all", "verify", "verify-subject", "verify-pairs")
-} | {"/api/faces", "/api/preview"}
+_SEARCHES = re.compile("/api/(identify(-all)?|verify(-subject|-pairs)?|faces|preview)")
 _CODES = {
     401: "unauthorised",
     403: "forbidden",
@@ -81,15 +78,18 @@ class Access:
         if not self._answers_to(host):
             raise HTTPException(400, "unknown Host; name it with --allow-host")
         origin = headers.get("origin")
-        if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
+        is_api = path.startswith(("/api/", "/metrics"))
+        is_foreign = origin is not None and origin.lower() not in (
+            f"http://{host}",
+            f"https://{host}",
+        )
+        if is_foreign or (is_api and headers.get("sec-fetch-site") in ("cross-site", "same-site")):
             raise HTTPException(403, "requests from other sites' pages are refused")
-        if path.startswith(("/api/", "/metrics")):
-            if headers.get("sec-fetch-site") in ("cross-site", "same-site"):
-                raise HTTPException(403, "requests from other sites' pages are refused")
+        if is_api:
             if self._tokens and not any(_bears(headers, each) for each in self._tokens):
                 advice = "send the server's token as 'Authorization: Bearer TOKEN'"
                 raise HTTPException(401, advice, {"WWW-Authenticate": "Bearer"})
-            is_search = method == "GET" or (method == "POST" and path in _SEARCHES)
+            is_search = method == "GET" or (method == "POST" and _SEARCHES.fullmatch(path))
             if not (is_search or self.may_change(headers)):
                 raise HTTPException(403, "this token can only search; use the server's other one")
         length = headers.get("content-length", "")

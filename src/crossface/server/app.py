@@ -1,35 +1,50 @@
-"""The application: the API, the pages, and errors as one line of JSON."""
+"""The application and its socket: the API, the pages, Prometheus metrics, and errors as JSON."""
 
+import socket
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from importlib.resources import files
+from pathlib import Path
+from typing import Any
 
+import uvicorn
 from fastapi import APIRouter, Depends, FastAPI, Request, Response, Security
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, PlainTextResponse
 from fastapi.security import HTTPBearer
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    generate_latest,
+)
 from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 import crossface
 from crossface.errors import CrossfaceError, InputError, StorageError, unknown
-from crossface.files.atomic import StrPath
+from crossface.features.networks import trial_faces
+from crossface.features.records import describe_crop
+from crossface.files import StrPath
 from crossface.gallery import Gallery, MismatchError
 from crossface.gallery.catalog import UnknownSubjectError
-from crossface.gallery.html_pages import render
-from crossface.log import Log, for_case
+from crossface.html_pages import render
+from crossface.log import Line, Log, Provenance, for_case
 from crossface.matcher import Matcher
-from crossface.parallel import count_cores
+from crossface.model.storage import is_model_file
+from crossface.parallel import count_cores, one_blas_thread
 from crossface.server import schemas
 from crossface.server.access import Access, Guard, refusal
-from crossface.server.gallery_api import add_search_routes, add_subject_routes
-from crossface.server.metrics import CountingLog, Stopwatch
-from crossface.server.model_api import add_model_routes
+from crossface.server.routes import add_model_routes, add_search_routes, add_subject_routes
 from crossface.server.uploads import PixelBudget
 from crossface.vision.images import image_name
 
 _MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 _LONGEST_CASE = 1000
 _STATUSES = {UnknownSubjectError: 404, MismatchError: 409, InputError: 422, CrossfaceError: 503}
+_SHUTDOWN_SECONDS = 3
 
 
 def make_app(
@@ -56,11 +71,7 @@ def make_app(
             RequestValidationError: _explain_form,
         },
     )
-    if isinstance(served, Gallery):
-        served.log = record
-        app.include_router(_gallery_api(served))
-    else:
-        app.include_router(_model_api(served, record))
+    app.include_router(_api(served, record))
 
     @app.get("/livez", response_class=PlainTextResponse)
     async def livez() -> str:
@@ -79,18 +90,38 @@ def make_app(
     return app
 
 
-def _router(*checks: Callable[[], object]) -> APIRouter:
-    return APIRouter(
+def _api(served: Gallery | Matcher, log: Log) -> APIRouter:
+    def matcher() -> Matcher:
+        try:
+            return served.matcher if isinstance(served, Gallery) else served
+        except InputError as error:  # A file that was moved or damaged isn't the request's fault.
+            raise StorageError(str(error)) from error
+
+    # This only describes the token. `Guard` enforces it, before any upload is read.
+    token = Security(HTTPBearer(auto_error=False))
+    api = APIRouter(
         prefix="/api",
-        # This only describes the token. `Guard` enforces it, before any upload is read.
-        dependencies=[
-            Security(HTTPBearer(auto_error=False)),
-            Depends(_check_fields),
-            *map(Depends, checks),
-        ],
+        dependencies=[token, Depends(_check_fields), Depends(matcher)],
         responses={"4XX": {"model": schemas.Problem}, 503: {"model": schemas.Problem}},
         generate_unique_id_function=lambda route: route.name,
     )
+    budget, gallery = PixelBudget(count_cores()), served if isinstance(served, Gallery) else None
+
+    @api.get("/health", response_model=schemas.Health if gallery is None else schemas.GalleryHealth)
+    def health(request: Request) -> Any:
+        """Describe the model. Check that any gallery can be read, and count what it holds."""
+        about = {"views": matcher().views, "trained": matcher().trained, "may_change": False}
+        if gallery is None:
+            return about
+        state = {"revision": gallery.provenance().revision, "may_change": request.state.may_change}
+        return about | vars(gallery.info()) | state
+
+    if gallery is not None:
+        gallery.log = log
+        add_search_routes(api, gallery, budget)
+        add_subject_routes(api, gallery, budget)
+    add_model_routes(api, matcher, budget, log)
+    return api
 
 
 async def _check_fields(request: Request) -> AsyncIterator[None]:
@@ -107,53 +138,16 @@ async def _check_fields(request: Request) -> AsyncIterator[None]:
         yield
 
 
-def _model_api(matcher: Matcher, log: Log) -> APIRouter:
-    api = _router()
-
-    @api.get("/health")
-    def health() -> schemas.Health:
-        """Describe the model."""
-        return schemas.Health(views=list(matcher.views), trained=matcher.trained, may_change=False)
-
-    add_model_routes(api, lambda: matcher, PixelBudget(count_cores()), log)
-    return api
-
-
-def _gallery_api(gallery: Gallery) -> APIRouter:
-    def current_matcher() -> Matcher:
-        try:
-            return gallery.matcher
-        except InputError as error:  # A file that was moved or damaged isn't the request's fault.
-            raise StorageError(str(error)) from error
-
-    api, budget = _router(current_matcher), PixelBudget(count_cores())
-
-    @api.get("/health")
-    def health(request: Request) -> schemas.GalleryHealth:
-        """Check that the gallery can be read, and count what it holds."""
-        return schemas.GalleryHealth(
-            **vars(gallery.info()),
-            views=list(gallery.matcher.views),
-            revision=gallery.provenance().revision,
-            may_change=request.state.may_change,
-        )
-
-    add_search_routes(api, gallery, budget)
-    add_subject_routes(api, gallery, budget)
-    add_model_routes(api, current_matcher, budget, gallery.log)
-    return api
-
-
 def _static_files(has_gallery: bool) -> dict[str, tuple[bytes, str]]:
     """The contents and suffix of each page, script and style sheet, by its address."""
-    shared_styles = files("crossface.gallery").joinpath("pages/candidates.css")
+    folder = files("crossface").joinpath("pages")
     found = {
         file.name: (file.read_bytes(), kind)
-        for file in (shared_styles, *files("crossface.server").joinpath("page").iterdir())
+        for file in (folder / "candidates.css", *(folder / "server").iterdir())
         if (kind := file.name.rpartition(".")[2]) in ("css", "js")
     }
     for name, page in ("", "search" if has_gallery else "compare"), ("compare.html", "compare"):
-        html = "".join(render("crossface.server", "page", f"{page}.html", page=page))
+        html = "".join(render(f"server/{page}.html", page=page))
         found[name] = html.encode(), "html"
     return found
 
@@ -179,3 +173,92 @@ async def _refuse(_: Request, error: HTTPException) -> Response:
 async def _explain_form(_: Request, error: RequestValidationError) -> Response:
     problems = (f"{problem['loc'][:2][-1]}: {problem['msg']}" for problem in error.errors())
     return JSONResponse({"detail": "; ".join(problems), "code": "bad-input"}, 422)
+
+
+def serve(
+    path: StrPath,
+    host: str,
+    port: int,
+    access: Access,
+    announce: Callable[[str], None],
+    log: StrPath | None = None,
+) -> None:
+    """Serve a gallery or a model until interrupted. `announce` gets the address once it is open."""
+    app = make_app(_open(Path(path)), access, log)
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise InputError(
+            f"can't listen on {host}, port {port} ({error.strerror}); change --host or --port"
+        ) from error
+    with listener, suppress(KeyboardInterrupt):
+        # Connections inherit this. Without it, each reply waits 40 ms between its head and body.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        announce(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
+        # No access log: a request's address can hold the name of someone being erased.
+        quiet: Any = {"access_log": False, "log_level": "warning", "server_header": False}
+        settings = uvicorn.Config(
+            app, ws="none", timeout_graceful_shutdown=_SHUTDOWN_SECONDS, **quiet
+        )
+        # Each request has one core, so more BLAS threads would only compete for it.
+        with one_blas_thread:
+            uvicorn.Server(settings).run([listener])
+
+
+def _open(path: Path) -> Gallery | Matcher:
+    served = Matcher.load(path) if path.is_file() and is_model_file(path) else Gallery(path)
+    if isinstance(served, Gallery):
+        served.preload()
+    else:
+        served.threshold()  # With no threshold, it could answer no request.
+    model = (served.matcher if isinstance(served, Gallery) else served).model
+    # Each network runs once, so that a missing one is reported when the server starts.
+    if model.locator or isinstance(served, Matcher):
+        model.image_locator().locate_all(trial_faces()[0], thorough=False)
+        describe_crop(trial_faces()[0], [f for view in model.views for f in model.features(view)])
+    return served
+
+
+class CountingLog(Log):
+    """A log that also counts its answers, whether or not it has a file."""
+
+    def __init__(self, path: StrPath | None = None) -> None:
+        super().__init__(path)
+        self.registry = CollectorRegistry()
+        own: dict[str, Any] = {"namespace": "crossface", "registry": self.registry}
+        self.seconds = Histogram("request_seconds", "Time to reply.", ["route", "status"], **own)
+        self._answers = Counter("answers", "Searches and decisions.", ["action", "verdict"], **own)
+        self._notes = Counter("noted_answers", "Answers that have a note.", ["code"], **own)
+        # A share needs its numerator before the first such answer.
+        self._notes.labels("unfamiliar")
+        self._answers.labels("verify", "declined")
+
+    def __bool__(self) -> bool:
+        return True
+
+    def write(self, action: str, provenance: Provenance, *lines: Line) -> None:
+        super().write(action, provenance, *lines)
+        for line in (each for each in lines if "verdict" in each):
+            self._answers.labels(action, line["verdict"]).inc()
+            for code in set(line.get("note_codes", ())):
+                self._notes.labels(code).inc()
+
+
+class Stopwatch:
+    """Middleware that times each reply of the API."""
+
+    def __init__(self, app: ASGIApp, seconds: Histogram) -> None:
+        self._app = app
+        self._seconds = seconds
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        start = time.perf_counter()
+
+        async def send_timed(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                route = getattr(scope.get("route"), "name", "other")
+                self._seconds.labels(route, message["status"]).observe(time.perf_counter() - start)
+            await send(message)
+
+        await self._app(scope, receive, send_timed)

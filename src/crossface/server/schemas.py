@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, computed_field, model_validator
 
 from crossface.errors import Code
-from crossface.gallery.html_pages import data_uri
+from crossface.html_pages import data_uri
 from crossface.log import Provenance
-from crossface.model.scores import Source
+from crossface.model.scoring import Source
 from crossface.odds import Bound, one_in
 from crossface.server.access import MAX_BODY_BYTES
 from crossface.vision import faces

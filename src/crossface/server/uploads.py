@@ -11,10 +11,8 @@ from starlette.formparsers import MultiPartParser
 
 from crossface.arrays import Pixels
 from crossface.errors import ImageError, InputError
-from crossface.features.face_set import FaceSet
-from crossface.gallery.html_pages import data_uri, preview_jpeg
+from crossface.features.sources import FaceSet
 from crossface.server.access import MAX_BODY_BYTES
-from crossface.server.schemas import Preview
 from crossface.vision.images import image_size
 from crossface.vision.video import Video, is_video
 
@@ -69,14 +67,6 @@ def frame_of(video: bytes, number: int) -> Pixels:
         if frame.number == number:
             return frame.pixels
     raise InputError(f"the video has no frame {number}; give a best_frame that a search gave")
-
-
-def make_preview(data: bytes, side: int, frame: int | None) -> Preview:
-    """An image or a frame as the detector sees it, since browsers can't show every format."""
-    source = frame_of(data, frame or 0) if (moves := is_video(data)) else data
-    width, height = image_size(source)
-    image = data_uri(preview_jpeg(source, side))
-    return Preview(width=width, height=height, image=image, video=moves)
 
 
 def _count_pixels(images: Sequence[bytes]) -> int:

@@ -16,11 +16,9 @@ from crossface.features.extractors import Feature
 from crossface.features.store import FeatureStore
 from crossface.learners.cells import averaging
 from crossface.learners.steps import unit_rows
-from crossface.model.encoder import condition
 from crossface.model.linkage import beyond_chance, first_of_each, link, standardise
 from crossface.model.model import Model
-from crossface.training.cross_validation import by_view
-from crossface.training.folds import Roster
+from crossface.training.cross_validation import Roster
 from crossface.training.methods import AUTO
 
 _FEWEST_SUBJECTS, _MOST_SUBJECTS, _MOST_IMAGES = 10, 2000, 8
@@ -66,11 +64,9 @@ def audit(
         return store, ()
     rows = rows[roster.labelled.sample(_MOST_SUBJECTS, _MOST_IMAGES)]
     part, roster = store.take(rows), roster.take(rows)
-    matrices = [
-        by_view(part, lambda view, own: condition(own.vectors(each[view])[0], _WIDTH))  # noqa: B023
-        for each in features
-    ]
-    vectors = np.hstack([_centred(matrix, roster.codes) for matrix in matrices])
+    matrices = [part.matrix(each, _WIDTH) for each in features]
+    means = averaging(roster.codes, roster.codes.max() + 1)
+    vectors = np.hstack([unit_rows(each - (means @ each)[roster.codes]) for each in matrices])
     in_gallery = np.flatnonzero(roster.in_view(roster.views[-1]))
     subjects, firsts, groups = np.unique(
         roster.subjects[in_gallery], return_index=True, return_inverse=True
@@ -99,7 +95,14 @@ def audit(
     lines += [
         f"{part.dataset.samples[row].name} {why}, and was left out" for row, why in dropped.items()
     ]
-    return _mended(store, rows[list(dropped)], renamed), tuple(lines)
+    records = tuple(
+        replace(r, sample=replace(r.sample, subject=name))
+        if (name := renamed.get(r.sample.subject))
+        else r
+        for r in store.records
+    )
+    kept = np.setdiff1d(np.arange(len(store)), rows[list(dropped)])
+    return replace(store, records=records).take(kept), tuple(lines)
 
 
 def check_outcome(model: Model, source: str) -> None:
@@ -129,10 +132,6 @@ def check_outcome(model: Model, source: str) -> None:
             warnings.warn(harm, CrossfaceWarning, stacklevel=4)
 
 
-def _centred(vectors: Floats, codes: Indices) -> Floats:
-    return unit_rows(vectors - (averaging(codes, codes.max() + 1) @ vectors)[codes])
-
-
 def _duplicates(cosines: Floats, views: Sequence[_View]) -> Iterator[tuple[int, int]]:
     """Each subject who seems to be an earlier one, after that one.
 
@@ -157,8 +156,8 @@ def _mislabelled(view: _View) -> Iterator[tuple[int, int | None]]:
         return
     own, best, rivals = view.own, view.scores.max(axis=1), view.scores.argmax(axis=1)
     is_strangers = own < min(middle - 2 * spread, _STRANGERS)
-    # Hard true pairs score as strangers too. So an image is left out only if it has a better
-    # owner than chance would give any of them, or if no true pair should come near strangers.
+    # Hard true pairs score as strangers too. So an image is left out only if it matches another
+    # subject beyond chance, or if the set's true pairs all score far above strangers.
     has_rival = best > beyond_chance(is_strangers.sum() * view.scores.shape[1])
     is_clear = middle - beyond_chance(len(own)) * spread > _STRANGERS
     for i in np.flatnonzero(is_strangers & (has_rival | is_clear)).tolist():
@@ -174,13 +173,3 @@ def _copies(embeddings: Floats, roster: Roster, probes: Indices, gallery: Indice
     usual = min(np.median(distances), np.median(among.min(axis=1, where=strangers, initial=2)))
     found: list[int] = probes[_SAME_PICTURE * distances < usual].tolist()
     return found
-
-
-def _mended(store: FeatureStore, dropped: Indices, renamed: Mapping[str, str]) -> FeatureStore:
-    records = tuple(
-        replace(each, sample=replace(each.sample, subject=renamed[each.sample.subject]))
-        if each.sample.subject in renamed
-        else each
-        for each in store.records
-    )
-    return replace(store, records=records).take(np.setdiff1d(np.arange(len(store)), dropped))

@@ -1,6 +1,6 @@
 """The default method: several channels, each whitened, fused into one template."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -11,19 +11,16 @@ from crossface.errors import InputError
 from crossface.features.extractors import Feature, Layer
 from crossface.features.names import default_channels
 from crossface.features.preparations import PLAIN, Preparation
+from crossface.features.records import Record
 from crossface.features.store import FeatureStore
 from crossface.learners.projection import Projection
-from crossface.learners.steps import Center
-from crossface.model.encoder import Channel, Encoder, condition
+from crossface.learners.steps import Center, condition
+from crossface.model.encoder import Channel, Encoder, Normaliser
 from crossface.model.model import Model
-from crossface.model.normaliser import Normaliser
-from crossface.training.cross_validation import by_view, learnt_vectors
-from crossface.training.degradation import copies_in
-from crossface.training.folds import Roster
-from crossface.training.fusion import Whitening, choose_fusion, prior_fusion
-from crossface.training.plan import MAX_EMBEDDING_SIZE, Plan, check_enough_people, roster_of
-from crossface.training.preparation import choose_preparations
-from crossface.training.priors import priors_of
+from crossface.training.cross_validation import MIN_SUBJECTS, Roster, learnt_vectors
+from crossface.training.data import copies_in
+from crossface.training.fusion import Whitening, choose_fusion, priors_of
+from crossface.training.preparation_choice import choose_preparations
 from crossface.training.unpaired import (
     describe_unpaired,
     guess_subjects,
@@ -32,6 +29,9 @@ from crossface.training.unpaired import (
 )
 from crossface.training.whitening import fit_whitening
 
+MAX_EMBEDDING_SIZE = 1024
+
+_MIN_UNPAIRED = 10
 MAX_TEMPLATE_VALUES = 8192
 
 # Choices are made on a sample this large; the channels are then fitted on everything.
@@ -44,14 +44,57 @@ _Fusion = Mapping[str, Mapping[Whitening, float]]
 
 
 @dataclass(frozen=True, eq=False)
-class _ChannelPlan:
-    """A channel yet to be fitted, with each view's feature and weight."""
+class Plan:
+    """A model that is yet to be fitted.
 
-    features: Mapping[str, Feature]
-    weights: Mapping[str, float]
-    matrix: Floats
-    total: float
-    ridge: float | None
+    Attributes:
+        store: The usable samples.
+        fit: Makes an uncalibrated model from some rows of the store.
+        baseline: The feature whose plain cosine is the unlearnt baseline.
+        embeddings: Each view's feature for the pairs that learning doesn't serve.
+        choices: A line for each thing that was chosen.
+        candidates: Every feature that was considered, as each view prepares it.
+        flattered: Probes whose subjects' photos a network was trained on. They are learnt from,
+            and serve as impostors, but their genuine scores are too high to count.
+        replan: Makes the plan again from other samples and candidates, if the method can.
+        unlike: Unpaired samples of another kind than the pairs. They calibrate, and don't teach.
+    """
+
+    store: FeatureStore
+    roster: Roster
+    fit: Callable[[Indices], Model]
+    baseline: Feature
+    embeddings: Mapping[str, Feature]
+    choices: tuple[str, ...]
+    candidates: Sequence[Mapping[str, Feature]]
+    replan: "Callable[[FeatureStore, Sequence[Mapping[str, Feature]]], Plan] | None" = None
+    flattered: frozenset[Record] = frozenset()
+    unlike: tuple[Record, ...] = ()
+
+
+def roster_of(store: FeatureStore, views: Sequence[str]) -> Roster:
+    """A store's samples, if each probe view has enough labelled pairs, or unlabelled images."""
+    roster = Roster.of(store.dataset, views)
+    for view in views[:-1]:
+        if view not in roster.measurable and not roster.guessed.any():
+            raise InputError(
+                f"{store.source} has {len(roster.paired_in(view))} training subjects with a usable "
+                f"image in both {view} and {views[-1]}; a threshold takes at least {MIN_SUBJECTS}, "
+                "and ten or more are needed to learn much. Without pairs, use --unpaired"
+            )
+    check_enough_people(roster, store.source)
+    return roster
+
+
+def check_enough_people(roster: Roster, source: str) -> None:
+    """Refuse a view that has no labelled pairs to rely on, and too few people to do without."""
+    for probes in roster.views[:-1]:
+        for view in () if probes in roster.measurable else (probes, roster.views[-1]):
+            if (n_people := len(roster.subjects_in(view))) < _MIN_UNPAIRED:
+                raise InputError(
+                    f"the usable {view} images of {source} show about {n_people} people; training "
+                    f"without pairs takes at least {_MIN_UNPAIRED} in each view, and 50 do better"
+                )
 
 
 def plan_auto(store: FeatureStore, views: tuple[str, ...], asked: Sequence[Feature]) -> Plan:
@@ -66,7 +109,12 @@ def plan_auto(store: FeatureStore, views: tuple[str, ...], asked: Sequence[Featu
         features, preparations = list(asked or store.saved.values()), dict.fromkeys(views, PLAIN)
     else:
         features = default_channels(asked)
-        preparations = choose_preparations(limit_unlabelled(store)[0], views, _first_pass(features))
+        # Preparations are judged on the first feature, and those that share its network's pass.
+        networks = [each.network if isinstance(each, Layer) else each for each in features]
+        judged = [
+            f for f, network in zip(features, networks, strict=True) if network == networks[0]
+        ]
+        preparations = choose_preparations(limit_unlabelled(store)[0], views, judged)
     prepared = [{v: feature.prepared(preparations[v]) for v in views} for feature in features]
     return _plan_channels(views, features, preparations, store, prepared)
 
@@ -83,7 +131,7 @@ def _plan_channels(
     store = store.take(store.usable)
     roster = roster_of(store, views)
 
-    matrices = [by_view(store, partial(_vectors, each)) for each in prepared]
+    matrices = [store.matrix(each) for each in prepared]
     # Whitening would turn the rounding errors of a constant feature into a whole channel.
     useful = [i for i, each in enumerate(matrices) if not i or each.var(axis=0).sum() > _CONSTANT]
     features, prepared = [features[i] for i in useful], [prepared[i] for i in useful]
@@ -93,21 +141,31 @@ def _plan_channels(
     priors = priors_of(features, matrices, roster)
     matrices = [condition(matrix, width) for matrix in matrices]
 
-    def channels_of(fusion: _Fusion) -> list[_ChannelPlan]:
-        return [
-            _ChannelPlan(
-                prepared[c.source],
-                _weights(fusion, c, views),
-                matrices[c.source],
-                priors[c.source].total,
-                c.ridge,
-            )
-            for c in dict.fromkeys(channel for weights in fusion.values() for channel in weights)
-        ]
+    def whitened(fusion: _Fusion, rows: Indices, roster: Roster) -> Model:
+        channels: dict[str, list[Channel]] = {view: [] for view in views}
+        for way in dict.fromkeys(channel for weights in fusion.values() for channel in weights):
+            matrix, total = matrices[way.source][rows], priors[way.source].total
+            projection = Projection((Center(np.zeros_like(matrix[0])),), views)
+            if way.ridge is not None:
+                projection = fit_whitening(matrix, roster.take(rows), total, way.ridge)
+            for view, weight in _weights(fusion, way, views).items():
+                channels[view].append(
+                    Channel(prepared[way.source][view], projection, weight, width)
+                )
+        return Model({view: Encoder(view, tuple(own)) for view, own in channels.items()})
 
     def learn(roster: Roster) -> Floats:
-        channels = channels_of(prior_fusion(matrices, priors, roster))
-        return learnt_vectors(_whitened(channels, width, roster, np.arange(len(roster))), store)
+        fusion = choose_fusion(
+            matrices, priors, replace(roster, guessed=np.ones(len(roster), bool))
+        )
+        return learnt_vectors(whitened(fusion, np.arange(len(roster)), roster), store)
+
+    def fit(rows: Indices) -> Model:
+        model = whitened(fusion, rows, roster)
+        if all(way.ridge is None for weights in fusion.values() for way in weights):
+            return model
+        shown = rows[roster.take(rows).sample(_CHOOSING_SUBJECTS, 1)]
+        return _normalised(model, learnt_vectors(model, store.take(shown)), roster.take(shown))
 
     if roster.guessed.any():
         roster = guess_subjects(roster, matrices[0], learn, copies_in(store.dataset))
@@ -124,15 +182,10 @@ def _plan_channels(
     # A network's output is worth keeping even if the fusion has no use for it.
     used = (channel.source for weights in fusion.values() for channel in weights)
     embedded = 0 if features[0].networks else min(used)
-    fit = partial(_fit, channels_of(fusion), width, store, roster)
     choices = *notes, *_describe(preparations, features, fusion)
     replan = partial(_plan_channels, views, features, preparations)
     baseline, embeddings = features[0], prepared[embedded]
     return Plan(store, roster, fit, baseline, embeddings, choices, prepared, replan, unlike=others)
-
-
-def _vectors(features: Mapping[str, Feature], view: str, part: FeatureStore) -> Floats:
-    return part.vectors(features[view])[0]
 
 
 def _weights(fusion: _Fusion, channel: Whitening, views: Sequence[str]) -> dict[str, float]:
@@ -142,36 +195,12 @@ def _weights(fusion: _Fusion, channel: Whitening, views: Sequence[str]) -> dict[
     return {view: weight**2 / gallery for view, weight in chosen.items()} | {views[-1]: gallery}
 
 
-def _fit(
-    plans: Sequence[_ChannelPlan], width: int, store: FeatureStore, roster: Roster, rows: Indices
-) -> Model:
-    model = _whitened(plans, width, roster, rows)
-    if all(plan.ridge is None for plan in plans):
-        return model
-    shown = rows[roster.take(rows).sample(_CHOOSING_SUBJECTS, 1)]
-    return _normalised(model, learnt_vectors(model, store.take(shown)), roster.take(shown))
-
-
-def _whitened(plans: Sequence[_ChannelPlan], width: int, roster: Roster, rows: Indices) -> Model:
-    roster = roster.take(rows)
-    channels: dict[str, list[Channel]] = {view: [] for view in roster.views}
-    for plan in plans:
-        if plan.ridge is None:
-            projection = Projection((Center(np.zeros_like(plan.matrix[0])),), roster.views)
-        else:
-            projection = fit_whitening(plan.matrix[rows], roster, plan.total, plan.ridge)
-        for view, own in channels.items():
-            own.append(Channel(plan.features[view], projection, plan.weights[view], width))
-    return Model({view: Encoder(view, tuple(own)) for view, own in channels.items()})
-
-
 def _normalised(model: Model, vectors: Floats, roster: Roster) -> Model:
     """Normalise each probe view against the gallery's, and the gallery's against them all."""
     gallery, encoders = roster.in_view(roster.views[-1]), {}
     for view, encoder in model.encoders.items():
         others = ~gallery if view == roster.views[-1] else gallery
-        own = roster.in_view(view)
-        normaliser = Normaliser.fit(vectors[own], vectors[others], roster.size)
+        normaliser = Normaliser.fit(vectors[roster.in_view(view)], vectors[others], roster.size)
         encoders[view] = replace(encoder, normaliser=normaliser)
     return Model(encoders)
 
@@ -182,14 +211,6 @@ def _choosing_rows(roster: Roster) -> Indices:
     if len(rows := roster.sample(n_subjects, len(roster))) <= _CHOOSING_IMAGES:
         return rows
     return roster.sample(n_subjects, _CHOOSING_IMAGES // (len(roster.views) * n_subjects) or 1)
-
-
-def _first_pass(features: Sequence[Feature]) -> list[Feature]:
-    """The features that preparations are judged on: the first, and all that come free with it."""
-    first = features[0]
-    if not isinstance(first, Layer):
-        return [first]
-    return [each for each in features if isinstance(each, Layer) and each.network == first.network]
 
 
 def _widest_that_fits(widths: Sequence[int], embedding_width: int) -> int:

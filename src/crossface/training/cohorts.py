@@ -11,20 +11,18 @@ from typing import TypeAlias
 
 import numpy as np
 
-from crossface.arrays import Floats, Indices, Mask
+from crossface.arrays import Floats, Mask
 from crossface.errors import CrossfaceError, Failure, InputError
-from crossface.features.quality import LOOK, LOOK_UNITS
-from crossface.features.records import Record, batch_error
+from crossface.features.records import Record, split_failures
+from crossface.features.traits import LOOK, LOOK_UNITS
 from crossface.learners.steps import unit_rows
 from crossface.model.calibration import Calibration
-from crossface.model.cohort import FEWEST_PEOPLE, Cohort, Population
 from crossface.model.embed import embed_people
-from crossface.model.linkage import beyond_chance, link_rows, standardise
-from crossface.model.model import Model
-from crossface.model.rules import RULES
-from crossface.model.scores import Stack, score_matrix
+from crossface.model.impostors import FEWEST_PEOPLE, RULES, Cohort, Population
+from crossface.model.linkage import beyond_chance, first_of_each, link_rows, standardise
+from crossface.model.model import Model, untrained, view_pairs
+from crossface.model.scoring import Stack, score_matrix
 from crossface.model.template import Template
-from crossface.model.untrained import untrained
 
 MOST_IMAGES = 2000
 MOST_COHORTS = 500
@@ -56,11 +54,7 @@ def calibrate(model: Model, records: Sequence[Record]) -> tuple[Model, list[Fail
     records = [each for each in records if each.sample.split != "test"] or records
     drawn = np.sort(np.random.default_rng(0).permutation(len(records))[:MOST_IMAGES])
     records = [records[row] for row in drawn]
-    outcomes = embed_people(model, records, model.views[-1], all_faces=False, thumbnails=False)
-    templates = [each for each in outcomes if isinstance(each, Template)]
-    failures = [each for each in outcomes if isinstance(each, Failure)]
-    if failures and not templates:
-        raise batch_error(failures, len(outcomes))
+    templates, failures = split_failures(embed_people(model, records, model.views[-1]))
     groups = [] if _sface_sees_one_person(model, records) else find_groups(model, templates)
     largest = max(map(len, groups), default=min(len(templates), 1))
     if largest < FEWEST_PEOPLE:
@@ -91,8 +85,7 @@ def with_cohorts(model: Model, cohorts: Sequence[Cohort]) -> Model:
     new = tuple(each for each in cohorts if identity(each) not in known)
     calibrations = model.calibrations
     if new and not calibrations:
-        pairs = map(frozenset, combinations_with_replacement(model.views, 2))
-        calibrations = dict.fromkeys(pairs, new[0].calibration)
+        calibrations = dict.fromkeys(view_pairs(model.views), new[0].calibration)
     return replace(model, cohorts=model.cohorts + new, calibrations=calibrations)
 
 
@@ -133,9 +126,7 @@ def fit_cohorts(
     for first, second in combinations_with_replacement(large, 2):
         spaces = [(first, second, True)] * (model.gallery.embedding is not None)
         # A learnt vector depends on the view that its image was taken for.
-        ours, theirs = (
-            _commonest_view(each) if model.trained else each for each in (first, second)
-        )
+        ours, theirs = map(_commonest_view, (first, second)) if model.trained else (first, second)
         if not model.judges_plainly(ours[0].view, theirs[0].view):
             spaces += [(ours, theirs, False)] * (min(len(ours), len(theirs)) >= FEWEST_PEOPLE)
         for ours, theirs, plain in spaces:
@@ -157,9 +148,7 @@ def _calibration(scores: Floats, is_one_group: bool) -> tuple[Calibration, Mask]
     if is_one_group:
         np.fill_diagonal(deviates, -np.inf)
     # Poor images of one person may not stand out, but they are still each other's best match.
-    are_best = (deviates == deviates.max(axis=0)) & (
-        deviates == deviates.max(axis=1, keepdims=True)
-    )
+    are_best = deviates == np.maximum.outer(deviates.max(axis=1), deviates.max(axis=0))
     strangers = deviates < np.where(are_best, _LEAST_FOR_BEST, beyond_chance(scores.size))
     if is_one_group:
         strangers = np.triu(strangers, 1)
@@ -174,16 +163,16 @@ def _split(model: Model, templates: list[Template], n_splits: int) -> list[Group
     stack = Stack.of(templates)
     vectors = stack.centrable(model, model.gallery.embeds_with_sface)
     if n_splits and len(templates) >= 2 * FEWEST_PEOPLE:
-        gaps, halves = zip(
-            *map(_halves, (stack.traits[:, LOOK] / LOOK_UNITS, vectors)), strict=True
-        )
-        if max(gaps) > _APART * (1 + FEWEST_PEOPLE / len(templates)):
-            half = halves[np.argmax(gaps)]
+        cuts = _halves(stack.traits[:, LOOK] / LOOK_UNITS), _halves(vectors)
+        gap, half = max(cuts, key=lambda cut: cut[0])
+        if gap > _APART * (1 + FEWEST_PEOPLE / len(templates)):
             parts = ([templates[row] for row in np.flatnonzero(each)] for each in (half, ~half))
             groups = [group for part in parts for group in _split(model, part, n_splits - 1)]
             if min(map(len, groups)) >= FEWEST_PEOPLE:
                 return groups
-    return [tuple(templates[row] for row in _one_of_each(model, templates, vectors))]
+    if len(templates) < 2 or _are_one_person(model, templates):
+        return [tuple(templates[:1])]
+    return [tuple(templates[row] for row in np.unique(first_of_each(link_rows(vectors))))]
 
 
 def _halves(rows: Floats) -> tuple[float, Mask]:
@@ -203,13 +192,6 @@ def _halves(rows: Floats) -> tuple[float, Mask]:
     return float((along[~half].mean() - along[half].mean()) / deviation), half
 
 
-def _one_of_each(model: Model, templates: Sequence[Template], vectors: Floats) -> Indices:
-    """The row of each person's first template."""
-    if len(templates) < 2 or _are_one_person(model, templates):
-        return np.arange(1)
-    return np.unique(link_rows(vectors), return_index=True)[1]
-
-
 def _are_one_person(model: Model, templates: Sequence[Template]) -> bool:
     """Whether most pairs match. Among themselves, one person's images look like a cohort."""
     # Of plain vectors, the model can't tell how much a whole population may share.
@@ -221,13 +203,11 @@ def _are_one_person(model: Model, templates: Sequence[Template]) -> bool:
 
 
 def _sface_sees_one_person(model: Model, records: Sequence[Record]) -> bool:
-    """Ask the default network, for a model of another that has no threshold to tell by."""
+    """Whether the default network sees only one person, for a model that has no threshold yet."""
     if model.calibrations or model.locator is None or model.locator.detector != "yunet":
         return False
     default = untrained((), "auto", model.locator)
     some = [Record(each.sample) for each in records[:: len(records) // _N_CHECKED + 1]]
     with suppress(CrossfaceError):
-        outcomes = embed_people(default, some, "photo", all_faces=False, thumbnails=False)
-        templates = [each for each in outcomes if isinstance(each, Template)]
-        return bool(templates) and _are_one_person(default, templates)
+        return _are_one_person(default, split_failures(embed_people(default, some, "photo"))[0])
     return False

@@ -5,25 +5,72 @@ are added.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from crossface.arrays import Floats
+from crossface.features.extractors import Feature, Layer
+from crossface.features.traits import SFACE
+from crossface.learners.steps import unit_rows
 from crossface.parallel import run_jobs
-from crossface.training.cross_validation import Pairs, ScoredFold, plain_folds
-from crossface.training.folds import Fold, Roster
-from crossface.training.priors import Prior
+from crossface.training.cross_validation import Fold, Pairs, Roster, ScoredFold, plain_folds
 from crossface.training.separation import Separation, gain, separate
 from crossface.training.whitening import RIDGES, held_out_scores
 
+# Narrower vectors are taken for a network's embedding.
+_WIDE = 1024
 _LEAST_SHARE = 0.04
 # Learning, or a lower ridge, must raise the separation by this much to be worth its risk.
 _WORTHWHILE = 0.02
 # A network's priors count for as much as this many labelled pairs.
 _PRIOR_PAIRS = 5
 _FEWEST_TO_CHOOSE_RIDGES = 60
+
+
+@dataclass(frozen=True)
+class Prior:
+    """Settings that did well on the training subjects of every benchmark set.
+
+    Attributes:
+        total: How far to whiten by the scatter between subjects too. It is 0 for an embedding,
+            whose axes are balanced already.
+        is_output: Whether this is a network's output, which counts for less in a view that it
+            maps into a narrow cone.
+        is_inner: Whether it is an inner layer. Whitened gently, one repeats the output, so a larger
+            ridge than the prior's may do better alone but does worse in the fusion.
+    """
+
+    total: float
+    ridge: float
+    weight: float
+    is_output: bool = False
+    is_inner: bool = False
+
+
+def priors_of(
+    features: Sequence[Feature], matrices: Sequence[Floats], roster: Roster
+) -> list[Prior]:
+    """Each feature's prior, given its rows. The first feature is the plain embedding.
+
+    Where the embedding maps a view into a narrow cone, as it does sketches, the largest axes of the
+    wide features are style. Elsewhere they tell people apart, and whitening them costs accuracy.
+    """
+    means = (unit_rows(matrices[0][roster.in_view(v)]).mean(axis=0) for v in roster.views[:-1])
+    narrowness = max(float(mean @ mean) for mean in means)
+
+    def prior(feature: Feature, matrix: Floats) -> Prior:
+        if isinstance(feature, Layer) and not feature.depth:
+            return Prior(0, 3.0, 0.55, is_output=True)
+        if isinstance(feature, Layer):
+            ridge, weight = (0.3, 0.35) if feature.depth == 100 else (0.1, 0.1)
+            # Another network's inner layers are trusted only as far as its output fails.
+            weight *= 1 if feature.network == SFACE else narrowness
+            return Prior(narrowness, ridge, weight, is_inner=True)
+        return Prior(narrowness, 0.1, 0.1) if matrix.shape[1] > _WIDE else Prior(0, 1.0, 0.1)
+
+    return list(map(prior, features, matrices))
 
 
 @dataclass(frozen=True)
@@ -41,8 +88,6 @@ class Whitening:
 
 _PLAIN = Whitening(0, None)
 
-_Scored = dict[Whitening, list[ScoredFold]]
-
 
 def choose_fusion(
     features: Sequence[Floats], priors: Sequence[Prior], roster: Roster
@@ -57,7 +102,7 @@ def choose_fusion(
     decided = [view for view, n_pairs in roster.measurable.items() if n_pairs >= fewest]
     channels = [Whitening(source, prior.ridge) for source, prior in enumerate(priors)]
     if roster.measurable:
-        learnt = _cross_validate(features, priors, roster, decided)
+        learnt = score_channels(features, priors, roster, decided)
         channels = list(learnt)
         scored = [plain_folds(features[0], learnt[channels[0]]), *learnt.values()]
     fusion = {}
@@ -70,23 +115,10 @@ def choose_fusion(
     return fusion
 
 
-def prior_fusion(
-    features: Sequence[Floats], priors: Sequence[Prior], roster: Roster
-) -> dict[str, dict[Whitening, float]]:
-    """The fusion that needs no label."""
-    return choose_fusion(features, priors, replace(roster, guessed=np.ones(len(roster), bool)))
-
-
-def folds_at_priors(
-    features: Sequence[Floats], priors: Sequence[Prior], roster: Roster
-) -> list[list[ScoredFold]]:
-    """Each feature's held-out scores, when it is whitened at its prior's ridge."""
-    return list(_cross_validate(features, priors, roster, []).values())
-
-
-def _cross_validate(
-    features: Sequence[Floats], priors: Sequence[Prior], roster: Roster, views: Sequence[str]
-) -> _Scored:
+def score_channels(
+    features: Sequence[Floats], priors: Sequence[Prior], roster: Roster, views: Sequence[str] = ()
+) -> dict[Whitening, list[ScoredFold]]:
+    """Each feature's held-out scores, at the ridge that is best for some views, or its prior's."""
     work = partial(_choose_ridge, roster, list(roster.repeated_folds()), views)
     jobs = list(zip(range(len(priors)), features, priors, strict=True))
     return dict(run_jobs(work, jobs, "Cross-validating"))
@@ -114,7 +146,8 @@ def _measured_weights(
 ) -> Floats:
     """The channels' weights from their held-out scores. The first channel is the plain one.
 
-    With a prior, learning stands unless it clearly does harm. Without, it must clearly help.
+    With a prior, the learnt channels are kept unless they clearly do harm. Without one, they must
+    clearly help.
     """
     found, n_pairs = _separate(roster, view, scored), roster.measurable[view]
     weights, shares = found.weights / found.weights.sum(), found.shares

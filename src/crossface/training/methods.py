@@ -2,12 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 from pkgutil import resolve_name
-from typing import Any, Self
+from typing import Any
 
 from crossface.arrays import Floats
 from crossface.datasets import Dataset
@@ -79,9 +80,7 @@ class Method:
     @property
     def takes_many_views(self) -> bool:
         """Whether one fit can serve three views or more."""
-        if self.name == AUTO:
-            return True
-        return not getattr(self.build(**self.asked), "needs_two_views", True)
+        return self.name == AUTO or not getattr(self.build(**self.asked), "needs_two_views", True)
 
     def fit(
         self, settings: Settings, vectors: Floats, samples: Dataset, views: Sequence[str]
@@ -91,14 +90,12 @@ class Method:
         Args:
             views: The probes' views, then the gallery's.
         """
-        resolved = {name: _resolve(name, value, views) for name, value in settings.items()}
+        resolved, roles = dict(settings), {"probe": views[0], "gallery": views[-1]}
+        if (focal := settings.get("focal_view")) in roles.keys() - set(views):
+            resolved["focal_view"] = roles[focal]
         learner = self.build(**resolved)
         call_with_view(learner.fit, vectors, samples.subjects, view=samples.views)
         return learner, resolved
-
-    def untuned(self) -> Self:
-        """The method with nothing left to choose."""
-        return replace(self, space=({},))
 
 
 def find_method(method: Any) -> Method:
@@ -107,10 +104,20 @@ def find_method(method: Any) -> Method:
     An unfitted estimator may stand in place of the text.
     """
     if not isinstance(method, str):
-        return _own(type(method).__name__, method, partial(_copy_of, method))
+
+        def copy(**settings: Any) -> Any:
+            return deepcopy(method).set_params(**settings) if settings else deepcopy(method)
+
+        return _own(type(method).__name__, method, copy)
     name, *settings = (part.strip() for part in method.split(","))
     if ":" in name:
-        learner = _import(name)
+        try:
+            learner = resolve_name(name)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise InputError(
+                f"can't load the method {name!r} ({error}); write module:Class, with the module "
+                "installed or in the current folder"
+            ) from error
         found = _own(name, learner, learner)
     elif name.lower() == AUTO:
         found = Method(AUTO)
@@ -145,13 +152,6 @@ def call_with_view(function: Callable[..., Any], *arguments: Any, view: Any) -> 
     return function(*arguments)
 
 
-def _resolve(name: str, value: Any, views: Sequence[str]) -> Any:
-    """A setting that depends on the data, as the learner takes it."""
-    if name == "focal_view" and value is not None and str(value) not in views:
-        return {"probe": views[0], "gallery": views[-1]}.get(value, value)
-    return value
-
-
 def distinct(methods: Iterable[Method]) -> list[Method]:
     """The methods, with a number after the name of each further estimator of one class."""
     found: dict[str, Method] = {}
@@ -173,14 +173,10 @@ def parse_setting(text: str) -> tuple[str, list[Any]]:
 
 
 def _value(text: str) -> Any:
-    if text.lower() in _WORDS:
-        return _WORDS[text.lower()]
     for kind in (int, float):
-        try:
+        with suppress(ValueError):
             return kind(text)
-        except ValueError:
-            continue
-    return text
+    return _WORDS.get(text.lower(), text)
 
 
 def swept(methods: Sequence[Method], sweep: Mapping[str, Sequence[Any]]) -> list[Method]:
@@ -199,28 +195,12 @@ def swept(methods: Sequence[Method], sweep: Mapping[str, Sequence[Any]]) -> list
     return points
 
 
-def _import(name: str) -> Any:
-    try:
-        learner = resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(
-            f"can't load the method {name!r} ({error}); write module:Class, with the module "
-            "installed or in the current folder"
-        ) from error
-    return learner
-
-
 def _own(name: str, learner: Any, build: Callable[..., Any]) -> Method:
-    if not hasattr(learner, "fit") or not any(
-        hasattr(learner, verb) for verb in ("similarity", "transform")
-    ):
+    can_score = hasattr(learner, "similarity") or hasattr(learner, "transform")
+    if not (can_score and hasattr(learner, "fit")):
         raise InputError(f"{name} is no learner; give it fit, and similarity or transform")
     if isinstance(learner, type):
         parameters = list(inspect.signature(learner).parameters)
     else:
         parameters = list(learner.get_params()) if hasattr(learner, "get_params") else []
     return Method(name, build, parameters, space=getattr(learner, "search_space", ({},)))
-
-
-def _copy_of(learner: Any, **settings: Any) -> Any:
-    return deepcopy(learner).set_params(**settings) if settings else deepcopy(learner)

@@ -1,6 +1,6 @@
 """Training from end to end: choose, cross-validate, fit, calibrate, and give an account."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import combinations_with_replacement
@@ -17,28 +17,26 @@ from crossface.learners.projection import Projection
 from crossface.model.account import Account, CrossValidated
 from crossface.model.calibration import N_FOLDS, Calibration
 from crossface.model.embed import embed
-from crossface.model.encoder import Channel, Embedding, Encoder, condition
+from crossface.model.encoder import Channel, Embedding, Encoder
 from crossface.model.model import Model, ViewPair
 from crossface.model.template import Template
-from crossface.training.adaptation.checkpoints import Checkpoints, resumable
-from crossface.training.adaptation.effort import Effort, network_to_adapt, require_torch
+from crossface.training.adaptation.checkpoints import resumable
+from crossface.training.adaptation.effort import network_to_adapt
 from crossface.training.audit import audit
-from crossface.training.auto import plan_auto
+from crossface.training.auto import MAX_EMBEDDING_SIZE, Plan, plan_auto, roster_of
 from crossface.training.cohorts import calibrated_on
 from crossface.training.cross_validation import (
     Pairs,
+    Roster,
     ScoredFold,
-    by_view,
     cross_validate,
     measure,
     plain_folds,
 )
-from crossface.training.folds import Roster
 from crossface.training.methods import AUTO, Method
-from crossface.training.plan import MAX_EMBEDDING_SIZE, Plan, roster_of
-from crossface.training.profiles import fit_recogniser
 from crossface.training.separation import gain, separate
 from crossface.training.unpaired import without_strays
+from crossface.training.view_profiles import fit_view_classifier
 
 _SUBJECTS_IN_ACCOUNT = 200
 _FEWEST_TO_PREFER_LEARNT = 10
@@ -54,36 +52,24 @@ def train(
     """Train on every sample of a store. With no features, the method takes its default ones."""
     views = choose_views(store.dataset, gallery_view)
     store = replace(store, unpaired=store.unpaired or method.unpaired)
+    choose = plan_auto if method.name == AUTO else partial(_plan_learner, method)
     with resumable() as checkpoints:
-        adapter = method.adapt and _adapter(store, features, method, method.adapt)
-        store = checkpoints.keep_features(store) if adapter else store
-        strays: tuple[str, ...] = ()
-        if method.name == AUTO:
-            store, strays = without_strays(store)
-        plan = _plan(store, views, features, method)
+        if method.adapt:  # All that can't be adapted is refused before any image is read.
+            method.check()
+            network = network_to_adapt(store, default_channels(features))
+            from crossface.training.adaptation.stages import adapt
+            from crossface.training.adaptation.student import Student
+
+            student, store = Student(network), checkpoints.keep_features(store)
+        store, strays = without_strays(store) if method.name == AUTO else (store, ())
+        plan = choose(store, views, features)
         mended, mistakes = audit(plan.store, plan.roster, plan.candidates)
-        if mistakes:
-            plan = _plan(mended, views, features, method)
+        plan = choose(mended, views, features) if mistakes else plan
         unlike = plan.unlike[:: len(plan.unlike) // _MOST_UNLIKE + 1]
-        plan = adapter(store, plan, checkpoints) if adapter else plan
+        plan = adapt(student, method.adapt, store, plan, checkpoints) if method.adapt else plan
         model = _finish(plan, method, tuple(store.failures.values()), strays + mistakes)
     outcomes = embed(model, unlike, views[-1])
     return calibrated_on(model, [each for each in outcomes if isinstance(each, Template)])
-
-
-def _adapter(
-    store: FeatureStore, features: Sequence[Feature], method: Method, effort: Effort
-) -> Callable[[FeatureStore, Plan, Checkpoints], Plan]:
-    """What adapts a plan. All that can't be adapted is refused here, before any image is read."""
-    method.check()
-    if store.saved:
-        raise InputError(f"--adapt needs images, and {store.source} holds saved features")
-    network = network_to_adapt(default_channels(features))
-    require_torch()
-    from crossface.training.adaptation.student import Student
-    from crossface.training.adaptation.views import adapt
-
-    return partial(adapt, Student(network), effort)
 
 
 def _finish(
@@ -92,10 +78,7 @@ def _finish(
     views = plan.roster.views
     model, folds = cross_validate(plan.fit, plan.store, plan.roster)
 
-    embeddings = by_view(
-        plan.store,
-        lambda view, part: condition(part.vectors(plan.embeddings[view])[0], MAX_EMBEDDING_SIZE),
-    )
+    embeddings = plan.store.matrix(plan.embeddings, MAX_EMBEDDING_SIZE)
     encoders = {
         view: replace(each, embedding=Embedding(plan.embeddings[view], embeddings.shape[1]))
         for view, each in model.encoders.items()
@@ -116,21 +99,16 @@ def _finish(
     )
     calibrations = _calibrate(judged, folds, embeddings, encoders[views[-1]])
     model = Model(encoders, plan.store.locator, *calibrations, account)
-    return replace(model, recogniser=fit_recogniser(model, plan.store))
-
-
-def _plan(
-    store: FeatureStore, views: tuple[str, ...], features: Sequence[Feature], method: Method
-) -> Plan:
-    if method.name == AUTO:
-        return plan_auto(store, views, features)
-    return _plan_learner(store, views, join(features or [first_feature(store.saved)]), method)
+    return replace(model, view_classifier=fit_view_classifier(model, plan.store))
 
 
 def _plan_learner(
-    store: FeatureStore, views: tuple[str, ...], feature: Feature, method: Method
+    method: Method, store: FeatureStore, views: tuple[str, ...], features: Sequence[Feature]
 ) -> Plan:
-    store = store.take(store.dataset.labelled)
+    feature, store = (
+        join(features or [first_feature(store.saved)]),
+        store.take(store.dataset.labelled),
+    )
     replace(method, unpaired=not len(store)).check()
     if len(views) > 2 and not method.takes_many_views:
         raise InputError(
@@ -212,9 +190,8 @@ def _figures(
         kept = np.isin(fold.rows, rows)
         scores = fold.scores[np.ix_(kept, kept)]
         narrowed.append(ScoredFold(np.searchsorted(rows, fold.rows[kept]), scores))
-    plain = plain_folds(
-        by_view(plan.store.take(rows), lambda _, part: part.vectors(plan.baseline)[0]), narrowed
-    )
+    baseline = plan.store.take(rows).matrix(dict.fromkeys(roster.views, plan.baseline))
+    plain = plain_folds(baseline, narrowed)
     shown = roster.take(rows)
     return {
         view: (measure(shown, plain, view), measure(shown, narrowed, view))

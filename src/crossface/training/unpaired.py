@@ -9,13 +9,13 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from crossface.arrays import Floats, Indices, Mask
-from crossface.features.appearance import Tone
 from crossface.features.names import first_feature
 from crossface.features.store import FeatureStore
+from crossface.features.traits import Tone
 from crossface.learners.cells import averaging
 from crossface.learners.steps import unit_rows
 from crossface.model.linkage import first_of_each, link_rows, pair_up
-from crossface.training.folds import Roster
+from crossface.training.cross_validation import Roster
 
 _MOST_UNLABELLED = _MOST_LABELLED = 2000
 # A stray lies this many times nearer another view's images than its own view's.

@@ -19,7 +19,7 @@ from crossface.learners.cells import Cells, averaging
 from crossface.learners.eigen import mean_eigenvalue, principal_axes, shrunk_whitener
 from crossface.learners.projection import Projection, Stage
 from crossface.learners.steps import Center, Linear, LowRank
-from crossface.training.folds import Fold, Roster
+from crossface.training.cross_validation import Fold, Roster
 
 # Ridges in units of the scatter's typical large eigenvalue, which suits any width and roster.
 RIDGES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)

@@ -1,5 +1,8 @@
 """Make dark or noisy pixels more like those that the networks were trained on."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import cv2
 import numpy as np
 
@@ -59,3 +62,25 @@ def denoise(image: Pixels) -> Pixels:
 def tint(image: Pixels) -> Pixels:
     """An image softened, and in shades of one skin colour."""
     return np.asarray(cv2.transform(cv2.GaussianBlur(image, (0, 0), 1), _SKIN), np.uint8)
+
+
+def degrade(
+    pixels: Pixels,
+    size: Sequence[int],
+    blur: float,
+    gamma: float = 1,
+    gain: Any = 1,
+    noise: Any = 0,
+) -> Pixels:
+    """An image as a poorer camera would take it: shrunk, then relit, blurred and made noisy.
+
+    Args:
+        blur: A Gaussian's σ, in pixels at the new size.
+        gain: A factor on the brightness, or one for each column.
+        noise: What is added to each value.
+    """
+    small = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+    light: Any = cv2.LUT(small, 255 * np.linspace(0, 1, 256, dtype=np.float32) ** gamma)
+    light *= np.reshape(gain, (-1, *[1] * (light.ndim - 2)))
+    light = cv2.GaussianBlur(light, (0, 0), blur) if blur else light
+    return np.asarray((light + noise).round().clip(0, 255), np.uint8)

@@ -23,7 +23,17 @@ from crossface.vision.alignment import (
     move_points,
     scaling,
 )
-from crossface.vision.detection import SURE, Detection, Detector
+from crossface.vision.detection import (
+    SURE,
+    UPRIGHT,
+    Detection,
+    Detector,
+    count_others,
+    find_faces,
+    pick_subject,
+    turn_image,
+    turn_of,
+)
 from crossface.vision.enhancement import expose
 from crossface.vision.images import ImageSource, image_size, largest_reduction, read_image
 from crossface.vision.landmarks import (
@@ -34,10 +44,8 @@ from crossface.vision.landmarks import (
     is_swapped,
     refine_given,
 )
-from crossface.vision.orientation import find_faces, turn_image, turn_of
-from crossface.vision.subject import count_others, pick_subject
 
-DETECTORS = {"yunet": "crossface.vision.yunet_search", "haar": "crossface.vision.haar", "none": ""}
+DETECTORS = {"yunet": "crossface.vision.yunet", "haar": "crossface.vision.haar", "none": ""}
 NO_FACE = Message.of(
     "no-face",
     "no face found; use a clearer image, give its landmarks, or train with --detector none",
@@ -45,7 +53,7 @@ NO_FACE = Message.of(
 
 # No crop has more than 75 px between the eyes, and the networks' have about 35.
 _AMPLE_EYE_DISTANCE = 64
-_TIGHT = 0.5
+_TIGHT, _PLAIN_EYES = 0.5, 24
 _SEARCH_SIDES = (480, 1280)
 # Tiles overlap by the width of the largest face that the next, coarser pass could miss.
 _LARGEST_UNTILED, _TILE, _TILE_OVERLAP, _TILE_ZOOM = 2560, 1024, 128, 1.25
@@ -176,14 +184,16 @@ class Locator:
         """These settings as they are typed."""
         return f"--detector {self.detector}{' --fast' if self.fast else ''}"
 
-    def locate(self, source: ImageSource, landmarks: ArrayLike | None = None) -> Face:
+    def locate(
+        self, source: ImageSource, landmarks: ArrayLike | None = None, is_probe: bool = False
+    ) -> Face:
         """The subject's face, whichever way up it is.
 
         Args:
             source: The image.
             landmarks: The eyes, then perhaps the mouth, or the nose and mouth corners. They say
                 which face is meant, and the detector starts from them.
-
+            is_probe: Whether a large face that the detector is sure of may go without close-ups.
         Raises:
             ImageError: If the image can't be read, or has no face that is clearly the subject.
         """
@@ -200,7 +210,8 @@ class Locator:
         face = Face(pixels, place, source)
         if _reduction_for(face.landmarks) < place.reduction:
             face = _read_around(source, size, face.landmarks, n_others)
-        if self.fast:
+        is_plain = subject.confidence >= UPRIGHT and eye_distance(face.landmarks) >= _PLAIN_EYES
+        if self.fast or (is_probe and is_plain and self.detector == "yunet"):
             return _placed(face, Detection(face.place.points, subject.confidence))
         refined = self.backend.refine(face.decoded, face.place.points)
         # A tight crop's close-ups are mostly border, so they can't overrule a sure first look.

@@ -1,11 +1,13 @@
-"""Decode image files and PIL images to upright 8-bit RGB, and read sizes from their headers."""
+"""Decode image files, PDFs and raw samples to upright 8-bit RGB, and read sizes from headers."""
 
+import logging
+import math
 import re
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import IO, TYPE_CHECKING, Any
+from contextlib import closing, contextmanager
+from typing import IO, Any
 
 import cv2
 import numpy as np
@@ -17,39 +19,50 @@ from crossface.arrays import Pixels
 from crossface.errors import ImageError, InputError, missing_extra
 from crossface.files import IMAGE_FORMATS
 from crossface.memory import require_memory
-from crossface.vision.pdf import page_sizes, render_page
-from crossface.vision.samples import to_rgb
-
-if TYPE_CHECKING:
-    from crossface.vision.tiff import TiffPage
 
 MAX_PIXELS = 150_000_000
 
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _ARRAY_MODES = ("L", "RGB", "I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 _TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_BITS_PER_SAMPLE, _PHOTOMETRIC, _ORIENTATION = 258, 262, 274
-_PLANAR, _EXTRA_SAMPLES, _SAMPLE_FORMAT = 284, 338, 339
-_SUBFILE_TYPE, _THUMBNAIL = 254, 1
+_ORIENTATION = 274
+# TIFF's photometric interpretations, each with its number of colour channels.
+_TIFF_COLOURS = {
+    "MINISWHITE": 1,
+    "MINISBLACK": 1,
+    "RGB": 3,
+    "PALETTE": 1,
+    "SEPARATED": 4,
+    "YCBCR": 3,
+}
 _STRIP_PIXELS = 1 << 20
 _TOO_LARGE = f"the image has over {MAX_PIXELS // 10**6} million pixels; shrink or crop it"
 
 # Warning filters and OpenCV's log level belong to the whole process.
 _log_settings = threading.Lock()
 
+# It logs each damaged tag to standard error, beside the error that we raise.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
+_WHITES = (255, 1023, 4095, 16383, 65535)
+_MOST_SAMPLES_SURVEYED = 1 << 20
+# Pixels to a point, for a page that holds no picture: 200 dpi.
+_DRAWING_SCALE = 200 / 72
+# An A4 page at 600 dpi.
+_MOST_PIXELS = 35_000_000
+
+# PDFium can't be called from two threads at once, even on different files.
+_pdfium = threading.Lock()
+
 
 def decode_file(stream: IO[bytes], reduce: int) -> Pixels:
     """A file's pixels. A JPEG is decoded `reduce` times smaller."""
-    if _is_pdf(stream):
+    if _starts(stream, b"%PDF-"):
         _pdf_size(stream)
         return render_page(stream)
+    if _starts(stream, *_TIFF_MARKS):
+        page, _, orientation = _open_tiff(stream)
+        return _turn(to_rgb(_tiff_samples(page)), orientation)
     image = open_image(stream)
-    if image is None:
-        page = _open_tiff(stream)
-        _require_memory(4 * page.n_bytes)
-        if page.suits_opencv:
-            return _decode_deep(stream, page.size)
-        return _turn(to_rgb(page.samples()), page.orientation)
     if _has_deep_colour(image, stream):
         return _turn(_decode_deep(stream, image.size), _orientation(image))
     if reduce > 1 and min(image.size) >= reduce:
@@ -59,12 +72,12 @@ def decode_file(stream: IO[bytes], reduce: int) -> Pixels:
 
 def file_size(stream: IO[bytes]) -> tuple[int, int]:
     """The width and height of a file's upright image, without decoding it."""
-    if _is_pdf(stream):
+    if _starts(stream, b"%PDF-"):
         return _pdf_size(stream)
+    if _starts(stream, *_TIFF_MARKS):
+        _, size, orientation = _open_tiff(stream)
+        return size[::-1] if 4 < orientation < 9 else size
     image = open_image(stream)
-    if image is None:
-        page = _open_tiff(stream)
-        return page.size[::-1] if 4 < page.orientation < 9 else page.size
     if image.format == "PNG" and not _mentions_exif(stream):
         return image.size
     return upright_size(image)
@@ -127,8 +140,8 @@ def _without_pil_warnings() -> Iterator[None]:
         yield
 
 
-def open_image(stream: IO[bytes]) -> Image.Image | None:
-    """Parse a file's header. None stands for a TIFF that Pillow would misread."""
+def open_image(stream: IO[bytes]) -> Image.Image:
+    """Parse a file's header."""
     stream.seek(0)
     start = stream.read(12)
     if not start:
@@ -137,8 +150,6 @@ def open_image(stream: IO[bytes]) -> Image.Image | None:
         with _without_pil_warnings():
             image: Image.Image = Image.open(stream, formats=IMAGE_FORMATS)
     except UnidentifiedImageError as error:
-        if start.startswith(_TIFF_MARKS):
-            return None
         if start.startswith(b"\xff\xd8\xff"):
             stream.seek(0)
             JpegImageFile(stream)  # Raises the cause that `Image.open` hid, such as 12-bit samples.
@@ -149,11 +160,7 @@ def open_image(stream: IO[bytes]) -> Image.Image | None:
             ) from error
         image = _open_heic(stream)
     check_size(image.size)
-    if image.format == "TIFF" and image.getexif().get(_SUBFILE_TYPE) == _THUMBNAIL:
-        raise ImageError(
-            "the file is RAW, or another TIFF that starts with a thumbnail; export it as JPEG"
-        )
-    return None if image.format == "TIFF" and not _suits_pillow(image) else image
+    return image
 
 
 def _open_heic(stream: IO[bytes]) -> Image.Image:
@@ -166,9 +173,9 @@ def _open_heic(stream: IO[bytes]) -> Image.Image:
     return image
 
 
-def _is_pdf(stream: IO[bytes]) -> bool:
+def _starts(stream: IO[bytes], *marks: bytes) -> bool:
     stream.seek(0)
-    return stream.read(5) == b"%PDF-"
+    return stream.read(8).startswith(marks)
 
 
 def _pdf_size(stream: IO[bytes]) -> tuple[int, int]:
@@ -177,28 +184,48 @@ def _pdf_size(stream: IO[bytes]) -> tuple[int, int]:
     return page
 
 
-def _open_tiff(stream: IO[bytes]) -> "TiffPage":
-    from crossface.vision.tiff import TiffPage
+def _open_tiff(stream: IO[bytes]) -> tuple[Any, tuple[int, int], int]:
+    """A TIFF's first page, its stored width and height, and its orientation."""
+    import tifffile
 
-    page = TiffPage(stream)
-    check_size(page.size)
-    return page
+    stream.seek(0)
+    page = (file := tifffile.TiffFile(stream, name="image")).pages.first
+    if page.subfiletype == tifffile.FILETYPE.REDUCEDIMAGE:
+        raise ImageError(
+            "the file is RAW, or another TIFF that starts with a thumbnail; export it as JPEG"
+        )
+    size = check_size((int(page.imagewidth), int(page.imagelength)))
+    if np.add(page.dataoffsets, page.databytecounts).max() > file.filehandle.size:
+        raise EOFError("the file ends before its pixels do")
+    return page, size, int(page.tags.valueof("Orientation", 1))
+
+
+def _tiff_samples(page: Any) -> NDArray[Any]:
+    """Grey or RGB samples with any alpha, of shape (height, width, channels)."""
+    kind, n_bits = getattr(page.photometric, "name", ""), page.bitspersample
+    n_colours, number = _TIFF_COLOURS.get(kind, 0), page.dtype.kind if page.dtype else "V"
+    if not n_colours or number not in ("u" if n_colours == 4 else "buif"):
+        raise NotImplementedError(f"unsupported {kind} TIFF of {n_bits}-bit {page.dtype}")
+    _require_memory(4 * page.nbytes)
+    stored = page.asarray(squeeze=False, maxworkers=1)[:, 0]
+    planes = np.moveaxis(stored, 0, 2).reshape(page.imagelength, page.imagewidth, -1)
+    colour, rest = planes[..., :n_colours], planes[..., n_colours:]
+    if kind == "PALETTE":
+        colour = page.colormap.T[colour[..., 0].astype(np.intp)]
+    elif kind == "YCBCR" and "JPEG" not in page.compression.name:  # JPEG's decoder gives RGB.
+        colour = cv2.cvtColor(colour[..., [0, 2, 1]], cv2.COLOR_YCrCb2RGB)
+    elif n_bits < 8:
+        colour = colour.astype(np.uint8) * np.uint8(255 // (2**n_bits - 1))
+    if kind in ("MINISWHITE", "SEPARATED"):
+        colour = 1 - colour if number == "f" else ~colour
+    if n_colours == 4:
+        colour = colour[..., :3] * (colour[..., 3:] / np.float32(np.iinfo(colour.dtype).max))
+    has_alpha = "ALPHA" in str(page.extrasamples[:1])
+    return np.dstack([colour, rest[..., :1]]) if has_alpha else np.asarray(colour)
 
 
 def _require_memory(n_bytes: int) -> None:
     require_memory(n_bytes, "the image", "shrink or crop it")
-
-
-def _suits_pillow(tiff: Image.Image) -> bool:
-    """Whether Pillow decodes a TIFF correctly. It opens some layouts that it then misreads."""
-    tags = tiff.getexif()
-    planar, bits = tags.get(_PLANAR) == 2, np.max(tags.get(_BITS_PER_SAMPLE, 1))
-    if np.max(tags.get(_SAMPLE_FORMAT, 1)) > 1 or bits > 16:
-        return False
-    if bits > 8:
-        grey = tiff.mode.startswith("I;16") and tags.get(_PHOTOMETRIC) == 1
-        return grey or (tiff.mode == "CMYK" and not planar)
-    return not (planar and _EXTRA_SAMPLES in tags and tiff.mode != "RGBA")
 
 
 def _samples(image: Image.Image) -> NDArray[Any]:
@@ -244,7 +271,7 @@ def _decode_deep(stream: IO[bytes], size: tuple[int, int]) -> Pixels:
 
 
 def _orientation(image: Image.Image) -> int:
-    """The EXIF orientation that is left to undo. TIFF's decoders undo their own."""
+    """The EXIF orientation that is left to undo. Pillow undoes a TIFF's as it loads it."""
     if image.format == "TIFF":
         return 1
     try:
@@ -266,3 +293,122 @@ def _mentions_exif(png: IO[bytes]) -> bool:
     png.seek(0)
     data = png.read()
     return any(mark in data for mark in (b"eXIf", b"type exif", b"adobe.xmp"))
+
+
+def to_rgb(samples: NDArray[Any]) -> Pixels:
+    """Grey or RGB samples, with or without alpha, as RGB on a white ground."""
+    samples = np.atleast_3d(samples)
+    has_alpha = samples.shape[2] in (2, 4)
+    colour = _to_eight_bits(samples[..., :-1] if has_alpha else samples)
+    rgb = cv2.cvtColor(colour, cv2.COLOR_GRAY2RGB) if colour.shape[2] == 1 else colour
+    if has_alpha:
+        opacity = cv2.cvtColor(_opacity(samples[..., -1]), cv2.COLOR_GRAY2RGB)
+        rgb = cv2.bitwise_not(cv2.multiply(cv2.bitwise_not(rgb), opacity, scale=1 / 255))
+    return np.asarray(rgb, np.uint8)
+
+
+def _opacity(alpha: NDArray[Any]) -> Pixels:
+    if alpha.dtype == np.uint8:
+        return np.ascontiguousarray(alpha)
+    highest = float(np.nan_to_num(alpha).max())
+    full = alpha.dtype.kind == "i" and highest == np.iinfo(alpha.dtype).max
+    return _scale(alpha, 0, highest if full else _possible_whites(highest)[0])
+
+
+def _to_eight_bits(samples: NDArray[Any]) -> Pixels:
+    if samples.dtype == np.uint8:
+        return np.ascontiguousarray(samples)
+    require_memory(10 * samples.size, "the image", "shrink or crop it")
+    return _scale(samples, *_black_and_white(samples))
+
+
+def _black_and_white(samples: NDArray[Any]) -> tuple[float, float]:
+    """The values to show as black and as white. Sensors seldom fill the dtype's range."""
+    step = int(np.sqrt(samples.size / _MOST_SAMPLES_SURVEYED)) + 1
+    values = samples[::step, ::step].astype(np.float64)
+    values = values[np.isfinite(values)]
+    if not values.size:
+        raise ImageError("every pixel is NaN or infinite; check how the image was made")
+    levels = np.unique(values)
+    # Dead and hot pixels lie far outside the rest, and mustn't set the range.
+    low, high = np.percentile(values, (0.1, 99.9))
+    if high > low:
+        levels = levels[(levels >= 2 * low - high) & (levels <= 2 * high - low)]
+    low, high = float(levels[0]), float(levels[-1])
+    if low == high:
+        return low, np.inf
+    whites = _possible_whites(high)
+    if low >= 0:
+        # An 8-bit picture that was widened, however dark, goes back to what it was.
+        for white in whites:
+            if 0.9 < np.diff(levels).min() * 255 / white < 1.1:
+                return 0, white
+        if high - low >= whites[0] / 2:
+            return 0, whites[0]
+    return low, high
+
+
+def _possible_whites(highest: float) -> list[float]:
+    return [1] if highest <= 1 else [white for white in _WHITES if white >= highest] or [highest]
+
+
+def _scale(samples: NDArray[Any], black: float, white: float) -> Pixels:
+    with np.errstate(invalid="ignore", over="ignore"):
+        scaled = np.subtract(samples, black, dtype=np.result_type(samples, np.float32))
+        scaled *= 255 / (white - black)
+    np.nan_to_num(scaled, copy=False).clip(0, 255, out=scaled)
+    return np.ascontiguousarray(np.rint(scaled, out=scaled), np.uint8)
+
+
+def page_sizes(stream: IO[bytes]) -> tuple[tuple[int, int], tuple[int, int]]:
+    """The width and height of `render_page`'s image, and of the page's largest picture."""
+    with _first_page(stream) as page:
+        scale, picture = _scale_and_picture(page)
+        return (math.ceil(page.get_width() * scale), math.ceil(page.get_height() * scale)), picture
+
+
+def render_page(stream: IO[bytes]) -> Pixels:
+    """The page as a reader shows it, at the resolution at which it was scanned."""
+    with _first_page(stream) as page:
+        scale = _scale_and_picture(page)[0]
+        with closing(page.render(scale, rev_byteorder=True)) as bitmap:
+            return np.array(bitmap.to_numpy()[..., :3])
+
+
+@contextmanager
+def _first_page(stream: IO[bytes]) -> Iterator[Any]:
+    try:
+        import pypdfium2
+    except ImportError as error:
+        raise ImageError(missing_extra("a PDF", "pdf").message) from error
+    stream.seek(0)
+    with _pdfium:
+        try:
+            document = pypdfium2.PdfDocument(stream.read())
+        except pypdfium2.PdfiumError as error:
+            if error.err_code in (pypdfium2.raw.FPDF_ERR_PASSWORD, pypdfium2.raw.FPDF_ERR_SECURITY):
+                raise ImageError("the PDF is locked; save a copy without its password") from error
+            raise
+        with closing(document):
+            yield document[0]
+
+
+def _scale_and_picture(page: Any) -> tuple[float, tuple[int, int]]:
+    from pypdfium2.raw import FPDF_PAGEOBJ_IMAGE
+
+    scale, size = _DRAWING_SCALE, (1, 1)
+    for picture in page.get_objects([FPDF_PAGEOBJ_IMAGE]):
+        if math.prod(picture.get_px_size()) > math.prod(size) and (area := _area(picture)):
+            size = picture.get_px_size()
+            scale = max(math.sqrt(math.prod(size) / area), 1)
+    scale = min(scale, math.sqrt(_MOST_PIXELS / math.prod(page.get_size())))
+    # Just under, so that rounding up doesn't add a pixel and resample the scan.
+    return scale * (1 - 1e-6), size
+
+
+def _area(part: Any) -> float:
+    """The square points that a picture covers, through the forms that it is nested in."""
+    if part is None:
+        return 1
+    matrix = part.get_matrix()
+    return float(abs(matrix.a * matrix.d - matrix.b * matrix.c)) * _area(part.container)

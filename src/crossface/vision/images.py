@@ -23,9 +23,9 @@ from crossface.vision.image_file import (
     decode_pil,
     decoder_errors,
     file_size,
+    to_rgb,
     upright_size,
 )
-from crossface.vision.samples import to_rgb
 
 ImageSource: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
 
@@ -145,10 +145,10 @@ def file_sha256(source: object) -> str | None:
     return None
 
 
-def encode_jpeg(pixels: Pixels) -> bytes:
+def encode_jpeg(pixels: Pixels, quality: int = 85) -> bytes:
     """RGB pixels as a JPEG file."""
     bgr = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
-    return cv2.imencode(".jpg", bgr, (cv2.IMWRITE_JPEG_QUALITY, 85))[1].tobytes()
+    return cv2.imencode(".jpg", bgr, (cv2.IMWRITE_JPEG_QUALITY, quality))[1].tobytes()
 
 
 def largest_reduction(spare: float) -> int:
@@ -229,3 +229,14 @@ def _array_size(array: NDArray[Any]) -> tuple[int, int]:
 
 def _is_flat(pixels: Pixels) -> bool:
     return all(np.ptp(pixels[..., channel]) <= _BLANK_RANGE for channel in range(3))
+
+
+def preview_jpeg(image: ImageSource, side: int) -> bytes:
+    """An upright copy of an image as a JPEG file, at most `side` pixels wide and high."""
+    width, height = image_size(image)
+    shrink = max(width / side, height / side, 1)
+    # A video's frame may be blank, which `read_image` refuses.
+    is_frame = isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,)
+    pixels = np.asarray(image) if is_frame else read_image(image, largest_reduction(shrink))
+    size = max(round(width / shrink), 1), max(round(height / shrink), 1)
+    return encode_jpeg(np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)))

@@ -15,8 +15,7 @@ from crossface.vision.alignment import (
     move_points,
     warp,
 )
-from crossface.vision.detection import LEAST, SURE, UPRIGHT, Detection, Detector
-from crossface.vision.orientation import MARGIN, turn_of
+from crossface.vision.detection import LEAST, MARGIN, SURE, UPRIGHT, Detection, Detector, turn_of
 
 SWAPPED = "the eyes are swapped; the left eye is the one on the image's left"
 

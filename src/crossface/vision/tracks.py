@@ -12,7 +12,7 @@ from itertools import chain, groupby
 import cv2
 import numpy as np
 
-from crossface import progress
+from crossface import parallel
 from crossface.arrays import Floats, Pixels
 from crossface.errors import ImageError, Message
 from crossface.vision.alignment import (
@@ -24,9 +24,8 @@ from crossface.vision.alignment import (
     scaling,
     warp,
 )
-from crossface.vision.detection import SURE, Detection, Detector
+from crossface.vision.detection import SURE, Detection, Detector, turn_image, turn_of
 from crossface.vision.faces import Face, Locator, Place
-from crossface.vision.orientation import turn_image, turn_of
 from crossface.vision.video import Frame, Video
 
 PATIENCE = 1.0
@@ -167,7 +166,7 @@ def _frames(video: Video) -> Iterator[Frame]:
     """The frames to look at, under a bar that counts the video's seconds."""
     frames = video.frames(_INTERVAL)
     seconds = groupby(chain([next(frames)], frames), lambda frame: int(frame.time))
-    for _, second in progress.track(seconds, "Reading the video", math.ceil(video.duration)):
+    for _, second in parallel.track(seconds, "Reading the video", math.ceil(video.duration)):
         yield from second
 
 

@@ -254,8 +254,8 @@ def _deinterlaced(frames: Iterable[_Timed]) -> Iterator[_Timed]:
                     yield times.popleft(), made
 
 
-def _is_animation(image: Image.Image | None) -> bool:
-    return bool(image and image.format in _ANIMATIONS and getattr(image, "is_animated", False))
+def _is_animation(image: Image.Image) -> bool:
+    return bool(image.format in _ANIMATIONS and getattr(image, "is_animated", False))
 
 
 def _animation(stream: IO[bytes]) -> Image.Image | None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from crossface.datasets.dataset import Dataset, Sample
-from crossface.experiments.measurement import measure_fold
+from crossface.experiments.measurement import balanced_figures, measure_fold
 from crossface.experiments.results import Result, Scatter
 
 VIEWS = "sketch", "photo"
@@ -33,9 +33,12 @@ def fold_of(subjects, noise, seed=0, failed=(), parameters=None, **options):
     probes = gallery + noise * rng.normal(size=(n, 32))
     scores = np.float32(probes @ gallery.T / np.linalg.norm(gallery, axis=1) / 8)
     scores[list(failed)] = -np.inf
-    scatter = Scatter.of((probes + 1, gallery), (probes, gallery))
+    scatter = Scatter(*(np.array([probes + shift, gallery])[:, :40, :2] for shift in (1, 0)))
     rows = np.arange(n)
+    pair_seed, balanced = options.pop("pair_seed", None), options.pop("balanced", None)
     fold = measure_fold(dataset_of(subjects), rows, rows + n, scores, **options)
+    if pair_seed is not None:
+        fold.figures.update(balanced_figures(fold.comparisons, pair_seed, balanced))
     return replace(fold, scatter=scatter, parameters=parameters or {})
 
 

@@ -15,7 +15,7 @@ OWN = {"notes.txt", "figures/mine.pdf", "scores/mine.csv"}
 
 @pytest.fixture(autouse=True)
 def no_plots(monkeypatch):
-    monkeypatch.setattr("crossface.experiments.report.folder.draw_panels", lambda _: [])
+    monkeypatch.setattr("crossface.experiments.report.draw_panels", lambda _: [])
 
 
 def run(method, **options):

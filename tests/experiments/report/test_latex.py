@@ -4,10 +4,10 @@ import subprocess
 
 import pytest
 
-from crossface.experiments import tables
+from crossface.experiments import text_tables
 from crossface.experiments.report.table_files import as_latex
 from crossface.experiments.results import Evaluation
-from crossface.experiments.tables import TextTable
+from crossface.experiments.text_tables import TextTable
 from tests.experiments.report.simulated import numbered, result_of
 
 # IEEEtran's page: two columns of 252 pt.
@@ -34,7 +34,7 @@ def test_wide_long_and_many_tables_fit_the_paper_and_have_their_own_labels(tmp_p
     groups = {"subjects": ["≥60", "<60", "若い", *numbered(9)], "options": {"by": ["site"]}}
     evaluation = Evaluation("data", [result_of("sface", "hda", 2, n_folds=2, **groups)])
     huge = TextTable("Grid", ["Method", *numbered(20)], [["m", *["93.0 ± 1.2"] * 20]] * 120, 1)
-    shown = [*tables.main_tables(evaluation), huge, *tables.group_tables(evaluation) * 60]
+    shown = [*text_tables.main_tables(evaluation), huge, *text_tables.group_tables(evaluation) * 60]
     latex = as_latex(shown, ["a note"])
     assert not re.search("Overfull|too large", compiled(latex, tmp_path))
     labels = re.findall(r"\\newlabel\{(.*?)\}", (tmp_path / "paper.aux").read_text("latin-1"))

@@ -1,6 +1,7 @@
 import pytest
 
-from crossface.experiments.report.overview import caveats, described, overview
+from crossface.experiments.report.page import caveats, overview
+from crossface.experiments.report.panels import described
 from crossface.experiments.results import Evaluation, OperatingPoint
 from tests.experiments.report.simulated import numbered, result_of
 

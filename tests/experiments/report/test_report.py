@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import numpy as np
@@ -11,10 +12,9 @@ from crossface.errors import Failure, InputError
 from crossface.experiments import report
 from crossface.experiments.measurement import measure_fold
 from crossface.experiments.report import panels
-from crossface.experiments.report.mistakes import worst_pairs
 from crossface.experiments.report.page import render_page
 from crossface.experiments.report.table_files import mistakes_sheet
-from crossface.experiments.results import Evaluation, Result
+from crossface.experiments.results import Evaluation, Result, worst_pairs
 from crossface.metrics import Estimate, Verification
 from tests.experiments.report.simulated import dataset_of, numbered, result_of
 
@@ -164,7 +164,7 @@ def test_swapped_labels_come_first_in_any_fold_at_any_scale_with_no_scores_kept(
         scores = np.random.default_rng(k).normal(5 * np.eye(20))
         scores[k, k] = -3 if k else 1
         data = dataset_of(subjects)
-        folds.append(measure_fold(data, rows, rows + 20, scale * scores, keep_scores=False))
+        folds.append(replace(measure_fold(data, rows, rows + 20, scale * scores), comparisons=None))
     first, second, third, *_ = worst_pairs(Result("f", "hda", folds), True)
     assert {first.probe.subject, second.probe.subject} == {"1-1", "2-2"}
     assert third.probe.subject == "0-0"

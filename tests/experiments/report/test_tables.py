@@ -3,8 +3,8 @@ import json
 import numpy as np
 import pytest
 
-from crossface.cli.results import print_evaluation
-from crossface.experiments import labels, tables
+from crossface.cli.evaluation_commands import _print_tables
+from crossface.experiments import labels, text_tables
 from crossface.experiments.json_output import as_json
 from crossface.experiments.measurement import check_groups, measure_fold, measure_scores
 from crossface.experiments.results import Evaluation, Scatter
@@ -15,19 +15,18 @@ from tests.experiments.report.simulated import dataset_of, fold_of, numbered, re
 def test_folds_are_shown_as_mean_and_standard_deviation():
     result = result_of("f", "hda", 2, n_folds=3)
     rates = [fold.figures["rank1"].value for fold in result.folds]
-    table = tables.terminal_tables(Evaluation("data", [result]))[0]
+    table = text_tables.terminal_tables(Evaluation("data", [result]))[0]
     assert table.header[2] == "Rank-1"
     assert table.rows[0][2] == f"{100 * np.mean(rates):.1f} ± {100 * np.std(rates, ddof=1):.1f}"
 
 
 def test_an_unresolved_rate_is_never_a_number(capsys):
     evaluation = Evaluation("data", [result_of("f", "hda", 1, subjects=numbered(20))])
-    print_evaluation(evaluation, json=True)
-    (record,) = json.loads(capsys.readouterr().out)["results"]
+    (record,) = json.loads(json.dumps(as_json(evaluation)))["results"]
     assert record["tar_at_fmr"]["0.001"] is None
     assert 0 < record["tar_at_fmr"]["0.01"] <= 1
     assert "tar_at_fmr:0.001" in record["unresolved"]
-    print_evaluation(evaluation, json=False)
+    _print_tables(evaluation)
     assert capsys.readouterr().out.count("too few") == 2
     assert evaluation.results[0].curve("tar")[0].min() >= 1 / 380
 
@@ -57,7 +56,7 @@ def test_a_gain_is_over_the_best_untrained_row_of_its_views_which_is_named():
     results = [result_of(*row) for row in rows] + [result_of("c", "none", 0, views=("x", "y"))]
     evaluation = Evaluation("data", results)
     assert list(map(evaluation.baseline_of, results)) == [None, None, results[1], None]
-    (table,) = tables.difference_tables(evaluation, ["rank1"])
+    (table,) = text_tables.difference_tables(evaluation, ["rank1"])
     assert "baseline (b alone), sketch to photo" in table.caption
     gain = results[2].figures["rank1"].value - results[1].figures["rank1"].value
     assert table.rows[0][-1].startswith(f"{100 * gain:+.1f} (")
@@ -67,7 +66,7 @@ def test_each_figure_has_its_own_best_baseline():
     results = [result_of(*row, 2) for row in (("a", "none"), ("b", "none"), ("a", "hda"))]
     results[0].figures["rank1"] = results[1].figures["auc"] = Estimate(1)
     evaluation = Evaluation("data", results)
-    (table,) = tables.difference_tables(evaluation, ["rank1", "auc"])
+    (table,) = text_tables.difference_tables(evaluation, ["rank1", "auc"])
     assert "(a alone for Rank-1; b alone for AUC)" in table.caption
     record = as_json(evaluation)["results"][2]
     assert (record["compared_with"]["rank1"], record["compared_with"]["auc"]) == ("a", "b")
@@ -77,7 +76,9 @@ def test_each_figure_has_its_own_best_baseline():
 def test_every_result_has_its_table_of_groups():
     few = {"subjects": numbered(6), "options": {"by": ["site"]}}
     results = [result_of(f, method, 1, **few) for f in "xy" for method in "abcdef"]
-    assert len({table.caption for table in tables.group_tables(Evaluation("d", results))}) == 12
+    assert (
+        len({table.caption for table in text_tables.group_tables(Evaluation("d", results))}) == 12
+    )
 
 
 def test_groups_that_differ_only_in_case_are_one_in_every_fold():
@@ -110,7 +111,7 @@ def test_scores_get_the_digits_that_tell_them_apart(scores, texts):
 def test_many_methods_and_features_become_a_grid_with_the_best_of_each_column():
     noises = {"none": 3, "a": 2.5, "b": 0, "c": 2, "d": 2}
     results = [result_of(f, method, noise) for f in "xyz" for method, noise in noises.items()]
-    (table,) = tables.terminal_tables(Evaluation("data", results))
+    (table,) = text_tables.terminal_tables(Evaluation("data", results))
     assert list(table.header) == ["Method", "x", "y", "z"]
     assert table.rows[2] == ["b", "100.0", "100.0", "100.0"]
     assert table.best == {(2, 1), (2, 2), (2, 3)}
@@ -123,7 +124,7 @@ def test_view_pairs_become_rows():
         for method, noise in (("none", 1.5), ("lda", 1.2), ("hda", 1))
     ]
     evaluation = Evaluation("data", results)
-    (table,) = tables.terminal_tables(evaluation)
+    (table,) = text_tables.terminal_tables(evaluation)
     assert list(table.header) == ["Gallery", "Probe", "Features", "none", "lda", "hda"]
     assert [row[1] for row in table.rows] == ["16", "24", "32", "48", "72"]
 

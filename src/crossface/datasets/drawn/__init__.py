@@ -9,14 +9,13 @@ from PIL import Image
 from crossface.datasets.dataset import Dataset, Sample
 from crossface.datasets.drawn.canvas import HEIGHT, WIDTH
 from crossface.datasets.drawn.head import draw_head
-from crossface.datasets.drawn.views import VIEWS
+from crossface.datasets.drawn.styles import VIEWS
 from crossface.datasets.manifest import LANDMARK_LAYOUTS
 from crossface.errors import InputError, unknown
-from crossface.files.atomic import StrPath, atomic_write
-from crossface.files.tables import write_table
+from crossface.files import StrPath, atomic_write
 from crossface.memory import require_memory
-from crossface.parallel import one_blas_thread
-from crossface.progress import track
+from crossface.parallel import one_blas_thread, track
+from crossface.tables import write_table
 
 
 def make_faces(

@@ -14,9 +14,8 @@ from matplotlib.font_manager import FontProperties, findfont, get_font
 
 from crossface.experiments import labels
 from crossface.experiments.report import plots
-from crossface.experiments.report.overview import described
 from crossface.experiments.results import Evaluation, Result
-from crossface.experiments.tables import evenly
+from crossface.experiments.text_tables import evenly
 
 _COLUMN_WIDTH = 3.5
 _LEGEND_WIDTH, _LEGEND_LINES = 40, 3
@@ -43,6 +42,7 @@ _STYLE = {
     "pdf.fonttype": 42,
     "svg.hashsalt": "crossface",
 }
+MAX_VIEWS = 4
 
 
 @dataclass(frozen=True)
@@ -244,3 +244,10 @@ def _fits(name: str) -> bool:
     """Whether a name is short enough for a legend, and the plots' font has its characters."""
     glyphs = get_font(findfont(FontProperties())).get_charmap()
     return len(name) <= _LEGEND_WIDTH * _LEGEND_LINES and all(ord(char) in glyphs for char in name)
+
+
+def described(evaluation: Evaluation) -> list[Result]:
+    """The results that the page details: the best method's, for the hardest few pairs of views."""
+    leaders = evaluation.leaders
+    hardest = sorted(leaders, key=lambda r: (r.accuracy(evaluation.lead_figure), r.accuracy("eer")))
+    return [result for result in leaders if result in hardest[:MAX_VIEWS]]

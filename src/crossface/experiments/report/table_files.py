@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from itertools import groupby, takewhile
 
 from crossface.experiments import labels
-from crossface.experiments.report.mistakes import hardest_pairs
-from crossface.experiments.results import Evaluation
-from crossface.experiments.tables import TextTable
+from crossface.experiments.results import Evaluation, hardest_pairs
+from crossface.experiments.text_tables import TextTable
 
 Sheet = tuple[list[str], list[list[object]]]
 # A column of IEEEtran takes about this many characters, in type shrunk to about 6.5 pt.

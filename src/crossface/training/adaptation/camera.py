@@ -11,8 +11,8 @@ import numpy as np
 
 from crossface.arrays import Floats, Pixels
 from crossface.errors import ImageError
+from crossface.features.traits import BRIGHTNESS, CONTRAST, DETAIL, POLARITY, tone_of
 from crossface.parallel import run_jobs
-from crossface.training.adaptation.portraits import is_grey
 from crossface.vision.alignment import (
     MEAN_FACE,
     Crop,
@@ -22,6 +22,7 @@ from crossface.vision.alignment import (
     scaling,
     warp,
 )
+from crossface.vision.enhancement import degrade
 from crossface.vision.faces import Face, Locator, Place
 
 _CROP = Crop((112, 112), MEAN_FACE)
@@ -72,7 +73,10 @@ class Camera:
         wanted, unit = observed.mean(axis=0), observed.std(axis=0) + 0.02
         compared = [photos[i % len(photos)] for i in range(_N_COMPARED)]
 
-        plain = cls(np.array(list(map(_shot, probes))), negative=bool(wanted[0] < 0))
+        shots = [
+            (eye_distance(f.place.points), _jpeg_quality(f.decoded), is_grey(f)) for f in probes
+        ]
+        plain = cls(np.array(shots), negative=bool(wanted[0] < 0))
 
         def with_settings(values: tuple[Any, ...]) -> Camera:
             return replace(plain, **dict(zip(_GRIDS, values, strict=True)))
@@ -80,8 +84,8 @@ class Camera:
         @cache
         def misfit(values: tuple[float, ...]) -> float:
             shoot = with_settings(values).shoot
-            shots = (shoot(face, np.random.default_rng(i)) for i, face in enumerate(compared))
-            found = np.mean(list(map(_statistics, shots)), axis=0)
+            copies = (shoot(face, np.random.default_rng(i)) for i, face in enumerate(compared))
+            found = np.mean(list(map(_statistics, copies)), axis=0)
             return float(np.square((found - wanted) / unit).sum())
 
         best = tuple(grid[0] for grid in _GRIDS.values())
@@ -97,16 +101,10 @@ class Camera:
         eyes, quality, grey = np.median(self.shots, axis=0)
         parts = [f"{eyes:.0f} px between the eyes"]
         parts += [
-            f"{name} {getattr(self, name):g}"
-            for name, grid in _GRIDS.items()
-            if getattr(self, name) != grid[0]
+            f"{k} {getattr(self, k):g}" for k, grid in _GRIDS.items() if getattr(self, k) != grid[0]
         ]
-        flags = {
-            f"JPEG quality {quality:.0f}": quality < _UNCOMPRESSED,
-            "grey": grey,
-            "negative": self.negative,
-        }
-        return ", ".join(parts + [name for name, is_set in flags.items() if is_set])
+        parts += [f"JPEG quality {quality:.0f}"] * bool(quality < _UNCOMPRESSED)
+        return ", ".join(parts + ["grey"] * bool(grey) + ["negative"] * self.negative)
 
     def shoot(self, photo: Face, random: np.random.Generator) -> Face:
         """A photo as this camera might have taken it, with a detector's error in its landmarks."""
@@ -119,32 +117,29 @@ class Camera:
         to_shot = chain(_CROP.transform(photo.place.points), pose)
         source = cv2.cvtColor(photo.decoded, cv2.COLOR_RGB2GRAY) if grey else photo.decoded
         large = warp(np.asarray(source), chain(to_shot, scaling(step, step)), (side * step,) * 2)
-        small = cv2.resize(large, (side, side), interpolation=cv2.INTER_AREA)
-        pixels = self._record(np.asarray(small), eyes, random)
+        # Each setting is a little more or less than the estimate.
+        blur, noise, shading = np.exp(random.normal(0, 0.12, 3)) * [
+            self.blur,
+            self.noise,
+            self.shading,
+        ]
+        shade = np.exp(
+            random.choice((-1, 1)) * shading * np.tanh(1.5 * (np.arange(side) - side / 2) / eyes)
+        )
+        grain = (
+            noise * random.standard_normal((side, side, *large.shape[2:]), np.float32)
+            if noise
+            else 0
+        )
+        pixels = degrade(
+            large, (side, side), blur * eyes / _CROP_EYES, self.gamma, self.gain * shade, grain
+        )
+        pixels = ~pixels if self.negative else pixels
         if quality < _UNCOMPRESSED:
             pixels = _compressed(pixels, int(quality))
         error = self.errors[random.integers(len(self.errors))]
         points = move_points(photo.place.points, to_shot) + error @ pose[:, :2].T
         return Face(np.dstack([pixels] * 3) if grey else pixels, Place(points))
-
-    def _record(self, pixels: Pixels, eyes: float, random: np.random.Generator) -> Pixels:
-        """Light, blur and noise, each a little more or less than the estimate."""
-        blur, noise, shading = np.exp(random.normal(0, 0.12, 3)) * (
-            self.blur,
-            self.noise,
-            self.shading,
-        )
-        levels = 255 * self.gain * np.linspace(0, 1, 256, dtype=np.float32) ** self.gamma
-        light: Any = cv2.LUT(pixels, levels)
-        across = (np.arange(len(pixels), dtype=np.float32) - len(pixels) / 2) / eyes
-        shade = np.exp(random.choice((-1, 1)) * shading * np.tanh(1.5 * across), dtype=np.float32)
-        light *= shade.reshape(-1, *[1] * (light.ndim - 2))
-        if blur:
-            light = cv2.GaussianBlur(light, (0, 0), blur * eyes / _CROP_EYES)
-        if noise:
-            light += np.float32(noise) * random.standard_normal(light.shape, np.float32)
-        recorded: Pixels = light.round().clip(0, 255).astype(np.uint8)
-        return ~recorded if self.negative else recorded
 
     def _errors(self, photos: Sequence[Face], locator: Locator) -> Floats:
         def error(number: int) -> Floats:
@@ -165,16 +160,10 @@ class Camera:
         return np.random.default_rng(0).multivariate_normal(*normal, 2000).reshape(-1, 5, 2)
 
 
-def _shot(face: Face) -> tuple[float, int, bool]:
-    return eye_distance(face.place.points), _jpeg_quality(face.decoded), is_grey(face)
-
-
 def _jpeg_quality(pixels: Pixels) -> int:
     """The lowest quality at which compressing again changes little, unless the blocks are moved."""
     top, left = (max(side // 2 - 64, 0) // 16 * 16 for side in pixels.shape[:2])
-    gray: Any = np.asarray(
-        cv2.cvtColor(pixels[top : top + 128, left : left + 128], cv2.COLOR_RGB2GRAY)
-    )
+    gray: Any = cv2.cvtColor(pixels[top : top + 128, left : left + 128], cv2.COLOR_RGB2GRAY)
     for quality in _QUALITIES if min(gray.shape) >= 16 else ():
         aligned, moved = (
             cv2.absdiff(each, _compressed(each, quality)).mean() for each in (gray, gray[3:, 3:])
@@ -190,19 +179,19 @@ def _compressed(pixels: Pixels, quality: int) -> Pixels:
 
 
 def _statistics(face: Face) -> list[float]:
-    """Polarity, brightness, contrast, sidelight, and the detail at each of five scales."""
-    gray = cv2.cvtColor(face.crop(_CROP)[32:112, 16:96], cv2.COLOR_RGB2GRAY).astype(np.float32)
-    mean, contrast = float(gray.mean()) + 1, float(gray.std()) + 1
-    # Eyes are darker than cheeks, except in a negative.
-    polarity = (gray[30:46, 12:68].mean() - gray[14:26, 12:68].mean()) / contrast
-    sidelight = abs(np.log((gray[:, :40].mean() + 1) / (gray[:, 40:].mean() + 1)))
-    bands = []
-    for _ in range(4):
-        smaller = np.asarray(cv2.pyrDown(gray), np.float32)
-        bands.append(float(np.abs(gray - cv2.pyrUp(smaller)).mean()) + 0.1)
-        gray = smaller
-    tone = [polarity, np.log(mean), np.log(contrast / mean), sidelight]
-    return [*tone, *np.log(np.divide(bands, contrast)), np.log(_grain(face) + 0.5)]
+    """Polarity, brightness, contrast, sidelight, the detail at four scales, and the grain."""
+    tone, halves = tone_of(face), np.hsplit(face.crop(_CROP)[32:112, 16:96], 2)
+    sidelight = abs(np.log((halves[0].mean() + 1) / (halves[1].mean() + 1)))
+    brightness, contrast = np.log(64 * tone[BRIGHTNESS] + 1), tone[CONTRAST]
+    detail = np.log(np.expm1(tone[DETAIL]) + 0.1) - contrast
+    return [
+        tone[POLARITY],
+        brightness,
+        contrast - brightness,
+        sidelight,
+        *detail,
+        np.log(_grain(face) + 0.5),
+    ]
 
 
 def _grain(face: Face) -> float:
@@ -213,3 +202,7 @@ def _grain(face: Face) -> float:
     second = np.array([1, -2, 1], np.float32)
     response = np.abs(cv2.sepFilter2D(around, cv2.CV_32F, second, second))
     return float(np.quantile(cv2.blur(response, (3, 3)), 0.1))
+
+
+def is_grey(face: Face) -> bool:
+    return bool(np.ptp(face.decoded[::4, ::4], axis=2).mean() < 2)

@@ -16,8 +16,7 @@ from crossface import __version__
 from crossface.errors import InputError
 from crossface.features.cache import clear_cache
 from crossface.features.store import FeatureStore
-from crossface.files.atomic import atomic_write
-from crossface.files.folders import adaptation_folder
+from crossface.files import work_folder, write_bytes
 
 
 class Checkpoint:
@@ -38,8 +37,8 @@ class Checkpoint:
         return {}
 
     def write(self, arrays: Mapping[str, Any]) -> None:
-        with suppress(OSError), atomic_write(self.path) as stream:
-            stream.write(safetensors.numpy.save(dict(arrays)))
+        with suppress(OSError):
+            write_bytes(self.path, safetensors.numpy.save(dict(arrays)))
         self._written = time.monotonic()
 
 
@@ -54,14 +53,14 @@ class Checkpoints:
         digest = hashlib.sha256(repr((__version__, settings)).encode())
         for array in arrays:
             digest.update(array.tobytes())
-        self._paths.append(adaptation_folder() / f"{digest.hexdigest()[:32]}.checkpoint")
+        self._paths.append(work_folder() / f"{digest.hexdigest()[:32]}.checkpoint")
         return Checkpoint(self._paths[-1])
 
     def keep_features(self, store: FeatureStore) -> FeatureStore:
         """The store, with what it extracts kept on disk too."""
         names = ascii([record.sample.name for record in store.records])
         digest = hashlib.sha256(names.encode()).hexdigest()
-        self._paths.append(adaptation_folder() / f"{digest[:32]}.features")
+        self._paths.append(work_folder() / f"{digest[:32]}.features")
         return replace(store, cache=self._paths[-1])
 
     def delete(self) -> None:

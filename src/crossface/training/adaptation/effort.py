@@ -8,6 +8,7 @@ from numbers import Integral, Real
 from crossface.errors import InputError, MissingDependencyError, missing_extra
 from crossface.features.extractors import Feature, Layer
 from crossface.features.network_file import NetworkFile
+from crossface.features.store import FeatureStore
 from crossface.model.model import Model
 
 _MOST_EFFORT = 100
@@ -32,30 +33,28 @@ class Effort:
             raise InputError(f"the seed is {self.seed}; use a whole number from 0")
 
 
-def require_torch() -> None:
-    """Refuse to start without PyTorch."""
+def network_to_adapt(store: FeatureStore, features: Sequence[Feature]) -> NetworkFile:
+    """The first network among some features, if there are images and PyTorch to train it with."""
+    if store.saved:
+        raise InputError(f"--adapt needs images, and {store.source} holds saved features")
+    networks = (each.network for each in features if isinstance(each, Layer))
+    if not (network := next((each for each in networks if isinstance(each, NetworkFile)), None)):
+        raise InputError(
+            f"--adapt trains an ONNX network, and there is none in {', '.join(map(str, features))}"
+            "; add --features sface, or leave it out"
+        )
     if not find_spec("torch"):
         raise MissingDependencyError(
             f"{missing_extra('--adapt', 'adapt')}. With no GPU, save several GB by first running: "
             "pip install torch --index-url https://download.pytorch.org/whl/cpu"
         )
-
-
-def network_to_adapt(features: Sequence[Feature]) -> NetworkFile:
-    """The first network among some features."""
-    for feature in features:
-        if isinstance(feature, Layer) and isinstance(feature.network, NetworkFile):
-            return feature.network
-    raise InputError(
-        f"--adapt trains an ONNX network, and there is none in {', '.join(map(str, features))}; "
-        "add --features sface, or leave it out"
-    )
+    return network
 
 
 def suggest_adapting(model: Model) -> list[str]:
     """A line for each view that adapting is likely to help."""
     account, lines = model.account, []
-    if not (account and model.recogniser and model.gallery.embeds_with_sface):
+    if not (account and model.view_classifier and model.gallery.embeds_with_sface):
         return []
     for view in model.views[:-1]:
         after = account.figures[view][1] if view in account.figures else None

@@ -1,4 +1,4 @@
-"""What a student learns from: crops of one view, each with the taps that it should give."""
+"""What a student learns from: faces held in memory, and crops of them with their targets."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,15 +11,61 @@ from numpy.random import Generator
 
 from crossface.arrays import Indices, Pixels
 from crossface.features.preparations import Preparation
+from crossface.features.store import FeatureStore
+from crossface.parallel import run_batches
 from crossface.training.adaptation.camera import Camera
 from crossface.training.adaptation.student import Student, Taps
-from crossface.vision.alignment import MIRRORED, eye_distance, jitter, move_points, warp
+from crossface.vision.alignment import (
+    MEAN_FACE,
+    MIRRORED,
+    Crop,
+    eye_distance,
+    jitter,
+    move_points,
+    warp,
+)
 from crossface.vision.faces import Face, Place
 
+_SIDE, _MARGINS = 160, np.array((24, 20))
 Examples: TypeAlias = Callable[[Generator, int], tuple[list[Pixels], Taps]]
 """Draws a number of crops, and their targets."""
 
 _MIXED_SHARE = 0.6
+
+
+def portrait(face: Face, crop: Crop) -> Face:
+    """A face with a margin round it, upright, and no larger than `crop` needs."""
+    zoom = max(crop.size[1] / 112, 1)
+    frame = Crop((round(_SIDE * zoom),) * 2, zoom * (MEAN_FACE + _MARGINS))
+    to_frame = frame.transform(face.place.points)
+    pixels = warp(face.decoded, to_frame, frame.size)
+    return Face(pixels, Place(move_points(face.place.points, to_frame)))
+
+
+def read_faces(store: FeatureStore, keep: Callable[[Face], Face]) -> list[Face]:
+    """The faces that can be found, each through `keep`."""
+    store.extract([])
+
+    def read(rows: Sequence[int]) -> list[Face | None]:
+        return [(face := store.face(row)) and keep(face) for row in rows]
+
+    return [face for face in run_batches(read, range(len(store)), "Reading faces") if face]
+
+
+def read_portraits(store: FeatureStore, crop: Crop) -> list[Face]:
+    """A portrait of each face that can be found."""
+    return read_faces(store, lambda face: portrait(face, crop))
+
+
+def read_probes(store: FeatureStore, crop: Crop) -> list[Face]:
+    """As `read_portraits`, but a small image keeps its own pixels, which restoration reads."""
+
+    def smaller(face: Face) -> Face:
+        framed = portrait(face, crop)
+        is_plain = not (face.place.turn or face.place.aligned)
+        return face if is_plain and face.decoded.size < framed.decoded.size else framed
+
+    return read_faces(store, smaller)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +93,8 @@ class DegradedPhotos:
             # Matching shows the network a face twice, framed and prepared in two ways.
             shown = random.integers(2)
             shot = self.camera.shoot(face, random)
-            crops.append(self.preparations[0].crops(shot, self.student.crop, bool(shown))[shown])
-            sharp.append(self.preparations[1].crops(face, self.student.crop, bool(shown))[shown])
+            crops.append(self.preparations[0].crop(shot, self.student.crop, bool(shown)))
+            sharp.append(self.preparations[1].crop(face, self.student.crop, bool(shown)))
         return crops, self.student.targets(sharp)
 
 
@@ -71,7 +117,7 @@ class LabelledProbes:
         for row in rows.tolist():
             face, shown = _varied(self.probes[row], random), random.integers(2)
             face = Face(face.decoded, Place(jitter(face.place.points, 1, random)))
-            crops.append(self.preparation.crops(face, self.student.crop, bool(shown))[shown])
+            crops.append(self.preparation.crop(face, self.student.crop, bool(shown)))
         chosen = torch.from_numpy(self.subjects[rows])
         return crops, [each[chosen] for each in self.targets]
 

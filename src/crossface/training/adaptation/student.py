@@ -1,6 +1,6 @@
 """A copy of a face network that learns to give what the frozen one gives."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from math import ceil, floor
 from typing import TypeAlias
 
@@ -12,12 +12,11 @@ from torch.nn import functional
 from crossface.arrays import Pixels
 from crossface.errors import InputError
 from crossface.features.network_file import NetworkFile
-from crossface.features.trial_faces import trial_faces
-from crossface.runtime.graphs import INNER_SIDE, at_depth
-from crossface.runtime.layers import read_layers
+from crossface.features.networks import trial_faces
+from crossface.runtime.layers import INNER_SIDE, at_depth
 from crossface.runtime.sessions import chosen_device
 from crossface.runtime.weight_change import WeightChange
-from crossface.training.adaptation.torch_network import TorchNetwork, Weights
+from crossface.training.adaptation.torch_network import TorchNetwork, Watch, Weights
 from crossface.vision.enhancement import clean
 
 Taps: TypeAlias = list[Tensor]
@@ -38,12 +37,11 @@ class Student:
 
     def __init__(self, file: NetworkFile) -> None:
         self.file, self.name = file, file.label or file.preset
-        self._runtime, layers = file.load(inner=True), read_layers(file.find()[0])
-        self.crop = self._runtime.crop
-        inner = _INNER if layers.maps else {}
-        self._taps = [layers.outputs[file.output - 1], *(at_depth(layers.maps, d) for d in inner)]
+        self._runtime = file.load(inner=True)
+        self.network = network = TorchNetwork(file.find()[0], self.name, *_hardware())
+        self.crop, inner = self._runtime.crop, _INNER if network.maps else {}
+        self._taps = [network.outputs[file.output - 1], *(at_depth(network.maps, d) for d in inner)]
         self._depths, self._shares = (0, *inner), (1.0, *inner.values())
-        self.network = TorchNetwork(layers, self.name, *_hardware())
         self.frozen = self.network.cast(self.network.weights)
         self.check_agreement(None)
 
@@ -52,25 +50,18 @@ class Student:
         names = list(self.frozen)
         return names[floor(span[0] * len(names)) : ceil(span[1] * len(names))]
 
-    def run(
-        self,
-        crops: Sequence[Pixels],
-        weights: Weights,
-        watch: Callable[[str, Tensor, Tensor], None] | None = None,
-    ) -> Taps:
+    def run(self, crops: Sequence[Pixels], weights: Weights, watch: Watch = None) -> Taps:
         """The taps of some crops, which are cleaned as they are for matching."""
         blobs = self._runtime.blobs(list(map(clean, crops)))
         output, *maps = self.network.run(blobs, weights, self._taps, watch)
         pooled = (functional.avg_pool2d(m, max(m.shape[2] // INNER_SIDE, 1)) for m in maps)
         return [each.flatten(1) for each in (output, *pooled)]
 
-    def describe(self, crops: Sequence[Pixels], weights: Weights) -> Taps:
+    def describe(self, crops: Sequence[Pixels], weights: Weights, watch: Watch = None) -> Taps:
         """`run` for any number of crops, with no gradient."""
+        starts = range(0, len(crops), _CROPS_AT_ONCE)
         with torch.no_grad():
-            batches = [
-                self.run(crops[start : start + _CROPS_AT_ONCE], weights)
-                for start in range(0, len(crops), _CROPS_AT_ONCE)
-            ]
+            batches = [self.run(crops[at : at + _CROPS_AT_ONCE], weights, watch) for at in starts]
         return [torch.cat(each) for each in zip(*batches, strict=True)]
 
     def targets(self, crops: Sequence[Pixels]) -> Taps:
@@ -96,11 +87,8 @@ class Student:
         weights = dict(self.network.weights)
         for name, parts in change.floats().items() if change else ():
             kernel, bias = (torch.tensor(part, device=self.network.device) for part in parts)
-            factors, (old_kernel, old_bias) = self.network.factors[name], weights[name]
-            weights[name] = (
-                old_kernel + kernel * factors[:, None, None, None],
-                old_bias + bias * factors,
-            )
+            factors, old = self.network.factors[name], weights[name]
+            weights[name] = old[0] + kernel * factors[:, None, None, None], old[1] + bias * factors
         return weights
 
     def change_to(self, weights: Weights) -> WeightChange:

@@ -13,11 +13,8 @@ from crossface.features.extractors import Feature
 from crossface.features.store import FeatureStore
 from crossface.learners.steps import unit_rows
 from crossface.metrics import Verification
-from crossface.model.encoder import condition
-from crossface.training.cross_validation import Pairs, by_view
-from crossface.training.folds import Roster
-from crossface.training.fusion import folds_at_priors
-from crossface.training.priors import priors_of
+from crossface.training.cross_validation import Pairs, Roster
+from crossface.training.fusion import priors_of, score_channels
 from crossface.training.separation import separate
 
 Channels: TypeAlias = Sequence[Mapping[str, Feature]]
@@ -63,17 +60,12 @@ class Verdict:
         store, roster = store.take(rows), roster.take(rows)
         accepted, rates = [], []
         for channels in (before, after):
-            matrices = [_matrix(store, each) for each in channels]
+            matrices = [store.matrix(each, _WIDTH) for each in channels]
             priors = priors_of([each[roster.views[0]] for each in channels], matrices, roster)
-            pairs = [
-                Pairs.between(roster, folds, *roster.views)
-                for folds in folds_at_priors(matrices, priors, roster)
-            ]
+            channels_folds = score_channels(matrices, priors, roster).values()
+            pairs = [Pairs.between(roster, folds, *roster.views) for folds in channels_folds]
             kept = np.isin(pairs[0].first, judged)
-            scores, genuine = (
-                np.array([each.scores[kept] for each in pairs]),
-                pairs[0].genuine[kept],
-            )
+            scores, genuine = np.array([p.scores[kept] for p in pairs]), pairs[0].genuine[kept]
             subjects = np.unique(pairs[0].first[kept][genuine], return_inverse=True)[1]
             fused = separate(scores, genuine, subjects.max() + 1).weights @ scores
             deviates = (fused[genuine] - fused[~genuine].mean()) / fused[~genuine].std()
@@ -113,7 +105,7 @@ def is_memorised(
     same = np.equal.outer(roster.subjects[probes], roster.subjects[gallery])
 
     def nearest(features: Mapping[str, Feature]) -> Floats:
-        rows = _matrix(store, features)
+        rows = store.matrix(features, _WIDTH)
         first, second = (unit_rows(rows[own] - rows[own].mean(axis=0)) for own in (probes, gallery))
         cosines: Floats = (first @ second.T).max(axis=1, where=same, initial=-1)
         return cosines
@@ -122,7 +114,3 @@ def is_memorised(
     seen, new = rises[~is_new], rises[is_new]
     error = np.sqrt(seen.var() / len(seen) + new.var() / len(new))
     return bool(seen.mean() - new.mean() > max(2 * error, _MEMORISED))
-
-
-def _matrix(store: FeatureStore, features: Mapping[str, Feature]) -> Floats:
-    return by_view(store, lambda view, part: condition(part.vectors(features[view])[0], _WIDTH))

@@ -6,9 +6,13 @@ from functools import partial
 
 from crossface.arrays import Floats, Pixels
 from crossface.vision.alignment import MEAN_FACE, Crop, move_points
-from crossface.vision.descriptors import gabor, hog, intensity, lbp, sift
-from crossface.vision.descriptors.crops import CROPS, self_quotient_filter
-from crossface.vision.descriptors.intensity import N_PATCHES, PATCH_SIZE
+from crossface.vision.descriptors import gabor, intensity, lbp, sift
+from crossface.vision.descriptors.intensity import (
+    CROPS,
+    N_PATCHES,
+    PATCH_SIZE,
+    self_quotient_filter,
+)
 
 __all__ = ["CROPS", "DESCRIPTORS", "N_PATCHES", "PATCH_SIZE", "Descriptor"]
 
@@ -55,7 +59,7 @@ DESCRIPTORS = {
     "dsift-detected": _DetectedSift.on(CROPS["face"]),
     "lbp": Descriptor(CROPS["face"], lbp.lbp),
     "gabor": Descriptor(CROPS["face"], gabor.gabor),
-    "hog": Descriptor(CROPS["face"], hog.hog),
+    "hog": Descriptor(CROPS["face"], sift.hog),
     "sqi": Descriptor(CROPS["face"], _self_quotient_pixels),
     "gray": Descriptor(CROPS["huo2017"], intensity.gray_pyramid),
     "pixels": Descriptor(CROPS["dhamecha2021"], intensity.raw_pixels),
