@@ -4,6 +4,7 @@ import pytest
 from crossface.datasets import Dataset, Sample, make_faces
 from crossface.errors import InputError
 from crossface.experiments.protocols import PROTOCOLS, at_sizes, check_fold, find_protocol
+from crossface.vision.faces import Locator
 
 
 def people(n, n_images=1, n_single=0):
@@ -60,7 +61,7 @@ def test_too_few_subjects_are_refused():
 
 def test_resized_views_keep_a_probe_apart_from_its_gallery_image():
     faces = make_faces(2, ["photo"], n_images=2)
-    data, enrolled = at_sizes(faces, (216, 48, 16), "haar", False)
+    data, enrolled = at_sizes(faces, (216, 48, 16), Locator("haar", exact=True))
     names = np.array([sample.name for sample in data.samples])
     assert not set(names[enrolled]) & set(names[~enrolled])
     assert (set(data.views[enrolled]), set(data.views[~enrolled])) == ({"216", "48"}, {"48", "16"})

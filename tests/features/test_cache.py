@@ -62,7 +62,7 @@ def test_any_change_misses_the_cache(manifest, extract):
 def test_changed_code_misses_the_cache(manifest, extract, tmp_path):
     cached = extract(manifest)[0]
     package = shutil.copytree(Path(crossface.__file__).parent, tmp_path / "next" / "crossface")
-    with (package / "vision/descriptors/hog.py").open("a") as source:
+    with (package / "vision/descriptors/sift.py").open("a") as source:
         source.write("earlier = hog\nhog = lambda pixels: -earlier(pixels)\n")
     command = [sys.executable, "-m", "crossface", "extract", manifest, "--features", "hog"]
     subprocess.run([*command, "-o", "new.npz"], cwd=package.parent, check=True)

@@ -18,7 +18,7 @@ SIZE = 512
 @pytest.fixture
 def path(tmp_path):
     model = Matcher(f"hog/{SIZE - N_TRAITS}")
-    database.create(tmp_path / "g.db", model, thumbnails=True)
+    database.create(tmp_path / "g.db", model.model, thumbnails=True)
     return tmp_path / "g.db"
 
 

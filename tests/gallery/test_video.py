@@ -125,7 +125,7 @@ def test_training_reads_videos_as_a_view(strangers, tmp_path):
     )
 
     def read(*paths):
-        data = open_data(paths, "yunet", False, None, unpaired=False, degraded=False).dataset
+        data = open_data(paths, "yunet", False, None, False, None).dataset
         return list(dict.fromkeys((s.view, s.subject) for s in data.samples))
 
     staff = [("staff", sample.image.stem) for sample in strangers[:2]]

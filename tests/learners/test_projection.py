@@ -89,7 +89,7 @@ def test_any_damaged_array_is_refused(damage):
 
 def test_applying_a_projection_and_listing_methods_load_nothing_heavy():
     code = (
-        "import sys, crossface.learners.projection, crossface.learners.held_out;"
+        "import sys, crossface.learners.projection;"
         "crossface.learners.search_space('hda');"
         "sys.exit(any(name in sys.modules for name in ('scipy', 'sklearn', 'numba')))"
     )

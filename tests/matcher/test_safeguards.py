@@ -61,8 +61,9 @@ def test_two_unfamiliar_images_are_declined_where_no_curve_is_known_for_them(
     odd = negatives(new[1])
     assert np.isneginf(matcher.compare(odd, odd)).all()
     assert np.isfinite(matcher.compare(odd, new[1])).all()
+    images, points = zip(*((s.image, s.landmarks) for s in odd.samples[:2]), strict=True)
     with pytest.raises(ImageError, match="neither image is like those that the model knows"):
-        matcher.verify(odd.samples[0].image, odd.samples[1].image, 1e-3, "photo", "photo")
+        matcher.verify(*images, 1e-3, "photo", "photo", landmarks=points)
 
 
 def test_a_probe_that_resembles_everybody_matches_nobody(tmp_path):

@@ -182,7 +182,7 @@ def layout(root, names, given, **options):
     for name in names:
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(name)
-    options = {"unpaired": False, "degraded": False, **options}
+    options = {"unpaired": False, "degradation": None, **options}
     store = open_data([root / each for each in given], "yunet", False, None, **options)
     return [(sample.view, sample.subject) for sample in store.dataset.samples]
 

@@ -115,7 +115,7 @@ def test_bad_input_gets_a_reason(client, world):
         (post(client, "enroll", photo), "subject"),
         (post(client, "enroll", photo, subject="s", frame=0), "frame is for a video"),
         (post(client, "enroll", photo, subject="s", metadata="[1]"), "JSON object"),
-        (post(client, "enroll", photo, subject="s", metadata='{"n": NaN}'), "JSON values"),
+        (post(client, "enroll", photo, subject="s", metadata='{"n": NaN}'), "JSON object"),
         (client.post("/api/identify", data={"image": str(photo)}), "image"),
     ]:
         assert reply.status_code == 422, said

@@ -313,14 +313,14 @@ def reenroll(path: Path, model: Path, log: Path | None, as_json: bool) -> None:
 def serve(path: Path, host: str, port: int, log: Path | None, **access: Any) -> None:
     """Serve a page and a JSON API, to search a gallery or to verify with a model."""
     try:
-        from crossface import server
+        from crossface.server import Access, serve
     except ModuleNotFoundError as error:
         raise missing_extra("crossface serve", "serve") from error
 
     def announce(address: str) -> None:
         say(f"Serving {path} at {address} (Ctrl-C stops it)")
 
-    server.serve(path, host, port, server.Access(host, **access), announce, log)
+    serve(path, host, port, Access(host, **access), announce, log)
 
 
 COMMANDS = enroll, identify, gallery, serve

@@ -10,12 +10,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, Any, Literal, ParamSpec
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Self
 
 import numpy as np
 
-from crossface.arrays import Floats, Indices
+from crossface.arrays import Floats, Indices, Labels
 from crossface.errors import Failure
+from crossface.learners.steps import unit_rows
 from crossface.metrics import Comparisons, Estimate, Figures, GroupErrors, GroupRates
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ MAX_KEPT_SCORES = 20_000_000
 Views = tuple[str, str] | None
 _Arguments = ParamSpec("_Arguments")
 _N_SHOWN = 8
+_N_IN_SCATTER = 40
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,21 @@ class Scatter:
 
     before: Floats | None
     after: Floats
+
+    @staticmethod
+    def choose(probe_subjects: Labels, gallery_subjects: Labels) -> tuple[Indices, Indices]:
+        """The positions of the images to draw. Pass the subjects of usable images only."""
+        _, probes, gallery = np.intersect1d(probe_subjects, gallery_subjects, return_indices=True)
+        spread = np.linspace(0, len(probes) - 1, min(len(probes), _N_IN_SCATTER)).astype(np.intp)
+        return probes[spread], gallery[spread]
+
+    @classmethod
+    def of(cls, before: tuple[Floats, Floats], after: tuple[Floats, Floats]) -> Self | None:
+        """Flatten the (probe, gallery) vectors of the chosen images; None if they are too few."""
+        if len(after[0]) < 2:
+            return None
+        comparable = before[0].shape == before[1].shape
+        return cls(_principal_plane(*before) if comparable else None, _principal_plane(*after))
 
 
 @dataclass(frozen=True, eq=False)
@@ -388,3 +405,10 @@ def worst_pairs(result: Result, genuine: bool) -> list[Pair]:
         if pair.score > -np.inf:
             shown.setdefault(pair.probe, pair)
     return list(shown.values())
+
+
+def _principal_plane(probes: Floats, gallery: Floats) -> Floats:
+    """Both views on the first two principal components of their pooled directions."""
+    vectors = unit_rows(np.concatenate([probes, gallery]).astype(np.float64))
+    left, lengths, _ = np.linalg.svd(vectors - vectors.mean(axis=0), full_matrices=False)
+    return np.pad(left * lengths, ((0, 0), (0, 1)))[:, :2].reshape(2, -1, 2)

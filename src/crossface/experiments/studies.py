@@ -42,7 +42,6 @@ POOLS = {
     "gallery": "each subject's gallery images pooled",
     "both": "each subject's images pooled on both sides",
 }
-_N_IN_SCATTER = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,16 +171,11 @@ class FoldData:
         probes = scored.probes[found.any(axis=1) & usable[scored.probes]]
         gallery = self.gallery[found.any(axis=0) & usable[self.gallery]]
         subjects = self.store.dataset.subjects
-        _, i, j = np.intersect1d(subjects[probes], subjects[gallery], return_indices=True)
-        if len(i) < 2:
+        i, j = Scatter.choose(subjects[probes], subjects[gallery])
+        if len(i) == 0:
             return None
-        drawn = np.linspace(0, len(i) - 1, min(len(i), _N_IN_SCATTER)).astype(np.intp)
-        sides = probes[i[drawn]], gallery[j[drawn]]
-        first, second = (_dense(values[rows]) for rows in sides)
-        after = _principal_plane(*map(scored.project, sides, (scored.view, self.views[-1])))
-        return Scatter(
-            _principal_plane(first, second) if first.shape == second.shape else None, after
-        )
+        after = scored.project(probes[i], scored.view), scored.project(gallery[j], self.views[-1])
+        return Scatter.of((_dense(values[probes[i]]), _dense(values[gallery[j]])), after)
 
     def score_model(self, method: Method, settings: Settings) -> list[Scored]:
         """Train a whole model, and score the test images exactly as a `Matcher` would."""
@@ -419,10 +413,3 @@ def _best_threshold(held_out: HeldOut, unit: float) -> float:
 def _comparisons(fold: FoldData, scored: Scored) -> Comparisons:
     subjects = fold.store.dataset.subjects
     return Comparisons.from_matrix(scored.scores, subjects[scored.probes], subjects[fold.gallery])
-
-
-def _principal_plane(probes: Floats, gallery: Floats) -> Floats:
-    """Both views on the first two principal components of their pooled directions."""
-    vectors = unit_rows(np.concatenate([probes, gallery]).astype(np.float64))
-    left, lengths, _ = np.linalg.svd(vectors - vectors.mean(axis=0), full_matrices=False)
-    return np.pad(left * lengths, ((0, 0), (0, 1)))[:, :2].reshape(2, -1, 2)

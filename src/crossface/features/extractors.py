@@ -117,6 +117,10 @@ class Feature(ABC):
             Extractor, lambda f: f.preparation == PLAIN and {"preparation": preparation}
         )
 
+    def unprepared(self) -> "Feature":
+        """The feature on images as they are."""
+        return self._changed(Extractor, lambda _: {"preparation": PLAIN})
+
     def adapted(self, change: WeightChange | None) -> "Feature":
         """The feature with a change in its network's weights."""
         return self._changed(

@@ -156,8 +156,8 @@ def _blur(gray: Floats, step: int) -> float:
 def _pixel_quality(face: Face) -> float:
     """Sharpness, contrast and lack of noise. It can't tell a face from anything else."""
     grain, detail, shape, _ = np.expm1(tone_of(face)[DETAIL])
-    sharpness = np.interp(detail / (shape + 0.5), (0.15, 0.75), (0, 1))
-    cleanness = np.interp(grain / (shape + 0.5), (0.9, 5), (1, 0))
+    sharpness = np.interp(detail / (shape + 0.5), (0.26, 0.78), (0, 1))
+    cleanness = np.interp(grain / (shape + 0.5), (0.86, 4.35), (1, 0))
     # A quality of exactly 0 is kept for a template that had no image.
     return max(float(sharpness * cleanness * shape / (shape + 1)), _LOWEST_QUALITY)
 

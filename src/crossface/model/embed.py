@@ -24,6 +24,7 @@ from crossface.features.traits import SFACE_OUTPUT, STRANGENESS, Traits
 from crossface.learners.rows import as_rows
 from crossface.model.encoder import Embedding
 from crossface.model.grouping import group, part_track
+from crossface.model.impostors import RULES
 from crossface.model.model import Model
 from crossface.model.pooling import pool, pool_set
 from crossface.model.template import Template
@@ -175,14 +176,7 @@ def _classify(
     model: Model, classifier: ViewClassifier, assumed: Mapping[Record, str]
 ) -> dict[Record, Reading]:
     """Each record's view. Its tone says how to prepare it, so that most cost only one pass."""
-    first, settled = dict(assumed), set()
-    if tone := classifier.tone:
-        extract(model.locator, assumed, tone.features(model.views[-1]))
-        for record, row in zip(assumed, tone.log_distances(list(assumed)), strict=True):
-            nearest = classifier.nearest(row, assumed[record])
-            first[record] = assumed[record] if record.sample.view else nearest
-            if nearest == first[record] and np.diff(np.sort(row))[0] > _CLEAR_TONE:
-                settled.add(record)
+    first, settled = _by_tone(model, classifier, assumed) if classifier.tone else (assumed, set())
 
     def classify(records: Iterable[Record]) -> dict[Record, Reading]:
         kept = [record for record in records if not record.failure]
@@ -196,7 +190,7 @@ def _classify(
     if doubtful := [
         record
         for record, reading in found.items()
-        if reading.highest > classifier.doubt or not (tone or record.sample.view)
+        if reading.highest > classifier.doubt or not (classifier.tone or record.sample.view)
         if not (record in settled or record.holds(everything))
     ]:
         extract(model.locator, doubtful, everything)
@@ -208,6 +202,38 @@ def _classify(
         if is_open and traits is not None and (population := model.population_of(traits)):
             found[record] = reading._replace(view=population.views[0])
     return found
+
+
+def _by_tone(
+    model: Model, classifier: ViewClassifier, assumed: Mapping[Record, str]
+) -> tuple[Mapping[Record, str], set[Record]]:
+    """Each record's likeliest view before any preparation, and the records whose view is sure."""
+    tone, gallery, first, settled = classifier.tone, model.views[-1], dict(assumed), set()
+    assert tone
+    extract(model.locator, assumed, tone.features(gallery))
+    distances, unlike_all = tone.log_distances(list(assumed)), []
+    for record, row, z in zip(assumed, distances, tone.z_scores(distances), strict=True):
+        nearest = classifier.nearest(row, assumed[record])
+        first[record] = assumed[record] if record.sample.view else nearest
+        if z.min() > classifier.doubt and not record.sample.view:
+            unlike_all.append(record)
+        elif nearest == first[record] and np.diff(np.sort(row))[0] > _CLEAR_TONE:
+            settled.add(record)
+    # An unfamiliar image needs a plain pass anyway, which may show it to be an ordinary photo.
+    if model.gallery.embeds_with_sface:
+        plain = {each: each.unprepared() for each in model.features(gallery)}
+        extract(model.locator, unlike_all, list(plain.values()))
+        for record in (each for each in unlike_all if each.holds(list(plain.values()))):
+            if RULES.is_ordinary(record.vectors[plain[model.gallery.traits]]):
+                first[record] = gallery
+                settled.add(record)
+                if record.is_probe:  # It is then compared plainly, so one pass will do.
+                    record.vectors |= {k: vectors_of([record], v)[0] for k, v in plain.items()}
+    # A learnt view was trained with every close-up, so its faces are found again.
+    for record in (each for each in assumed if each.is_probe and first[each] != gallery):
+        if record.sample.image is not None:
+            record.is_probe, record.place, record.face, record.vectors = False, None, None, {}
+    return first, settled
 
 
 def _unprepared(model: Model, unfamiliar: Mapping[Record, Template]) -> dict[Record, Template]:

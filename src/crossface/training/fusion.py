@@ -26,6 +26,9 @@ _LEAST_SHARE = 0.04
 _WORTHWHILE = 0.02
 # A network's priors count for as much as this many labelled pairs.
 _PRIOR_PAIRS = 5
+
+_OUTPUT_BONUS = 0.25
+
 _FEWEST_TO_CHOOSE_RIDGES = 60
 
 
@@ -110,6 +113,9 @@ def choose_fusion(
         weights = _prior_weights(features[0], priors, roster, view)
         if view in roster.measurable:
             weights = _measured_weights(roster, view, scored, weights if is_network else None)
+        if is_network and weights[1]:
+            # Held-out scores undervalue the output, unless it maps the view into a narrow cone.
+            weights[1] += _OUTPUT_BONUS * weights.sum() * _variance(features[0], roster, view) ** 2
         shares = zip([_PLAIN, *channels], (weights / weights.sum()).tolist(), strict=True)
         fusion[view] = {channel: share for channel, share in shares if share}
     return fusion
@@ -132,7 +138,7 @@ def _prior_weights(
     Most of what is learnt is the view's mean. So the plain embedding gets the share of that mean
     which is sampling error, as in James and Stein's estimator.
     """
-    variance = float(embeddings[roster.in_view(view)].var(axis=0, ddof=1).sum())
+    variance = _variance(embeddings, roster, view)
     weights = np.array([p.weight * (max(variance, 0.1) if p.is_output else 1) for p in priors])
     error = variance / len(roster.subjects_in(view))
     # The rows have unit length, so their mean's squared length is 1 − variance.
@@ -185,3 +191,7 @@ def _separate(roster: Roster, view: str, channels: Sequence[Sequence[ScoredFold]
     pairs = [Pairs.between(roster, folds, view, roster.views[-1]) for folds in channels]
     scores = np.array([each.scores for each in pairs])
     return separate(scores, pairs[0].genuine, roster.measurable[view])
+
+
+def _variance(rows: Floats, roster: Roster, view: str) -> float:
+    return float(rows[roster.in_view(view)].var(axis=0, ddof=1).sum())

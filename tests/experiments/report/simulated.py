@@ -1,6 +1,7 @@
 """Evaluations of random vectors, which need no image pipeline."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -33,7 +34,7 @@ def fold_of(subjects, noise, seed=0, failed=(), parameters=None, **options):
     probes = gallery + noise * rng.normal(size=(n, 32))
     scores = np.float32(probes @ gallery.T / np.linalg.norm(gallery, axis=1) / 8)
     scores[list(failed)] = -np.inf
-    scatter = Scatter(*(np.array([probes + shift, gallery])[:, :40, :2] for shift in (1, 0)))
+    scatter = Scatter.of((probes + 1, gallery), (probes, gallery))
     rows = np.arange(n)
     pair_seed, balanced = options.pop("pair_seed", None), options.pop("balanced", None)
     fold = measure_fold(dataset_of(subjects), rows, rows + n, scores, **options)
@@ -46,7 +47,10 @@ def result_of(features, method, noise, n_folds=1, subjects=None, options=None, *
     folds = [
         fold_of(subjects or numbered(40), noise, seed, **options or {}) for seed in range(n_folds)
     ]
-    labels = {"views": VIEWS, "thumbnail": grey_face} | labels
+    labels = {
+        "views": VIEWS,
+        "face": lambda row: SimpleNamespace(thumbnail=lambda: grey_face(row)),
+    } | labels
     return Result(features, method, folds, baseline=method == "none", **labels)
 
 
