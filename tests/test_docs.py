@@ -35,6 +35,7 @@ def options_in(pattern, text):
     return set(OPTION.findall(" ".join(re.findall(pattern, text, re.MULTILINE))))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_a_pages_samples_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)

@@ -20,6 +20,8 @@ from crossface.runtime.weight_change import WeightChange
 from crossface.vision.images import read_image
 from tests.model_bytes import from_bytes, reloaded
 
+pytestmark = pytest.mark.slow
+
 N_PEOPLE = 30
 CHANGES = changes.glasses, changes.watermark, changes.motion, changes.smooth, changes.lines
 SPOILERS = {

@@ -69,8 +69,9 @@ def test_a_model_remembers_how_it_was_trained(stored):
     assert reloaded(offline).fingerprint == offline.fingerprint
 
 
-def test_a_template_file():
-    stored = Path(__file__).parent / "fixtures/v2"
+@pytest.mark.parametrize("version", ["v2", "v3"])
+def test_a_template_file(version):
+    stored = Path(__file__).parent / "fixtures" / version
     matcher = Matcher.load(stored / "offline.cfm")
     templates = matcher.load_templates(stored / "templates.npz")
     scores = matcher.compare(templates[:2], templates[2:])

@@ -1,4 +1,4 @@
-"""Match faces across views: sketch to photo, near-infrared to visible, tiny to sharp."""
+"""Match faces across views: sketch to photo, tiny to sharp, profile to frontal."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from crossface.learners import HDA, KHDA, KMCM2L, MCM2L
     from crossface.matcher import Matcher
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = ["HDA", "KHDA", "KMCM2L", "MCM2L", "FaceSet", "Gallery", "Matcher"]
 
 _LAYERS = ("datasets", "errors", "experiments", "learners", "metrics")

@@ -21,6 +21,8 @@ from crossface.matcher import FeatureStore
 from crossface.vision.faces import Locator
 from tests.adaptation import networks
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def network(tmp_path_factory):

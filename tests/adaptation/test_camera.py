@@ -9,6 +9,8 @@ from crossface.training.adaptation.camera import Camera
 from crossface.vision.alignment import eye_distance, move_points, scaling
 from crossface.vision.faces import Face, Locator, Place
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def photos():

@@ -20,6 +20,8 @@ from crossface.vision.enhancement import clean  # noqa: E402
 from crossface.vision.faces import Face, Place  # noqa: E402
 from tests.adaptation import networks  # noqa: E402
 
+pytestmark = pytest.mark.slow
+
 ALL = 0, 1
 CROPS = [
     Face(each.image, Place(np.array(each.landmarks, float))).thumbnail()

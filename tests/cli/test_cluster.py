@@ -13,6 +13,8 @@ from crossface.datasets import make_faces
 from crossface.matcher import FeatureStore
 from crossface.parallel import cluster, run_jobs
 
+pytestmark = pytest.mark.slow
+
 distributed = pytest.importorskip("distributed", reason="needs the cluster extra")
 
 

@@ -10,6 +10,8 @@ from crossface import Matcher
 from crossface.datasets import load_dataset, make_faces, write_faces
 from crossface.metrics import split_scores
 
+pytestmark = pytest.mark.slow
+
 QUICK = ("--features", "hog", "--detector", "haar", "--no-cache")
 
 

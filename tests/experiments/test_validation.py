@@ -14,6 +14,8 @@ from crossface.errors import CrossfaceWarning
 from crossface.experiments import evaluate
 from crossface.metrics import Comparisons, Searches
 
+pytestmark = pytest.mark.slow
+
 
 def vectors(path, n_subjects, n_extra=0, noise=0.5, seed=0, **columns):
     """Two views of some subjects, and further subjects in the gallery's view alone."""

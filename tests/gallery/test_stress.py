@@ -4,6 +4,8 @@ import pytest
 
 from benchmarks import stress_gallery
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("trial", "size", "said"),

@@ -15,11 +15,13 @@ from crossface.learners.projection import Projection
 from crossface.learners.steps import Scale
 from tests.learners.samples import draw_views
 
-# docs/methods.md gives the reasons.
 NOT_APPLICABLE = {
+    # Only NumPy arrays are supported.
     "check_array_api_input",
-    "check_complex_data",
+    # It wants a TypeError for a cell that is no number, and gets a ValueError.
     "check_dtype_object",
+    # These want scikit-learn's own wording. The input is refused, with a ValueError.
+    "check_complex_data",
     "check_estimators_empty_data_messages",
     "check_fit2d_1sample",
     "check_fit2d_predict1d",

@@ -11,6 +11,8 @@ from crossface.errors import CrossfaceWarning, InputError
 from crossface.training.audit import check_outcome
 from tests.matcher.vectors import saved, two_views
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("network", ["sface", "mobileface"])
 def test_a_few_people_of_an_easy_view_do_no_harm(real_data, network):

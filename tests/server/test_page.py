@@ -13,6 +13,8 @@ from crossface import Gallery, Matcher
 from tests.experiments.report.test_browser import chromium, firefox
 from tests.server.test_people import animation, side_by_side
 
+pytestmark = pytest.mark.slow
+
 __all__ = ["chromium", "firefox"]
 
 expect = pytest.importorskip("playwright.sync_api").expect

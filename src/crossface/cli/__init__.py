@@ -86,7 +86,7 @@ def _unwinding_signals() -> Iterator[None]:
 @click.group(context_settings=_SETTINGS)
 @click.version_option(crossface.__version__, message="crossface %(version)s")
 def app() -> None:
-    """Match faces across views: sketch to photo, near-infrared to visible, tiny to sharp."""
+    """Match faces across views: sketch to photo, tiny to sharp, profile to frontal."""
 
 
 for module in (model_commands, match_commands, gallery_commands, evaluation_commands):

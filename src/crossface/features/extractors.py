@@ -26,22 +26,20 @@ AnyNetwork: TypeAlias = NetworkFile | NetworkFunction
 
 _Pass: TypeAlias = tuple[list[Pixels], dict[int | str, Floats]]
 
-_CLEAR_LENGTH, _CLEAR_DRIFT = 10.5, 0.25
+_SURE_LENGTH, _SURE_DRIFT = 10.5, 0.25
 
 
 class FaceBatch:
     """Faces that are described together. Features of one network share its pass over them.
 
     Args:
-        mirror: Whether a face's mirror image is described too.
-        are_probes: Whether it is skipped for clear faces, which gain little from it in a search.
+        mirror: Whether a face's mirror image is described too. A clear probe's isn't, if SFace is
+            sure of it.
     """
 
-    def __init__(
-        self, faces: Sequence[Face], wanted: Sequence["Extractor"], mirror: bool, are_probes: bool
-    ) -> None:
+    def __init__(self, faces: Sequence[Face], wanted: Sequence["Extractor"], mirror: bool) -> None:
         self.faces = faces
-        self._mirror, self._are_probes = mirror, are_probes
+        self._mirror = mirror
         self._inner = {each.reads_inner_layers for each in wanted}
         self._passes: dict[tuple[AnyNetwork, Preparation], _Pass] = {}
 
@@ -54,22 +52,23 @@ class FaceBatch:
             outputs = {
                 name: rows[:, None].repeat(1 + self._mirror, 1) for name, rows in first.items()
             }
-            skipped = self._are_probes and "drifts" in first and _are_clear(first)
-            again = np.flatnonzero(np.full(len(crops), self._mirror) & np.logical_not(skipped))
-            if mirrored := [
-                clean(preparation.crop(self.faces[i], network.crop, True)) for i in again.tolist()
-            ]:
+            skipped = np.array([face.is_clear for face in self.faces]) & _are_sure(first)
+            again = np.flatnonzero(self._mirror & ~skipped).tolist()
+            mirrored = [clean(preparation.crop(self.faces[i], network.crop, True)) for i in again]
+            if mirrored:
                 for name, rows in network.run(mirrored).items():
                     outputs[name][again, 1] = rows
             self._passes[file, preparation] = crops, outputs
         return self._passes[file, preparation]
 
 
-def _are_clear(outputs: Mapping[int | str, Floats]) -> Mask:
+def _are_sure(outputs: Mapping[int | str, Floats]) -> Mask:
     """The faces that SFace is sure of: its output is long, and its layers are undisturbed."""
-    is_long = np.linalg.norm(outputs[0], axis=1) >= _CLEAR_LENGTH
-    clear: Mask = is_long & (outputs["drifts"][:, 0] < _CLEAR_DRIFT)
-    return clear
+    if "drifts" not in outputs:
+        return np.zeros(len(outputs[0]), bool)
+    is_long = np.linalg.norm(outputs[0], axis=1) >= _SURE_LENGTH
+    sure: Mask = is_long & (outputs["drifts"][:, 0] < _SURE_DRIFT)
+    return sure
 
 
 class Feature(ABC):

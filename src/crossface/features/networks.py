@@ -76,6 +76,8 @@ _SQUARE_CROP = Crop((112, 112), MEAN_FACE)
 _LIGHTCNN_CROP = _LevelEyesCrop((128, 128), np.array([(64.0, 40.0), (64.0, 88.0)]))
 
 ARCFACE = Preset(_SQUARE_CROP, "rgb", (127.5,), (127.5,))
+# They follow the inference code of deepinsight/insightface, mk-minchul/AdaFace and CVLface, and
+# AlfredXiangWu/LightCNN; and third parties' copies of the demos of VGG-Face and center loss.
 PRESETS = {
     "sface": Preset(_SQUARE_CROP, "rgb"),
     "auraface": ARCFACE,

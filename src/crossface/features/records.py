@@ -100,10 +100,10 @@ def extract(
         needed = extractors_of([each for each in features if each not in record.vectors])
         missing = tuple(each for each in needed if each not in record.vectors)
         if missing and (face := record.read_face(locator)):
-            groups[missing, record.is_probe].append((record, face))
-    for (extractors, are_probes), group in groups.items():
+            groups[missing].append((record, face))
+    for extractors, group in groups.items():
         mirror = not (locator and locator.fast)
-        batch = FaceBatch([face for _, face in group], extractors, mirror, are_probes)
+        batch = FaceBatch([face for _, face in group], extractors, mirror)
         for extractor in extractors:
             for (record, _), vector in zip(group, extractor.transform(batch), strict=True):
                 record.vectors[extractor] = vector

@@ -22,6 +22,7 @@ from crossface.files import cache_folder, write_bytes
 from crossface.learners.steps import unit_rows
 from crossface.runtime.weights import WEIGHTS
 from crossface.vision.alignment import MEAN_FACE, Crop, align
+from crossface.vision.enhancement import sketchiness
 from crossface.vision.faces import Face
 
 SFACE = NetworkFile("sface", WEIGHTS["sface"].sha256)
@@ -97,7 +98,7 @@ class Traits(Measurement):
         damage = excess @ _DAMAGE_WEIGHTS - _HARMLESS_DAMAGE
         likeness = np.array(list(map(_mean_direction, outputs[0]))) @ _cartoon_direction()
         traits[:, DAMAGE] = np.maximum(damage, 0)
-        traits[:, SKETCH] = np.interp(list(map(_shading, crops)), (0.05, 0.07), (0.55, 0))
+        traits[:, SKETCH] = 0.55 * np.array(list(map(sketchiness, crops)))
         traits[:, CARTOON] = np.interp(likeness, (0.33, 0.6), (0, 0.82))
         traits[:, QUALITY] = np.maximum(
             0.5 + 0.5 * np.tanh((lengths - 2 * damage - 8) / 5), _LOWEST_QUALITY
@@ -160,15 +161,6 @@ def _pixel_quality(face: Face) -> float:
     cleanness = np.interp(grain / (shape + 0.5), (0.86, 4.35), (1, 0))
     # A quality of exactly 0 is kept for a template that had no image.
     return max(float(sharpness * cleanness * shape / (shape + 1)), _LOWEST_QUALITY)
-
-
-def _shading(crop: Pixels) -> float:
-    """How much the skin's brightness varies once dark lines are erased. Paper's hardly does."""
-    gray = cv2.cvtColor(crop, cv2.COLOR_RGB2GRAY).astype(np.float32)
-    # The root keeps a darkened scan's paper as even as a light one's.
-    small = np.sqrt(255 * cv2.resize(gray, (28, 28), interpolation=cv2.INTER_AREA))
-    skin = cv2.dilate(small, np.ones((9, 9), np.uint8))[12:, 3:25]
-    return (float(np.std(skin)) + 0.2) / (float(np.std(small)) + 1)
 
 
 @cache

@@ -20,11 +20,10 @@ from crossface.errors import (
     Mismatch,
 )
 from crossface.features.records import Record, check_failures, extract, in_batches, vectors_of
-from crossface.features.traits import SFACE_OUTPUT, STRANGENESS, Traits
+from crossface.features.traits import CARTOON, DAMAGE, SFACE_OUTPUT, SKETCH, STRANGENESS, Traits
 from crossface.learners.rows import as_rows
 from crossface.model.encoder import Embedding
 from crossface.model.grouping import group, part_track
-from crossface.model.impostors import RULES
 from crossface.model.model import Model
 from crossface.model.pooling import pool, pool_set
 from crossface.model.template import Template
@@ -224,14 +223,14 @@ def _by_tone(
         plain = {each: each.unprepared() for each in model.features(gallery)}
         extract(model.locator, unlike_all, list(plain.values()))
         for record in (each for each in unlike_all if each.holds(list(plain.values()))):
-            if RULES.is_ordinary(record.vectors[plain[model.gallery.traits]]):
+            if not record.vectors[plain[model.gallery.traits]][[DAMAGE, SKETCH, CARTOON]].any():
                 first[record] = gallery
                 settled.add(record)
-                if record.is_probe:  # It is then compared plainly, so one pass will do.
+                if record.is_probe:  # It is compared plainly, so one pass will do.
                     record.vectors |= {k: vectors_of([record], v)[0] for k, v in plain.items()}
     # A learnt view was trained with every close-up, so its faces are found again.
-    for record in (each for each in assumed if each.is_probe and first[each] != gallery):
-        if record.sample.image is not None:
+    for record in assumed:
+        if record.face and record.face.is_clear and first[record] != gallery:
             record.is_probe, record.place, record.face, record.vectors = False, None, None, {}
     return first, settled
 

@@ -64,6 +64,16 @@ def tint(image: Pixels) -> Pixels:
     return np.asarray(cv2.transform(cv2.GaussianBlur(image, (0, 0), 1), _SKIN), np.uint8)
 
 
+def sketchiness(crop: Pixels) -> float:
+    """From 0 for a photograph to 1 for a line drawing, whose skin is even between the lines."""
+    gray = cv2.cvtColor(crop, cv2.COLOR_RGB2GRAY).astype(np.float32)
+    # The root keeps a darkened scan's paper as even as a light one's.
+    small = np.sqrt(255 * cv2.resize(gray, (28, 28), interpolation=cv2.INTER_AREA))
+    skin = cv2.dilate(small, np.ones((9, 9), np.uint8))[12:, 3:25]
+    shading = (float(np.std(skin)) + 0.2) / (float(np.std(small)) + 1)
+    return float(np.interp(shading, (0.05, 0.07), (1, 0)))
+
+
 def degrade(
     pixels: Pixels,
     size: Sequence[int],

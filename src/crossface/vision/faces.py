@@ -34,7 +34,7 @@ from crossface.vision.detection import (
     turn_image,
     turn_of,
 )
-from crossface.vision.enhancement import expose
+from crossface.vision.enhancement import expose, sketchiness
 from crossface.vision.images import ImageSource, image_size, largest_reduction, read_image
 from crossface.vision.landmarks import (
     SWAPPED,
@@ -53,7 +53,10 @@ NO_FACE = Message.of(
 
 # No crop has more than 75 px between the eyes, and the networks' have about 35.
 _AMPLE_EYE_DISTANCE = 64
-_TIGHT, _PLAIN_EYES = 0.5, 24
+# The eyes of a tight crop are further apart than this share of its side.
+_TIGHT = 0.5
+# A clear face has this many pixels between its eyes, and its nose this near to their middle.
+_CLEAR_EYE_DISTANCE, _CLEAR_NOSE_OFFSET = 24, 0.3
 _SEARCH_SIDES = (480, 1280)
 # Tiles overlap by the width of the largest face that the next, coarser pass could miss.
 _LARGEST_UNTILED, _TILE, _TILE_OVERLAP, _TILE_ZOOM = 2560, 1024, 128, 1.25
@@ -114,11 +117,13 @@ class Face:
             than its face needs.
         place: Where the face is, and how it was found.
         source: The image, from which `pixels` is read if `decoded` is reduced.
+        is_clear: Whether it is a probe so clear that it went without the detector's close-ups.
     """
 
     decoded: Pixels = field(repr=False)
     place: Place
     source: ImageSource = field(default=b"", repr=False)
+    is_clear: bool = False
 
     @cached_property
     def pixels(self) -> Pixels:
@@ -193,7 +198,8 @@ class Locator:
             source: The image.
             landmarks: The eyes, then perhaps the mouth, or the nose and mouth corners. They say
                 which face is meant, and the detector starts from them.
-            is_probe: Whether a large face that the detector is sure of may go without close-ups.
+            is_probe: Whether a clear face may go without close-ups, as it gains little from them.
+
         Raises:
             ImageError: If the image can't be read, or has no face that is clearly the subject.
         """
@@ -210,15 +216,17 @@ class Locator:
         face = Face(pixels, place, source)
         if _reduction_for(face.landmarks) < place.reduction:
             face = _read_around(source, size, face.landmarks, n_others)
-        is_plain = subject.confidence >= UPRIGHT and eye_distance(face.landmarks) >= _PLAIN_EYES
-        if self.fast or (is_probe and is_plain and self.detector == "yunet"):
-            return _placed(face, Detection(face.place.points, subject.confidence))
+        first_look = _placed(face, Detection(face.place.points, subject.confidence))
+        if self.fast:
+            return first_look
+        if is_probe and self.detector == "yunet" and _is_clear(first_look):
+            return replace(first_look, is_clear=True)
         refined = self.backend.refine(face.decoded, face.place.points)
         # A tight crop's close-ups are mostly border, so they can't overrule a sure first look.
         is_tight = eye_distance(face.landmarks) > _TIGHT * min(size)
         if refined is None and not (is_tight and subject.confidence >= SURE):
             raise ImageError(NO_FACE)
-        return _placed(face, refined or Detection(face.place.points, subject.confidence))
+        return _placed(face, refined) if refined else first_look
 
     def locate_all(self, source: ImageSource, thorough: bool = True) -> list[Face]:
         """Every face of a scene, largest first. The list may be empty.
@@ -295,6 +303,19 @@ class Locator:
             return _placed(face, Detection(face.place.points, 1))
         given = move_points(given, invert(scaling(face.place.reduction, face.place.reduction)))
         return _placed(face, refine_given(self.backend, face.decoded, given))
+
+
+def _is_clear(face: Face) -> bool:
+    """Whether it is a large, frontal, photographed face that the detector is sure of."""
+    left, right, nose = face.landmarks[:3]
+    distance = eye_distance(face.landmarks)
+    nose_offset = abs((nose - (left + right) / 2) @ (right - left)) / distance**2
+    return (
+        face.place.confidence >= UPRIGHT
+        and distance >= _CLEAR_EYE_DISTANCE
+        and nose_offset < _CLEAR_NOSE_OFFSET
+        and not sketchiness(face.crop(_THUMBNAIL))
+    )
 
 
 def _placed(face: Face, found: Detection) -> Face:

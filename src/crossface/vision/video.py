@@ -84,7 +84,7 @@ def is_video(source: object) -> TypeGuard[VideoSource]:
         if (start := stream.read(12))[4:8] == b"ftyp":
             return not start[8:].startswith(_IMAGE_BRANDS)
         with _open_container(stream) as container:
-            return any(track.width for track in _tracks(container))
+            return any(track.codec_context.width for track in _tracks(container))
     return False
 
 

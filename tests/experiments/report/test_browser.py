@@ -9,6 +9,8 @@ from crossface.experiments.report import write_report
 from crossface.experiments.results import Evaluation, OperatingPoint
 from tests.experiments.report.simulated import numbered, result_of
 
+pytestmark = pytest.mark.slow
+
 A4_LESS_MARGINS = 680
 LAYOUT = """(() => {
     const all = (selector) => [...document.querySelectorAll(selector)];
