@@ -120,7 +120,7 @@ def peer_figures(dataset, has_files):
 
 def accuracy():
     print("| Set | OpenCV | OpenCV, with care | Best learnt peer ", end="")
-    print("| Untrained | No labels | Labels |\n" + "|---" * 7 + "|")
+    print("| Untrained | No labels | Labels | FMR ÷ target |\n" + "|---" * 8 + "|")
     for name in (*REAL_SETS, *SPOILERS):
         train, test = split(name)
 
@@ -131,7 +131,8 @@ def accuracy():
         row = [*peer_figures(opened(name).dataset, name in REAL_SETS), ours(Matcher())]
         row.append(ours(Matcher(unpaired=True).fit(apart(train))))
         row.append(ours(matcher))
-        print(f"| {name} | {' | '.join(map(accuracy_cell, row))} |", flush=True)
+        ratios = f"{row[-2][3]:.1f}, {row[-1][3]:.1f}"
+        print(f"| {name} | {' | '.join(map(accuracy_cell, row))} | {ratios} |", flush=True)
         print(name, *matcher.account.choices, sep="\n  ", file=sys.stderr)
         if name == "lfw-lowres":
             print(open_set.measure(matcher), file=sys.stderr)

@@ -4,6 +4,7 @@ import compileall
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -71,15 +72,21 @@ def extraction(paths, model, scratch):
         Matcher.load(model),
     )
 
-    def per_image(images, *matchers):
-        contenders = [lambda matcher=matcher: matcher.embed(images) for matcher in matchers]
+    def per_image(images, *jobs):
+        contenders = [partial(job, images) for job in jobs]
         times = race(lambda: [recipe.embed(path) for path in images], *contenders, rounds=3)
         return np.divide(times, len(images))
 
-    peer, quick, full = per_image(paths, fast, default)
+    def search(matcher):
+        return partial(matcher.compare, gallery=paths[0])
+
+    jobs = fast.embed, default.embed, search(default), search(Matcher())
+    peer, quick, full, probe, untrained = per_image(paths, *jobs)
+    yield within("A 250 px probe, trained default", probe, "OpenCV", peer, 1)
+    yield within("A 250 px probe, trained default", probe, "untrained", untrained, 1.35)
+    yield within("Enrolling a 250 px photo, trained default", full, "OpenCV", peer, 2)
     yield faster("File to template, `--fast`, 250 px", quick, "OpenCV", peer, 2)
-    yield within("File to template, trained default, 250 px", full, "OpenCV", peer, 1)
-    peer, quick = per_image([twelve_megapixels(path, scratch) for path in paths[:16]], fast)
+    peer, quick = per_image([twelve_megapixels(path, scratch) for path in paths[:16]], fast.embed)
     yield faster("File to template, `--fast`, 12 megapixels", quick, "OpenCV", peer, 2)
 
 

@@ -192,6 +192,24 @@ def test_turned_images_match_in_either_order(sketch_model, images):
     assert sum("turned upright" in note for note in decision.notes) == 2
 
 
+def test_only_a_clear_probe_that_meets_plain_embeddings_goes_without_its_mirror_image(
+    sketch_model, gallery, images, monkeypatch
+):
+    photos, sketches = (images(view, people=slice(8)) for view in ("photo", "sketch"))
+    stamped = images("photo", "watermark", slice(8))
+
+    def scores():
+        pairs = (photos, photos[::-1]), (photos, sketches), (sketches, photos), (stamped, photos)
+        found = [each.candidates[1].score for each in gallery.identify_all(photos)]
+        return [*(sketch_model.compare(*pair) for pair in pairs), np.array(found)]
+
+    quick = scores()
+    monkeypatch.setattr("crossface.vision.faces._is_clear", lambda _: False)
+    changes = [np.abs(ours - full) for ours, full in zip(quick, scores(), strict=True)]
+    assert [each.max() > 1e-3 for each in changes] == [True, False, False, False, True]
+    assert changes[0].mean() < 0.03
+
+
 def test_a_wrongly_stated_view_is_corrected_aloud(sketch_model, images):
     (photo,), (sketch,) = (images(view, people=slice(1)) for view in ("photo", "sketch"))
     decision = sketch_model.verify(photo, sketch, probe_view="sketch", gallery_view="photo")

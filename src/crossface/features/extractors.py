@@ -1,13 +1,13 @@
 """The kinds of feature. Each is a value, so equal features share their vectors."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from crossface.arrays import Floats, Labels, Mask, Pixels
+from crossface.arrays import Floats, Labels, Pixels
 from crossface.errors import InputError
 from crossface.features.network_file import NetworkFile
 from crossface.features.network_function import NetworkFunction
@@ -26,15 +26,12 @@ AnyNetwork: TypeAlias = NetworkFile | NetworkFunction
 
 _Pass: TypeAlias = tuple[list[Pixels], dict[int | str, Floats]]
 
-_SURE_LENGTH, _SURE_DRIFT = 10.5, 0.25
-
 
 class FaceBatch:
     """Faces that are described together. Features of one network share its pass over them.
 
     Args:
-        mirror: Whether a face's mirror image is described too. A clear probe's isn't, if SFace is
-            sure of it.
+        mirror: Whether a face's mirror image is described too. A clear probe's never is.
     """
 
     def __init__(self, faces: Sequence[Face], wanted: Sequence["Extractor"], mirror: bool) -> None:
@@ -52,23 +49,13 @@ class FaceBatch:
             outputs = {
                 name: rows[:, None].repeat(1 + self._mirror, 1) for name, rows in first.items()
             }
-            skipped = np.array([face.is_clear for face in self.faces]) & _are_sure(first)
-            again = np.flatnonzero(self._mirror & ~skipped).tolist()
+            again = [i for i, face in enumerate(self.faces) if self._mirror and not face.is_clear]
             mirrored = [clean(preparation.crop(self.faces[i], network.crop, True)) for i in again]
             if mirrored:
                 for name, rows in network.run(mirrored).items():
                     outputs[name][again, 1] = rows
             self._passes[file, preparation] = crops, outputs
         return self._passes[file, preparation]
-
-
-def _are_sure(outputs: Mapping[int | str, Floats]) -> Mask:
-    """The faces that SFace is sure of: its output is long, and its layers are undisturbed."""
-    if "drifts" not in outputs:
-        return np.zeros(len(outputs[0]), bool)
-    is_long = np.linalg.norm(outputs[0], axis=1) >= _SURE_LENGTH
-    sure: Mask = is_long & (outputs["drifts"][:, 0] < _SURE_DRIFT)
-    return sure
 
 
 class Feature(ABC):

@@ -37,7 +37,7 @@ from crossface.gallery.stored_model import StoredModel, adopt_cohorts, load_mode
 from crossface.log import Log, Provenance, refusal
 from crossface.matcher import Decision, Matcher
 from crossface.memory import require_memory
-from crossface.model.embed import embed, embed_people, embed_vectors, for_search
+from crossface.model.embed import embed, embed_people, embed_vectors
 from crossface.model.template import Template
 from crossface.tables import tidy
 
@@ -211,7 +211,7 @@ class Gallery:
         """
         search = self._search(top, fpir, thumbnails, where)
         model = search.model
-        records = for_search(model, [record_of(probe, view, landmarks, locator=model.locator)])
+        records = search.mark([record_of(probe, view, landmarks, locator=model.locator)])
         outcomes = embed(model, records, model.views[0], thumbnails=thumbnails)
         return cast(Identification, self._identify(search, outcomes)[0])
 
@@ -244,9 +244,7 @@ class Gallery:
         if view is None:
             records = _without_gallery_view(records, model.views[-1] if model.trained else None)
         require_memory(8 * len(records) * model.gallery.size, "the search", "split the probes")
-        found = embed_people(
-            model, for_search(model, records), model.views[0], all_faces, thumbnails
-        )
+        found = embed_people(model, search.mark(records), model.views[0], all_faces, thumbnails)
         return self._identify(search, found)
 
     def identify_vectors(

@@ -11,6 +11,7 @@ import numpy as np
 
 from crossface.arrays import Floats, Indices
 from crossface.errors import ImageError, InputError, Message
+from crossface.features.records import Record
 from crossface.features.traits import LOOK, LOOK_UNITS, N_TRAITS, shared_pattern
 from crossface.gallery.blocks import Blocks, Shelf
 from crossface.gallery.catalog import checksum_of
@@ -24,6 +25,7 @@ from crossface.gallery.stored_model import StoredModel
 from crossface.log import Line, Provenance
 from crossface.matcher.decision import Decision, decision_on
 from crossface.model.calibration import ROUGH, Calibration, Threshold, stated_fmr
+from crossface.model.embed import for_search
 from crossface.model.likelihood import LikelihoodRatio
 from crossface.model.model import Model
 from crossface.model.scoring import Source, Stack, by_kind
@@ -145,6 +147,12 @@ class Search:
     @property
     def model(self) -> Model:
         return self.stored.model
+
+    def mark(self, records: Sequence[Record]) -> list[Record]:
+        """The records as probes, so that clear faces take less work if this gallery allows it."""
+        with self.stored.transaction() as db:
+            views = {block.shelf.kind.view for block in Blocks(db, read_settings(db))}
+        return for_search(self.model, records, views)
 
     def run(self, probes: Sequence[Template]) -> list[Identification]:
         """Each probe's candidates and decision."""

@@ -227,8 +227,8 @@ class Matcher:
         given alone raises `ImageError`. A pair that can't be judged scores −inf too.
         """
         views = self._views(probe_view, gallery_view)
-        rows = self._embed(probes, probe_view, views[0], "probe image", True)
         columns = self._embed(gallery, gallery_view, views[1], "gallery image")
+        rows = self._embed(probes, probe_view, views[0], "probe image", against=columns)
         for outcomes in (rows, columns):
             _warn(*(each for each in outcomes if isinstance(each, Failure)))
             if notes := _notes(outcomes, "other-view"):
@@ -331,12 +331,8 @@ class Matcher:
         return np.maximum(rates, 1e-9)
 
     def embed(self, images: Images, view: str | None = None) -> Embedded:
-        """The templates of images in `view`: by default a sample's own, else the one recognised.
-
-        Without a `view` they are taken for probes, so clear faces cost less.
-        """
-        outcomes = self._embed(images, view, self.views[-1], "image", are_probes=view is None)
-        encoder = self.model.gallery
+        """The templates of images in `view`: by default a sample's own, else the one recognised."""
+        outcomes, encoder = self._embed(images, view, self.views[-1], "image"), self.model.gallery
         vectors = np.zeros((len(outcomes), encoder.size), encoder.dtype)
         made = Embedded(vectors, {}, [""] * len(outcomes), np.zeros(len(outcomes)))
         for row, outcome in enumerate(outcomes):
@@ -455,7 +451,12 @@ class Matcher:
         )
 
     def _embed(
-        self, images: Any, view: str | None, assumed: str, kind: str, are_probes: bool = False
+        self,
+        images: Any,
+        view: str | None,
+        assumed: str,
+        kind: str,
+        against: Sequence[Template | Failure] = (),
     ) -> list[Template | Failure]:
         if isinstance(images, list) and images and all(isinstance(t, Template) for t in images):
             return images
@@ -463,8 +464,8 @@ class Matcher:
             self._gather(images, view, kind)
             images.extract({each: self.model.features(each) for each in set(images.dataset.views)})
         records = self._gather(images, view, kind)
-        if are_probes:
-            records = for_search(self.model, records)
+        if views := {each.view for each in against if isinstance(each, Template)}:
+            records = for_search(self.model, records, views)
         outcomes = self._embed_records(records, assumed)
         if len(outcomes) == 1 and names_one_image(images):
             split_failures(outcomes)

@@ -26,7 +26,8 @@ from crossface.model.encoder import Embedding
 from crossface.model.grouping import group, part_track
 from crossface.model.model import Model
 from crossface.model.pooling import pool, pool_set
-from crossface.model.template import Template
+from crossface.model.scoring import Comparator
+from crossface.model.template import Kind, Template
 from crossface.model.view_classifier import Reading, ViewClassifier
 from crossface.parallel import one_blas_thread, run_batches, run_jobs
 from crossface.vision.faces import NO_FACE, Face
@@ -37,7 +38,8 @@ from crossface.vision.video import Frame, Video, is_video
 _Job = tuple[Record, str]
 # An unfamiliar image keeps its view's preparation only if that raises its quality by this much.
 _WORTH_PREPARING = 0.2
-
+# The least quality of a probe that may go without close-ups and its mirror image.
+_CLEAR_QUALITY = 0.75
 # A lead in log distance by which an image's tone settles its view.
 _CLEAR_TONE = 0.7
 
@@ -84,10 +86,20 @@ def embed(
         yield outcome
 
 
-def for_search(model: Model, records: Iterable[Record]) -> list[Record]:
-    """The records, marked for a search. Those that state a learnt probe view get full care."""
-    learnt = set(map(view_name, model.views[:-1] if model.trained else ()))
-    return [replace(each, is_probe=view_name(each.sample.view) not in learnt) for each in records]
+def for_search(model: Model, records: Sequence[Record], others: Iterable[str]) -> list[Record]:
+    """The records, marked so that clear faces take less work, where that costs no accuracy.
+
+    It costs none in SFace's plain cosine. The learnt space needs every close-up and both passes.
+
+    Args:
+        others: The views of the templates that they will be compared with.
+    """
+    photo, learnt = Kind(model.views[-1]), set(model.views[:-1] if model.trained else ())
+    is_plain = model.gallery.embeds_with_sface and Comparator.between(model, photo, photo).plain
+    if not (is_plain or model.gallery.is_plain_sface) or learnt.intersection(others):
+        return list(records)
+    stated = set(map(view_name, learnt))
+    return [replace(each, is_probe=view_name(each.sample.view) not in stated) for each in records]
 
 
 def embed_people(
@@ -139,8 +151,21 @@ def _embed_jobs(model: Model, thumbnails: bool, jobs: Sequence[_Job]) -> list[Te
     images = [record for record in assumed if record not in templates]
     for batch in in_batches(model.locator, images, decode=thumbnails):
         made = _make_templates(model, {each: assumed[each] for each in batch}, thumbnails)
+        # A probe that only seemed to be a clear photo is done again, with full care.
+        if again := [
+            r for r, t in made.items() if r.face and r.face.is_clear and _is_hard(model, t)
+        ]:
+            for record in again:
+                record.is_probe, record.place, record.face, record.vectors = False, None, None, {}
+                del made[record]
+            made |= _make_templates(model, {each: assumed[each] for each in again}, thumbnails)
         templates |= {r: replace(t, sha256=file_sha256(r.sample.image)) for r, t in made.items()}
     return [record.failure or templates[record] for record in assumed]
+
+
+def _is_hard(model: Model, template: Template) -> bool:
+    is_learnt = model.trained and template.view != model.views[-1]
+    return is_learnt or (template.quality or 0) < _CLEAR_QUALITY
 
 
 def _make_templates(
@@ -228,10 +253,6 @@ def _by_tone(
                 settled.add(record)
                 if record.is_probe:  # It is compared plainly, so one pass will do.
                     record.vectors |= {k: vectors_of([record], v)[0] for k, v in plain.items()}
-    # A learnt view was trained with every close-up, so its faces are found again.
-    for record in assumed:
-        if record.face and record.face.is_clear and first[record] != gallery:
-            record.is_probe, record.place, record.face, record.vectors = False, None, None, {}
     return first, settled
 
 
