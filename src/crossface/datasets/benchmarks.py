@@ -84,7 +84,7 @@ def _read_cufs(root: Path, images: Sequence[Parts]) -> list[Sample]:
     found: dict[tuple[str, str], Parts] = {}
     training = set()
     # Where the full frames are there too, the crops come last and win.
-    for parts, name in sorted(named, key=lambda pair: "cropped" in "/".join(pair[0]).lower()):
+    for parts, name in sorted(named, key=lambda pair: not _is_original(pair[0])):
         subject = name["sex"] + name["number"]
         found["sketch" if name["sketch"] else "photo", subject] = parts
         if name["train"]:

@@ -43,12 +43,13 @@ def check_dataset(dataset: Dataset, gallery_view: str | None = None) -> None:
             )
     probes = dict.fromkeys(subject for view in probe_views for subject in seen[view])
     sides = (gallery, seen[gallery], probes), (" or ".join(probe_views), probes, seen[gallery])
-    # Many more gallery subjects, where every probe has its own, were added on purpose.
+    # If every probe has a mate and the gallery is much larger, the rest are distractors.
     if probes.keys() <= seen[gallery].keys() and len(seen[gallery]) >= 4 * len(probes):
         return
     for view, present, others in sides:
         if missing := [repr(subject) for subject in others if subject not in present]:
-            _warn(f"{dataset.source} has no {view} image of {some(missing)}")
+            message = f"{dataset.source} has no {view} image of {some(missing)}"
+            warnings.warn(message, CrossfaceWarning, stacklevel=2)
 
 
 def bare_name(name: str) -> str:
@@ -80,7 +81,7 @@ def check_leaks(dataset: Dataset) -> None:
                     f"{dataset.source}: {first.name} and {copy.name} are the same image, in both "
                     "splits; remove one"
                 )
-            # Landmarks pick different people out of one photo.
+            # One photo may show two people, if its rows give different landmarks.
             a, b = first.landmarks, copy.landmarks
             is_one_face = (
                 a is None
@@ -96,10 +97,11 @@ def check_leaks(dataset: Dataset) -> None:
             if copy.view != first.view and is_one_face:
                 in_both_views.append(copy.name)
     if in_both_views:
-        _warn(
+        message = (
             f"{dataset.source} has the same image in both views, which flatters every figure: "
             f"{some(in_both_views)}"
         )
+        warnings.warn(message, CrossfaceWarning, stacklevel=2)
 
 
 def _identical_images(samples: Sequence[Sample]) -> Iterator[list[Sample]]:
@@ -108,9 +110,8 @@ def _identical_images(samples: Sequence[Sample]) -> Iterator[list[Sample]]:
     for sample in samples:
         with suppress(OSError, ValueError):
             if isinstance(image := sample.image, Path | np.ndarray):
-                by_size[image.stat().st_size if isinstance(image, Path) else image.nbytes].append(
-                    sample
-                )
+                size = image.stat().st_size if isinstance(image, Path) else image.nbytes
+                by_size[size].append(sample)
     for sample in chain(*(alike for size, alike in by_size.items() if size and alike[1:])):
         with suppress(OSError):
             image = sample.image
@@ -136,7 +137,3 @@ def _shows_something(sample: Sample) -> bool:
             # Pillow can't open these, but the image reader can.
             return sample.name.lower().endswith((".heic", ".heif", ".pdf"))
     return isinstance(pixels, np.ndarray) and bool((pixels != pixels[0, 0]).any())
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, CrossfaceWarning, stacklevel=3)

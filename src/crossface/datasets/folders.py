@@ -28,7 +28,7 @@ _SUFFIXES = frozenset(
     """avif bmp gif heic heif j2k jfif jp2 jpe jpeg jpg jpx pbm pdf pfm pgm png pnm ppm tif tiff
     webp""".split()  # noqa: SIM905
 )
-# They can't be read, and are listed so that they are reported.
+# RAW files can't be read. They are listed so that they are reported, and not skipped.
 _RAW_SUFFIXES = ("arw", "cr2", "cr3", "dng", "nef", "orf", "pef", "raf", "rw2", "srw")
 _LISTED_SUFFIXES = _SUFFIXES.union(VIDEO_SUFFIXES, _RAW_SUFFIXES)
 # What archivers, desktops and network drives leave in a folder.
@@ -139,7 +139,7 @@ def _walk(folder: str, parts: Parts, above: frozenset[tuple[int, int]]) -> Itera
             continue
         if entry.name.rpartition(".")[0] in stills and _repeats_a_photo(Path(entry.path)):
             continue
-        # A link that leads to itself makes DirEntry raise, where os.path answers no.
+        # For a link to itself, DirEntry.is_dir raises, and os.path.isdir returns False.
         if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():  # noqa: PTH112
             yield from _walk(entry.path, (*parts, entry.name), above | {identity})
         elif _is_dead_link(entry) or (is_image(entry.path) and not _is_text_pdf(entry.path)):
@@ -147,7 +147,7 @@ def _walk(folder: str, parts: Parts, above: frozenset[tuple[int, int]]) -> Itera
 
 
 def _repeats_a_photo(path: Path) -> bool:
-    """Whether a file that is named as a photo is its RAW original, or a live photo's clip."""
+    """Whether a file with the same stem as a photo is its RAW original or its live-photo clip."""
     if _suffix(path.name) == "mov":
         with suppress(OSError):
             is_short = path.is_file() and path.stat().st_size < _LARGEST_LIVE_PHOTO

@@ -86,7 +86,7 @@ def load_datasets(
     views = _folders_that_are_views(folders, bool(videos)) if sources[1:] and not one_view else {}
     parts, named_by_file = [], dict[tuple[str, str], Path]()
     for path in (path for path in sources if path not in videos):
-        # Beside a folder, a manifest isn't what the pattern is meant for.
+        # If folders and manifests are mixed, the pattern applies only to the folders.
         pattern = subject_pattern if path in folders or not folders else None
         if path in views:
             parts.append(read_folder(path, folders[path], pattern, views[path]))
@@ -171,7 +171,7 @@ def gather_images(
 def _check_namesakes(
     samples: Sequence[Sample], seen: dict[tuple[str, str], Path], cure: str
 ) -> None:
-    """`s1/1.jpg` and `s2/1.jpg` are more likely two people than one called 1."""
+    """Refuse files such as `s1/1.jpg` and `s2/1.jpg`, which would both be subject 1."""
     for sample in samples:
         if isinstance(image := sample.image, Path) and image.stem == sample.subject:
             first = seen.setdefault((sample.subject, sample.view), image)

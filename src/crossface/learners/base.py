@@ -3,7 +3,7 @@
 import math
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from itertools import combinations, zip_longest
 from numbers import Integral, Real
@@ -37,7 +37,7 @@ class Learner(_RowTransformer, ABC, auto_wrap_output_keys=None):  # type: ignore
     A subclass declares its parameters as fields, and writes `solve`.
 
     Attributes:
-        projection_: All that was learnt, as plain arrays.
+        projection_: Everything that was learnt, as plain arrays.
         views_: The views' names.
         feature_names_in_: The columns of the data frame that it was fitted on, if any.
     """
@@ -114,8 +114,11 @@ class Learner(_RowTransformer, ABC, auto_wrap_output_keys=None):  # type: ignore
         return float(np.mean(rates))
 
     def check_settings(self) -> None:
-        """Raise `InputError` for a parameter that can't be used."""
-        check_settings(type(self).__name__, self.get_params(), self.own_rules)
+        """Raise `InputError` for the first bad parameter. `own_rules` replace the shared rules."""
+        for name, value in self.get_params().items():
+            rule = self.own_rules.get(name, _RULES.get(name))
+            if rule and not rule.holds(value):
+                raise InputError(f"{type(self).__name__}'s {name} is {value!r}; use {rule.wording}")
 
     def _scaling_trial_solver(self) -> Solver | None:
         """A quick solver to test whether standardising the columns helps, or None for no test."""
@@ -145,7 +148,7 @@ class Learner(_RowTransformer, ABC, auto_wrap_output_keys=None):  # type: ignore
             self.feature_names_in_ = np.array(first, object)
 
     def _check_columns(self, X: Any, view: Any) -> None:
-        """Raise unless fitted, and unless a data frame has the columns that its views had then."""
+        """Raise if the learner isn't fitted, or if a data frame's columns differ from fit's."""
         check_is_fitted(self, "projection_")
         if is_by_view(X):
             for name, rows in X.items():
@@ -251,14 +254,6 @@ _RULES = {
 
 SHARE_OF_VARIANCE = _RULES["n_components"] | _number("a share below 1", lambda v: 0 < v < 1)
 AUTO_SHRINKAGE = _SHARE | _one_of("auto")
-
-
-def check_settings(learner: str, settings: Mapping[str, Any], own: Mapping[str, _Rule]) -> None:
-    """Raise for the first value that breaks its rule. A learner's `own` rules come first."""
-    for name, value in settings.items():
-        rule = own.get(name, _RULES.get(name))
-        if rule and not rule.holds(value):
-            raise InputError(f"{learner}'s {name} is {value!r}; use {rule.wording}")
 
 
 def output_size(n_components: Any, n_subjects: int) -> int | None:

@@ -71,10 +71,10 @@ class Cells:
         return np.concatenate([gaps, spreads])
 
     def mean_equations(self) -> Floats:
-        """The matrix E for which `E @ X = 0` once each row of X has lost its view's mean.
+        """The matrix E for which `E @ X = 0` after subtracting each view's mean from its rows.
 
-        One equation a view makes S_W's trace least, so the means differ by the gaps between views
-        within subjects, and not by who was seen in which. The last centres those subjects on 0.
+        Each view has an equation that minimises S_W's trace, so the means reflect only the gaps
+        between views within subjects. The last equation centres those subjects on 0.
         """
         by_view = (self._gaps.T @ (self._gaps @ self._one_hot)).T
         on_cells = np.vstack([by_view, (self._n_seen > 1) / self._n_seen])

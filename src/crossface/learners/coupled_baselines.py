@@ -1,4 +1,4 @@
-"""The baselines that learn one map a view, in closed form, and their kernel twins.
+"""The baselines that learn one map a view, in closed form, and their kernel forms.
 
 They are ridge CCA, coupled spectral regression (Lei and Li, 2009), and common discriminant feature
 extraction (Lin and Tang, 2006).
@@ -114,7 +114,7 @@ class CSR(Learner):
             units = [sum(units) / len(data)] * len(data)
         ridge = max(self.ridge, noise_floor(data.dtype))
         ridged = [C + ridge * u * np.eye(len(C)) for C, u in zip(covariances, units, strict=True)]
-        # The centred identity is the embedding but for a rotation, which no score sees.
+        # The centred identity is the embedding up to a rotation, which changes no score.
         targets = [v.subject_means().T * (v.counts / len(v)) for v in data]
         targets = [target - target.mean(axis=1, keepdims=True) for target in targets]
         if data.comparable:

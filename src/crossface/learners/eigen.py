@@ -1,4 +1,4 @@
-"""The closed-form engine: principal axes, shrinkage, whitening and generalised eigenvectors."""
+"""Shared linear algebra: principal axes, shrinkage, whitening and generalised eigenvectors."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from crossface.memory import require_memory
 
 
 def noise_floor(dtype: Any) -> float:
-    """The share of the largest eigenvalue below which rounding decides the rest."""
+    """Eigenvalues below this share of the largest one are rounding error."""
     return 1e-6 if dtype == np.float32 else 1e-12
 
 
@@ -62,7 +62,7 @@ def shrinkage_target(shrinkage: float, mean: float, norm: Any, dtype: Any) -> fl
 def shrunk_whitener(scatter: Floats, shrinkage: float, dtype: Any) -> Floats:
     """A W with `W.T @ S @ W = I`, for S = (1 − λ) scatter + λ · mean eigenvalue · I.
 
-    It is S^(−1/2) up to a rotation, which no score sees. `dtype` is that of the scatter's rows.
+    It is S^(−1/2) up to a rotation, which changes no score. `dtype` is that of the scatter's rows.
     """
     shrunk = (1 - shrinkage) * scatter.astype(np.float64, copy=False)
     target = shrinkage_target(shrinkage, mean_eigenvalue(scatter), np.linalg.norm(shrunk), dtype)

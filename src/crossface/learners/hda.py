@@ -1,4 +1,4 @@
-"""Heterogeneous discriminant analysis (Dhamecha et al., 2021), and its kernel twin."""
+"""Heterogeneous discriminant analysis (Dhamecha et al., 2021), and its kernel form."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -90,14 +90,14 @@ class CrossViewScatter:
         self._in_subjects += _scatter(means - centers[cells.subjects], weights)
 
     def means(self, each_view: bool) -> Floats:
-        """What to subtract from each view, as `Views.centering` has it."""
+        """What to subtract from each view, by the rule of `Views.centering`."""
         if each_view:
             return self._means
         total, counts = np.split(self._sums.sum(axis=0), [self.width])
         return np.tile((total + counts @ self._means) / counts.sum(), (len(self.views), 1))
 
     def within(self, means: Floats) -> Floats:
-        """S_W, once each view has lost its row of `means`."""
+        """S_W, after subtracting from each view its row of `means`."""
         return self._centered(self._within, means)
 
     def between(self, means: Floats) -> Floats:
@@ -136,7 +136,8 @@ class HeterogeneousDiscriminant(Learner):
     def _solve_scatter(self, scatter: CrossViewScatter, data: Views) -> Projection:
         means = scatter.means(self.center)
         within = scatter.within(means)
-        self._set_shrinkage(np.trace(within), np.linalg.norm(within), scatter.n_freedoms, data)
+        norm = np.linalg.norm(within)
+        self.shrinkage_ = self._shrinkage(np.trace(within), norm, scatter.n_freedoms, data)
         weights = shrunk_whitener(within, self.shrinkage_, data.dtype)
         if size := output_size(self.n_components, scatter.n_subjects):
             weights = leading_directions(scatter.between(means), weights, size)
@@ -154,7 +155,8 @@ class HeterogeneousDiscriminant(Learner):
         centering = data.centering(self.center)
         centered, cells = data.through(centering), data.cells()
         values, axes = principal_axes(cells.residuals(centered.pooled().X))
-        self._set_shrinkage(values.sum(), np.linalg.norm(values), cells.n_freedoms, data)
+        norm = np.linalg.norm(values)
+        self.shrinkage_ = self._shrinkage(values.sum(), norm, cells.n_freedoms, data)
         mean, kept = float(values.sum()) / data.width or 1.0, (1 - self.shrinkage_) * values
         target = shrinkage_target(self.shrinkage_, mean, np.linalg.norm(kept), data.dtype)
         whiten = LowRank(axes, ((1 + kept / target) ** -0.5 - 1).astype(data.dtype), target**-0.5)
@@ -163,27 +165,22 @@ class HeterogeneousDiscriminant(Learner):
             stage = Linear(whiten(between_axes(centered.through(whiten), size).T).T)
         return data.projection(centering, stage, metric=self.metric)
 
-    def _set_shrinkage(self, trace: Any, norm: Any, n_samples: float, data: Views) -> None:
+    def _shrinkage(self, trace: Any, norm: Any, n_samples: float, data: Views) -> float:
+        """λ as given, or else estimated from S_W's trace and Frobenius norm."""
+        width = data.width
         if not isinstance(self.shrinkage, str):
-            self.shrinkage_ = float(self.shrinkage)
-        elif trace <= 0 or data.width == 1:
-            self.shrinkage_ = 1.0
-        else:
-            squares = float(data.width * norm / trace) ** 2
-            self.shrinkage_ = _automatic_shrinkage(squares, n_samples, data)
-
-
-def _automatic_shrinkage(squares: float, n_samples: float, data: Views) -> float:
-    """λ from the sum of the squares of S_W's eigenvalues, in units of their mean."""
-    width = data.width
-    # The oracle-approximating shrinkage of Chen et al. (2010) is best for estimating S_W. Matching
-    # wants more, since subjects also differ along S_W's axes; the fourth root
-    # did best on held-out subjects.
-    noise = ((1 - 2 / width) * squares + width**2) / (n_samples + 1 - 2 / width)
-    share: float = (noise / max(squares - width, noise)) ** 0.25
-    # A kernel map adds many faint columns, which dilute the mean that λ is measured in.
-    diluted = share * max(width / data.given_width, 1)
-    return float(diluted / (diluted + 1 - share))
+            return float(self.shrinkage)
+        if trace <= 0 or width == 1:
+            return 1.0
+        # The oracle-approximating shrinkage of Chen et al. (2010) is best for estimating S_W.
+        # Matching needs more, since subjects also differ along S_W's axes. Its fourth root did
+        # best on held-out subjects.
+        squares = float(width * norm / trace) ** 2
+        noise = ((1 - 2 / width) * squares + width**2) / (n_samples + 1 - 2 / width)
+        share: float = (noise / max(squares - width, noise)) ** 0.25
+        # A kernel map adds many columns of low variance, which lower the unit of λ.
+        diluted = share * max(width / data.given_width, 1)
+        return float(diluted / (diluted + 1 - share))
 
 
 def between_axes(data: Views, size: int) -> Floats:
@@ -200,7 +197,7 @@ def between_axes(data: Views, size: int) -> Floats:
 class HDA(HeterogeneousDiscriminant):
     """Heterogeneous discriminant analysis: one linear map that serves every view.
 
-    It plays down the directions in which a subject's views differ, by whitening with
+    It shrinks the directions in which a subject's views differ, by whitening with
     `S = (1 − λ) S_W + λ I`. S_W is the scatter of each sample about its subject's mean in the
     other views, and I is scaled by S_W's mean eigenvalue.
 
@@ -264,8 +261,8 @@ class KHDA(Kernelized, HeterogeneousDiscriminant):
     """`HDA` on a kernel feature map that is anchored on the training rows of every view.
 
     It takes every parameter of `HDA`, and those below. `center` acts before the map and after it.
-    Unless `n_components` is given, the map holds the kernel's linear term exactly, so that few
-    subjects cost no direction of the features. The model holds its anchors: training features.
+    Unless `n_components` is given, the map holds the kernel's linear term exactly, so no direction
+    is lost when subjects are few. The model holds its anchors, which are training features.
 
     Args:
         kernel: `"rbf"`, which is `exp(−‖x − z‖² / 2σ²)`, or `"linear"`.

@@ -52,7 +52,7 @@ def subject_folds(
 def cross_view_ranks(projection: Projection, data: Views) -> Iterator[tuple[View, Mask, Indices]]:
     """For each view against each other: its rows, those that have a mate there, and their ranks.
 
-    A rank is one more than the impostors that reach the best mate.
+    A rank is one plus the number of impostors that score at least as high as the best mate.
     """
     mapped = {view.name: projection.transform(view.X, view.name) for view in data}
     for probes, gallery in permutations(data, 2):
@@ -105,8 +105,8 @@ def clear_winner(data: Views, solvers: list[Solver]) -> int:
 def solve_with_best_scaling(data: Views, solve: Solver, trial: Solver) -> Projection:
     """`solve`, on standardised columns if their scales are mixed and `trial` clearly gains by it.
 
-    A column's spread may be its unit, or its importance, as a principal component's is. Only
-    held-out subjects can tell which.
+    A large spread may come from a column's unit, or may show that the column matters, as with
+    principal components. Held-out subjects decide between the two.
     """
     spreads = (_spreads(view.source[view.rows[:: 1 + len(view) // 100]]) for view in data)
     if all(spread.max() < _MIXED_SCALES * np.quantile(spread, 0.25) for spread in spreads):

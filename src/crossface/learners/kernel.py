@@ -1,4 +1,4 @@
-"""The kernel feature map that turns a linear learner into its kernel twin."""
+"""The kernel feature map that turns a linear learner into a kernel method."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -23,7 +23,7 @@ class Kernelized(Learner):
     The anchors Z are the training rows, or `max_anchors` of them at random (Nyström).
     """
 
-    # A subclass that has no such parameter takes these.
+    # Defaults for the subclasses that don't have these as parameters.
     anchors = "auto"
     center = False
     can_keep_every_direction: ClassVar[bool] = False
@@ -48,7 +48,7 @@ class Kernelized(Learner):
         centered = data.through(centering)
         stages: Sequence[Stage]
         if data.comparable and self.anchors != "own":
-            # Few anchors span few of the features' directions, and new subjects differ in them all.
+            # Few anchors span few directions, so keep the linear term exact where that is allowed.
             split = self.can_keep_every_direction and self.get_params()["n_components"] is None
             stages = self._feature_map(centered.pooled().X, split)
         else:
@@ -56,8 +56,8 @@ class Kernelized(Learner):
             stages = [data.each(steps) for steps in zip(*maps, strict=True)]
             centered = replace(centered, comparable=False)
         centered = centered.through(*stages)
-        linear_twin: Projection = super().solve(centered)  # type: ignore[safe-super]
-        return linear_twin.after(data.projection(centering, *stages))
+        linear: Projection = super().solve(centered)  # type: ignore[safe-super]
+        return linear.after(data.projection(centering, *stages))
 
     def _feature_map(self, rows: Floats, split: bool) -> list[Step]:
         """The steps to coordinates whose dot products are the kernel's values."""
@@ -76,7 +76,7 @@ class Kernelized(Learner):
 
 
 def _inverse_root(gram: Floats, rows: Floats) -> tuple[Floats, Floats]:
-    """The rows that span the others, and their K^(−1/2) up to a rotation, which no score sees.
+    """The rows that span the others, and their K^(−1/2) up to a rotation, which changes no score.
 
     A pivoted Cholesky factor gives both, far more cheaply than eigenvectors would.
     """

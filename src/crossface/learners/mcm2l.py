@@ -1,4 +1,4 @@
-"""Margin-based cross-modality metric learning (Huo et al., 2017), its kernel twin, and MMCM."""
+"""Margin-based cross-modality metric learning (Huo et al., 2017), its kernel form, and MMCM."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class MCM2L(TripletLearner):
     With `D[i, j] = ‖X[i] Wa − Y[j] Wb‖²`, the loss is μ times the sum of D over same-subject
     pairs, plus (1 − μ) times the hinge `max(0, margin + D[pair] − D[impostor])` over every
     triplet, with the focal sample in either view. More views add that loss for each pair of them.
-    Minimised alone, it wrecks a good embedding, so the default starts from `HDA` and stays near it.
+    Minimised alone, the loss overfits, so the default starts from `HDA` and stays near it.
 
     Huo et al., IEEE Trans. Cybernetics 48(6), doi:10.1109/TCYB.2017.2715660. Its settings are
     `n_components=450, solver="subgradient", init="pca", margin=0.5, center=False,
@@ -30,10 +30,10 @@ class MCM2L(TripletLearner):
     Args:
         n_components: The most dimensions to keep, or `"c-1"`. None keeps all that the start has.
         mu: μ, the weight of the pairs against the triplets.
-        margin: In units of the mean squared distance between strangers at the start. None is a
+        margin: In units of the mean squared distance between impostors at the start. None is a
             margin of 1 in the features' own units.
-        n_neighbors: Pair a sample only with its nearest of the same subject, as at the start.
-        n_impostors: Set a sample only against its nearest impostors, as training finds them.
+        n_neighbors: Pair each sample only with its nearest same-subject ones, found at the start.
+        n_impostors: Compare each sample only with its nearest impostors, found at each iteration.
         init: `"hda"`, `"pca"` (the views pooled) or `"csr"`. `"auto"` is `"hda"`, unless the
             widths differ or held-out subjects show that the views' columns don't correspond. It
             also standardises columns of mixed scales, if those subjects clearly gain by it.
@@ -75,18 +75,22 @@ class MCM2L(TripletLearner):
     def _descend(self, data: Views, first: Sequence[Floats]) -> Descent:
         if self.solver == "lbfgs":
             return super()._descend(data, first)
-        step = self.step or self._first_step(data, first)
+        # The first step always comes from both hinge sums, so MMCM differs in its loss alone.
+        step = self.step or first_step(
+            self._objective(data, first, self._pair_losses(data, first, True, True)), join(first)
+        )
         objective = self._objective(data, first, self._losses(data, first))
         return subgradient(objective, join(first), self.max_iter, self.tol, step, self.max_step)
 
-    def _first_step(self, data: Views, first: Sequence[Floats]) -> float:
-        return first_step(self._objective(data, first, self._losses(data, first)), join(first))
-
     def _losses(self, data: Views, first: Sequence[Floats]) -> Losses:
+        return self._pair_losses(data, first, True, True)
+
+    def _pair_losses(self, data: Views, first: Sequence[Floats], *focal: bool) -> Losses:
+        """A loss for each pair of views that share subjects. `focal` marks each side's hinges."""
         losses = {}
         for u, v in (pair for pair, n_shared in data.shared_subjects().items() if n_shared):
             a, b = data.views[u], data.views[v]
-            targets = same_subject_pairs(a.subjects, b.subjects).keep(*self._focal_sides(data))
+            targets = same_subject_pairs(a.subjects, b.subjects).keep(*focal)
             if self.n_neighbors:
                 targets = targets.nearest(a.X @ first[u], b.X @ first[v], self.n_neighbors)
             losses[u, v] = TripletLoss(a, b, targets, self.mu, self.margin or 1, self.n_impostors)
@@ -98,9 +102,6 @@ class MCM2L(TripletLearner):
             return data.projection(*start.stages(start.weights))
 
         return start_alone if self.init == "auto" else None
-
-    def _focal_sides(self, data: Views) -> tuple[bool, bool]:
-        return True, True
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -115,7 +116,7 @@ class KMCM2L(Kernelized, MCM2L):
         bandwidth: σ in units of the root-mean-square distance between training rows.
         sigma: σ in the features' own units. If given, it replaces `bandwidth`.
         anchors: `"shared"` makes one map from the rows of all views. `"own"` maps each view on
-            its own rows, which costs dearly with few subjects. `"auto"` shares if widths allow.
+            its own rows, which needs many more subjects. `"auto"` shares if widths allow.
         max_anchors: With more rows than this for one map, that many are drawn as anchors.
         random_state: The seed of that draw.
     """
@@ -146,13 +147,8 @@ class MMCM(MCM2L):
 
     focal_view: Hashable = None
 
-    def _first_step(self, data: Views, first: Sequence[Floats]) -> float:
-        # MCM²L's own step, so that the two differ in their losses alone.
-        twin = MCM2L(**{name: getattr(self, name) for name in MCM2L().get_params()})
-        return twin._first_step(data, first)
-
-    def _focal_sides(self, data: Views) -> tuple[bool, bool]:
+    def _losses(self, data: Views, first: Sequence[Floats]) -> Losses:
         focal = data.names[1] if self.focal_view is None else self.focal_view
         if focal not in data.names:
             raise unknown("focal_view", focal, data.names)
-        return focal == data.names[0], focal == data.names[1]
+        return self._pair_losses(data, first, focal == data.names[0], focal == data.names[1])

@@ -1,4 +1,4 @@
-"""The baselines that pool the views' rows: none, PCA, LDA, MvDA, NCA, and kernel twins."""
+"""The baselines that pool the views' rows: none, PCA, LDA, MvDA, NCA, and their kernel forms."""
 
 from dataclasses import dataclass, field
 from typing import ClassVar
@@ -176,7 +176,7 @@ class NCA(Learner):
 
 
 def _expected_misses(samples: View, components: Floats) -> float:
-    """NCA's objective, which scikit-learn only prints: how many rows pick a stranger."""
+    """NCA's objective, which scikit-learn only prints: how many rows pick another subject."""
     mapped = samples.X @ components.T.astype(samples.X.dtype)
     distances = squared_distances(mapped, mapped)
     np.fill_diagonal(distances, np.inf)

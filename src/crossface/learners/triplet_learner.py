@@ -24,7 +24,7 @@ from crossface.learners.views import Views
 from crossface.memory import require_memory
 
 _RIDGES = (1.0, 0.1, 0.01, 0.001)
-# A loss for each pair of views, by their places.
+# A loss for each pair of views, by their indices.
 Losses: TypeAlias = dict[tuple[int, int], TripletLoss]
 
 
@@ -75,7 +75,7 @@ def _ridge_for_separate_maps(data: Views, center: bool) -> float | None:
     """The ridge for a CSR start with one map a view, or None where HDA's shared map will do.
 
     Equal widths don't prove that the columns correspond: two networks may both give 128 values.
-    The candidates run from cautious to bold, and each must clearly beat the one before.
+    The candidates go from most to least regularised, and each must clearly beat the one before.
     """
     candidates: list[float | None] = [None, *_RIDGES] if data.comparable else [*_RIDGES]
 
@@ -90,7 +90,7 @@ def _ridge_for_separate_maps(data: Views, center: bool) -> float | None:
 class TripletLearner(Learner):
     """Descends the triplet loss from a closed-form start. `MCM2L` describes the parameters."""
 
-    # A subclass that has no such parameter takes these.
+    # Defaults for the subclasses that don't have these as parameters.
     init, center, coupling = "pca", False, 0.0
 
     n_components: int | str | None = field(default=None, kw_only=False)
@@ -122,7 +122,7 @@ class TripletLearner(Learner):
         return data.projection(*start.stages(weights), metric=self.metric)
 
     def _in_loss_units(self, data: Views, weights: Sequence[Floats]) -> tuple[Views, list[float]]:
-        """Rescale so that strangers start about 1 apart, with inputs as long as outputs.
+        """Rescale so that impostors start about 1 apart, with inputs as long as outputs.
 
         Also returns what each view's weights must be multiplied by to fit the new rows.
         """
@@ -132,7 +132,7 @@ class TripletLearner(Learner):
         mean = float(np.concatenate(lengths).mean()) or 1.0
         rows = []
         for view, own in zip(data, lengths, strict=True):
-            # A cosine ignores each row's length, so the loss shouldn't see it either.
+            # A cosine ignores each row's length, so the loss should too.
             scale = np.maximum(own, 1e-6 * mean)[:, None] if self.metric == "cosine" else mean
             rows.append(view.X / (2 * scale) ** 0.5)
         data, sizes = at_unit_size(data.holding(rows))
@@ -164,8 +164,8 @@ class TripletLearner(Learner):
     def _descend(self, data: Views, first: Sequence[Floats]) -> Descent:
         losses, origin = self._losses(data, first), join(first)
         plain = self._objective(data, first, losses)
-        # The loss counts once for each subject in each view: it is more subjects, and not more
-        # rows of the same ones, that should outweigh the pull toward the start.
+        # The loss counts once for each subject in each view. So more subjects weaken the
+        # regularisation, and more rows of the same subjects don't.
         weight = len(data) * data.n_subjects / max(sum(s.n_triplets for s in losses.values()), 1)
         stiffness = float(self.regularization)
         coupling = stiffness * float(self.coupling) * data.comparable * len(data) / (len(data) - 1)

@@ -37,7 +37,7 @@ class Targets:
     focal_b: Mask
 
     def keep(self, focal_a: Mask | bool, focal_b: Mask | bool) -> "Targets":
-        """Drop the roles that aren't marked, and the pairs left with none."""
+        """Keep only the given focal marks, and drop the pairs that are left with none."""
         focal_a, focal_b = self.focal_a & focal_a, self.focal_b & focal_b
         kept = focal_a | focal_b
         return Targets(self.a[kept], self.b[kept], focal_a[kept], focal_b[kept])

@@ -120,7 +120,7 @@ class Views:
         return Cells(self.subjects, np.repeat(range(len(self)), [*map(len, self)]), len(self))
 
     def shared_subjects(self) -> dict[tuple[int, int], int]:
-        """For each pair of views, by their places, how many subjects are in both."""
+        """For each pair of views, by their indices, how many subjects are in both."""
         seen = enumerate(view.counts > 0 for view in self)
         return {(u, v): int((a & b).sum()) for (u, a), (v, b) in combinations(seen, 2)}
 
@@ -173,9 +173,9 @@ class Views:
     def centering(self, each_view: bool) -> Stage:
         """The stage that subtracts each view's own mean, or else the mean of all rows.
 
-        The views' means differ by the gaps between the views alone, and not by who was seen in
-        which, or how often. Columns that don't correspond have no gaps, so each view then takes
-        the mean of its own paired subjects.
+        The views' means reflect only the gaps between views, and don't depend on which subjects
+        each view has, or on their numbers of rows. If the columns don't correspond, gaps are
+        undefined, so each view takes the mean of its own paired subjects.
         """
         if not each_view and not self.comparable:
             return self.each(Center(view.X.mean(axis=0)) for view in self)

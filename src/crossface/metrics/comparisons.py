@@ -93,7 +93,7 @@ class Comparisons:
         return (self.scores >= np.float64(threshold)) & (self.scores > -np.inf)
 
     def upper_bounds(self, threshold: float) -> tuple[float, float]:
-        """What the FMR and the FNMR at a threshold lie under, each with 95% confidence."""
+        """The 95% upper confidence bounds of the FMR and the FNMR at a threshold."""
         subjects = np.concatenate([self.probes.subjects, self.gallery.subjects])
         ours, theirs = np.split(np.unique(subjects, return_inverse=True)[1], [len(self.probes)])
         first, second = self.of_probe(ours), self.of_gallery(theirs)

@@ -76,7 +76,7 @@ def verification_figures(
 
 
 def identification_figures(comparisons: Comparisons) -> Figures:
-    """Ranks, precision and the open-set rate; empty if the probes met no whole gallery."""
+    """Ranks, precision and the open-set rate; empty unless a gallery was searched."""
     searches = Searches(comparisons)
     if not searches.is_search:
         return {}

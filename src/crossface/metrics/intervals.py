@@ -98,11 +98,11 @@ class Estimate:
 
 
 def upper_bound(errors: Mask, first: Indices, second: Indices) -> float:
-    """The error rate that the truth lies under, with 95% confidence.
+    """The 95% upper confidence bound of an error rate.
 
-    Comparisons that share a subject aren't independent. So the exact binomial bound is taken for as
-    many independent ones as would vary as much, and never for more than there are pairs of
-    subjects.
+    Comparisons that share a subject aren't independent. So the exact binomial bound uses an
+    effective count: the number of independent comparisons that would have the same variance, and
+    at most the number of pairs of subjects.
 
     Args:
         first: The subject on one side of each comparison, as a number.

@@ -38,7 +38,7 @@ class Searches:
 
     @property
     def is_search(self) -> bool:
-        """Whether the probes met a gallery, as opposed to a few chosen partners each."""
+        """Whether probes were compared with a gallery, and not with a few chosen images each."""
         n_met = self.n_rivals + self._n_mates[self.mated]
         return bool(self.n_rivals.min() > 0 and n_met.mean() >= len(self._comparisons.gallery) / 4)
 
@@ -97,7 +97,7 @@ class Searches:
         Returns:
             Each mated probe's best mate's score if that comes first, else −inf; the top score of
             each search without a mate; and which probes made those searches. Where too few probes
-            lack a mate to resolve `fpir`, every probe does, with its mates left out.
+            lack a mate to resolve `fpir`, every probe is searched with its mates left out.
         """
         strangers = ~self.mated
         if not strangers.any() or 1 / strangers.sum() > fpir:

@@ -31,7 +31,7 @@ class Curve(NamedTuple):
 
 
 class Verification:
-    """Every verification metric of one set of scores, for the price of one sort.
+    """Every verification metric of one set of scores, computed from a single sort.
 
     Args:
         genuine: Scores of comparisons within a subject.
@@ -163,7 +163,7 @@ class Verification:
             return np.where(rounded < exact, self._above(rounded), rounded)
 
     def _midway_below(self, score: float) -> float:
-        """A threshold that decides as `score` does, halfway down to the next score."""
+        """A threshold halfway down to the next score, which accepts the same scores as `score`."""
         upper = self._round_up(score)
         sides = [side[: np.searchsorted(side, upper)] for side in (self.genuine, self.impostor)]
         lower = max((side[-1] for side in sides if len(side)), default=-np.inf)
