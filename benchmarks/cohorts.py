@@ -25,6 +25,7 @@ from crossface.gallery.entries import Entry
 from crossface.gallery.identification import Search
 from crossface.gallery.search import Searcher
 from crossface.gallery.stored_model import load_model
+from crossface.matcher.matcher import matcher_of
 from crossface.model.embed import embed
 from crossface.model.scoring import Comparator, Stack, score_matrix
 from crossface.model.template import Kind, Template
@@ -173,7 +174,7 @@ def pairs(model, probes, gallery, is_genuine, _):
 
 
 def gallery_of(model, side, path):
-    Gallery(path, Matcher._of(model), thumbnails=False)
+    Gallery(path, matcher_of(model, Matcher), thumbnails=False)
     stored = load_model(path, None)
     entries = (
         with_template(Entry(name, "", None), each)

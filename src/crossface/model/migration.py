@@ -88,7 +88,7 @@ def add_checks(model: Model) -> Model:
     if model.gallery.embeds_with_sface:
         same_view = {frozenset([view]): RULES.calibration for view in model.views}
         model = replace(model, plain_calibrations=same_view)
-    return replace(model, view_classifier=_recogniser(model, n_subjects))
+    return replace(model, view_classifier=_view_classifier(model, n_subjects))
 
 
 def _with_embedding(encoder: Encoder) -> Encoder:
@@ -104,7 +104,7 @@ def _with_embedding(encoder: Encoder) -> Encoder:
     return encoder
 
 
-def _recogniser(model: Model, n_subjects: int) -> ViewClassifier | None:
+def _view_classifier(model: Model, n_subjects: int) -> ViewClassifier | None:
     """Rough profiles from the view means that a version 1 model holds. Every image is familiar.
 
     It profiles all the channels together and then each alone, since blur may disturb only one.
