@@ -20,11 +20,11 @@ from crossface import Gallery, Matcher
 from crossface.datasets import Sample, load_dataset
 from crossface.features.records import Record
 from crossface.gallery import Enrolment
+from crossface.gallery.database import load_model
 from crossface.gallery.enrolment import commit, with_template
 from crossface.gallery.entries import Entry
 from crossface.gallery.identification import Search
 from crossface.gallery.search import Searcher
-from crossface.gallery.stored_model import load_model
 from crossface.model.embed import embed
 from crossface.model.scoring import Comparator, Stack, score_matrix
 from crossface.model.template import Kind, Template

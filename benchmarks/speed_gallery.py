@@ -14,9 +14,9 @@ from benchmarks.stress_gallery import CROSSFACE, serving
 from crossface import Gallery, Matcher
 from crossface.features.sources import gather
 from crossface.gallery import Enrolment
+from crossface.gallery.database import load_model
 from crossface.gallery.enrolment import commit
 from crossface.gallery.entries import Entry
-from crossface.gallery.stored_model import load_model
 from crossface.model.embed import embed
 
 

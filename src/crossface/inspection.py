@@ -229,6 +229,6 @@ def cohorts_of(matcher: Matcher) -> list[CohortSummary]:
             tuple(each.n_people for each in dict.fromkeys(cohort.sides)),
         )
         for cohort in model.cohorts
-        # The others only back these up, for images that are taken for the wrong view.
+        # The other cohorts are fallbacks, for images that are taken for the wrong view.
         if cohort.plain == model.judges_plainly(*(each.views[0] for each in cohort.sides))
     ]

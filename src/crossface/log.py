@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import crossface
 from crossface.errors import ImageError, InputError, Message, StorageError
@@ -31,7 +31,7 @@ def for_case(reference: str | None) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Provenance:
-    """What gave an answer, and when.
+    """The model and gallery that gave an answer, and when.
 
     Attributes:
         model: The model's fingerprint.
@@ -52,7 +52,7 @@ class Log:
     """A file of JSON lines that only its owner can read. With no path, nothing is written.
 
     Raises:
-        StorageError: Here or at any later line, if it can't be written.
+        StorageError: The file can't be written, now or when a line is added.
     """
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
@@ -70,7 +70,7 @@ class Log:
 
     @contextmanager
     def attempt(self, action: str, provenance: Callable[[], Provenance]) -> Iterator[None]:
-        """Record it if the block gives no answer because of its images."""
+        """Write a line if the block raises `ImageError`."""
         try:
             yield
         except ImageError as error:
@@ -85,12 +85,13 @@ class Log:
         try:
             with open(self.path, "a+b", 0, opener=partial(os.open, mode=0o600)) as stream:
                 is_file = self.path.is_file()
-                if is_file and (size := stream.tell()):
-                    (first,), (last,) = (_byte_at(stream, at) for at in (0, size - 1))
-                    if first != ord("{"):
+                if is_file and stream.tell():
+                    stream.seek(0)
+                    if stream.read(1) != b"{":
                         raise InputError(f"{self.path} is not a log; give --log another file")
                     # A full disk may have cut the last line short.
-                    data = b"\n" * (last != ord("\n")) + data
+                    stream.seek(-1, os.SEEK_END)
+                    data = b"\n" * (stream.read(1) != b"\n") + data
                     self.path.chmod(0o600)
                 while data:
                     data = data[stream.write(data) :]
@@ -107,8 +108,3 @@ def refusal(reason: Message) -> Line:
     """The line for an image or a pair that got no answer."""
     verdict = "declined" if reason.code == "declined" else "failed"
     return {"verdict": verdict, "reason": reason, "code": reason.code}
-
-
-def _byte_at(stream: IO[bytes], position: int) -> bytes:
-    stream.seek(position)
-    return stream.read(1)

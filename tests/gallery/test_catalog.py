@@ -9,7 +9,7 @@ from crossface.features.traits import N_TRAITS
 from crossface.gallery import database
 from crossface.gallery.blocks import Blocks
 from crossface.gallery.catalog import Catalog
-from crossface.gallery.database import read_settings, transaction
+from crossface.gallery.database import transaction
 from crossface.gallery.entries import Entry
 
 SIZE = 512
@@ -93,7 +93,7 @@ def test_freed_slots_are_used_again(path):
         with transaction(path, write=True) as db:
             Catalog(db).add(entries)
             Catalog(db).remove(entry.subject for entry in entries)
-            capacities.append(sum(block.capacity for block in Blocks(db, read_settings(db))))
+            capacities.append(sum(block.capacity for block in Blocks(db)))
     assert len(set(capacities)) == 1
 
 

@@ -13,11 +13,11 @@ import numpy as np
 from crossface.errors import Failure
 from crossface.features.records import Record, batch_error
 from crossface.gallery.catalog import Catalog
+from crossface.gallery.database import StoredModel
 from crossface.gallery.enrolment import Enrolment, commit, describe, refuse_if_poor, with_template
 from crossface.gallery.entries import Entry
 from crossface.gallery.identification import Search
 from crossface.gallery.search import Searcher
-from crossface.gallery.stored_model import StoredModel
 from crossface.model.embed import find_people
 from crossface.model.grouping import group
 from crossface.model.pooling import pool
@@ -112,7 +112,7 @@ def _store(
         files = {name: set(catalog.indexed(name)) for name in names}
         number = catalog.highest_number(NUMBERED)
     entries = []
-    # Where two people of one file match one subject, only the better match is theirs.
+    # If two people in one file match the same subject, only the better match gets the name.
     for own, answer in sorted(
         zip(groups.values(), answers, strict=True),
         key=lambda pair: pair[1].candidates[0].estimated_fmr if pair[1] else 1,

@@ -6,13 +6,12 @@ A block holds templates of one `Shelf` in numbered slots. Its `owners` give each
 
 import sqlite3
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from crossface.arrays import Floats, Indices
-from crossface.gallery.database import PAGE_SIZE, Settings, expect, new_stamp
+from crossface.gallery.database import PAGE_SIZE, expect, new_stamp, read_settings
 from crossface.model.template import Kind
 
 _SMALLEST_BLOCK = 1 << 18
@@ -43,8 +42,7 @@ class Shelf(NamedTuple):
         return self.kind.view + "\tunfamiliar" * (not self.kind.familiar) + "\tpoor" * self.poor
 
 
-@dataclass(frozen=True)
-class Block:
+class Block(NamedTuple):
     """A block's description. Its stamp changes with its templates or their metadata."""
 
     id: int
@@ -57,10 +55,10 @@ class Block:
 class Blocks:
     """The blocks of a gallery, within one transaction."""
 
-    def __init__(self, db: sqlite3.Connection, settings: Settings) -> None:
+    def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
-        self._dtype = np.dtype(settings.dtype)
-        self._size = settings.size
+        self.settings = read_settings(db)
+        self._dtype, self._size = np.dtype(self.settings.dtype), self.settings.size
         self.template_bytes = self._dtype.itemsize * self._size
 
     def __iter__(self) -> Iterator[Block]:
@@ -96,7 +94,7 @@ class Blocks:
         return np.frombuffer(data, self._dtype).reshape(-1, self._size)
 
     def sample(self, near: int, most: int) -> tuple[Indices, Floats]:
-        """Up to `most` owners and templates of a block's view, from its own shelf first."""
+        """Up to `most` owners and templates in the view of block `near`, from its shelf first."""
         blocks, owners, templates = list(self), list[Indices](), []
         (own,) = (each.shelf for each in blocks if each.id == near)
         for block in sorted(blocks, key=lambda each: (each.shelf != own, abs(each.id - near))):
@@ -134,29 +132,27 @@ class Blocks:
             (new_stamp(), int(np.count_nonzero(all_owners)), block),
         )
 
-    def clear(self) -> None:
-        """Drop every block."""
-        for table in ("blocks", "owners", "templates"):
-            self._db.execute(f"DELETE FROM {table}")
+    def as_stored(self, templates: Floats) -> Floats:
+        """One template or several, in the width and type that this gallery stores."""
+        return templates[..., : self._size].astype(self._dtype, copy=False)
 
     def _write(self, block: int, slots: Indices, owners: Indices, templates: Floats) -> None:
         with self._db.blobopen("templates", "data", block) as blob:
-            for slot, template in zip(slots.tolist(), templates.astype(self._dtype), strict=True):
+            for slot, template in zip(slots.tolist(), self.as_stored(templates), strict=True):
                 blob.seek(_MARGIN + slot * self.template_bytes)
                 blob.write(template.tobytes())
         self.give(block, slots, owners)
 
     def _find_room(self, shelf: Shelf) -> int:
-        view = shelf.label
         found = self._db.execute(
-            "SELECT id FROM blocks WHERE view = ? AND n_templates < capacity", (view,)
+            "SELECT id FROM blocks WHERE view = ? AND n_templates < capacity", (shelf.label,)
         ).fetchone()
         if found:
             return int(found[0])
         held = sum(block.capacity for block in self if block.shelf == shelf) * self.template_bytes
         capacity = max(min(max(held, _SMALLEST_BLOCK), _LARGEST_BLOCK) // self.template_bytes, 1)
         (block,) = self._db.execute(
-            "INSERT INTO blocks VALUES (NULL, ?, 0, 0, ?) RETURNING id", (view, capacity)
+            "INSERT INTO blocks VALUES (NULL, ?, 0, 0, ?) RETURNING id", (shelf.label, capacity)
         ).fetchone()
         sizes = capacity * _OWNER.itemsize, _MARGIN + capacity * self.template_bytes
         for table, n_bytes in zip(("owners", "templates"), sizes, strict=True):

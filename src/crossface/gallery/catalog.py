@@ -12,7 +12,7 @@ import numpy as np
 from crossface.arrays import Floats
 from crossface.errors import InputError
 from crossface.gallery.blocks import Blocks, Shelf, by_block
-from crossface.gallery.database import expect, new_stamp, read_settings
+from crossface.gallery.database import expect, new_stamp
 from crossface.gallery.entries import (
     Entry,
     decode_members,
@@ -51,13 +51,17 @@ class EnrolledImage:
     thumbnail: bytes | None = field(repr=False)
 
 
-class Earlier(NamedTuple):
-    """An enrolled image, as far as it tells whether a new one is the same."""
+class ImageRow(NamedTuple):
+    """An enrolled image as it is stored. A plain vector has no path or digest."""
 
-    digest: bytes | None
+    subject: str
     view: str
-    landmarks: str | None
     checksum: bytes
+    path: bytes | None
+    digest: bytes | None
+    landmarks: str | None
+    metadata: str
+    has_thumbnail: bool
 
 
 def checksum_of(stored: Floats) -> bytes:
@@ -65,17 +69,21 @@ def checksum_of(stored: Floats) -> bytes:
     return hashlib.sha256(stored.tobytes()).digest()[:8]
 
 
+def damaged_template(subject: str) -> sqlite3.DatabaseError:
+    """The error for a template that has changed since it was stored."""
+    return sqlite3.DatabaseError(f"a template of {subject!r} doesn't match its checksum")
+
+
 class Catalog:
     """The subjects and images of a gallery, within one transaction.
 
     Attributes:
-        erased_digests: Of each image erased so far, with those of sets, for the feature cache.
+        erased_digests: Those of the images and set members erased so far, for the feature cache.
     """
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
-        self._settings = read_settings(db)
-        self._blocks = Blocks(db, self._settings)
+        self._blocks = Blocks(db)
         self.erased_digests: list[bytes] = []
 
     def add(self, entries: Iterable[Entry]) -> int:
@@ -88,25 +96,23 @@ class Catalog:
         for entry in entries:
             if entry.template is None:
                 self._refresh(entry, entry.earlier)
-            elif not self._refresh(entry, checksum := checksum_of(self._as_stored(entry.template))):
-                self._db.execute(
-                    "INSERT OR IGNORE INTO subjects VALUES (NULL, ?)", (entry.subject,)
-                )
+                continue
+            checksum = checksum_of(self._blocks.as_stored(entry.template))
+            if not self._refresh(entry, checksum):
+                self._db.execute("INSERT OR IGNORE INTO subjects VALUES (NULL, ?)", [entry.subject])
                 shelf = Shelf(Kind(entry.view, entry.familiar), entry.poor)
                 fresh[shelf].setdefault((self._enrolled_id(entry.subject), checksum), entry)
         for shelf, same in fresh.items():
             self._insert(shelf, same)
         return sum(map(len, fresh.values()))
 
-    def earlier(self, subject: str) -> list[Earlier]:
-        """A subject's images. A plain vector has no digest."""
-        rows = self._db.execute(
-            f"SELECT digest, view, landmarks, checksum FROM {_IMAGES} WHERE name = ?", (subject,)
-        )
-        return list(map(Earlier._make, rows))
+    def rows(self, subject: str | None = None) -> list[ImageRow]:
+        """Everybody's images, or one subject's, in order of enrolment."""
+        columns = "name, view, checksum, path, digest, landmarks, metadata, thumbnail IS NOT NULL"
+        return list(map(ImageRow._make, self._select(columns, subject)))
 
     def indexed(self, subject: str = "") -> dict[bytes | None, list[dict[str, Any]]]:
-        """The metadata of the faces that were picked out of each file: all, or one subject's."""
+        """By file digest, the metadata of the faces that `all_faces` added, or one subject's."""
         whose = "AND subject = (SELECT id FROM subjects WHERE name = ?)" * bool(subject)
         rows = self._db.execute(
             "SELECT digest, metadata FROM images WHERE digest IS NOT NULL "
@@ -128,11 +134,8 @@ class Catalog:
 
     def images(self, subject: str, limit: int | None = None) -> list[EnrolledImage]:
         """A subject's first images, in order of enrolment. Someone who isn't enrolled has none."""
-        rows = self._db.execute(
-            "SELECT checksum, view, metadata, (SELECT jpeg FROM thumbnails WHERE id = thumbnail) "
-            f"FROM {_IMAGES} WHERE name = ? ORDER BY images.id LIMIT ?",
-            (subject, -1 if limit is None else limit),
-        )
+        jpeg = "(SELECT jpeg FROM thumbnails WHERE id = thumbnail)"
+        rows = self._select(f"checksum, view, metadata, {jpeg}", subject, limit)
         sound = (expect(row, bytes, str, str, bytes | None) for row in rows)
         return [
             EnrolledImage(checksum.hex(), view, decode_metadata(metadata), jpeg)
@@ -141,28 +144,18 @@ class Catalog:
 
     def templates(self, encoder: Encoder, subject: str | None = None) -> list[Template]:
         """Everybody's templates, or one subject's, named for their subjects and checked."""
-        whose = [] if subject is None else [subject]
-        rows = self._db.execute(
-            f"SELECT block << 32 | slot, name, checksum FROM {_IMAGES} "
-            f"{'WHERE name = ?' * len(whose)} ORDER BY images.id",
-            whose,
-        )
+        rows = self._select("block << 32 | slot, name, checksum", subject)
         listed = {place: rest for place, *rest in (expect(row, int, str, bytes) for row in rows)}
-        kinds, found = {block.id: block.shelf.kind for block in self._blocks} if listed else {}, {}
+        kinds = {block.id: block.shelf.kind for block in self._blocks} if listed else {}
+        found = {}
         for block, slots in by_block(np.sort(np.fromiter(listed, int))).items():
-            stored = self._blocks.take(block, slots)
-            for slot, row, vector, *parts in zip(
-                slots.tolist(), stored, *encoder.split(stored), strict=True
-            ):
-                name, checksum = listed[block << 32 | slot]
+            stored, places = self._blocks.take(block, slots), (block << 32 | slots).tolist()
+            for place, row, *parts in zip(places, stored, *encoder.split(stored), strict=True):
+                name, checksum = listed[place]
                 if block not in kinds or checksum_of(row) != checksum:
-                    raise sqlite3.DatabaseError(
-                        f"a template of {name!r} doesn't match its checksum"
-                    )
-                view, familiar = kinds[block]
-                found[block << 32 | slot] = Template(
-                    vector, view, parts[0], parts[1], familiar, name
-                )
+                    raise damaged_template(name)
+                (vector, embedding, traits), (view, familiar) = parts, kinds[block]
+                found[place] = Template(vector, view, embedding, traits, familiar, name)
         return [found[place] for place in listed]
 
     def subjects(self, containing: str, limit: int | None, after: str = "") -> list[Subject]:
@@ -203,7 +196,7 @@ class Catalog:
     def rename(self, old: str, new: str) -> None:
         """Give a subject another name, and erase the old one."""
         subject = self._enrolled_id(old)
-        if new != old and self.earlier(new):
+        if new != old and self.rows(new):
             raise InputError(f"{new!r} is enrolled already; choose another name, or merge the two")
         self._db.execute("UPDATE subjects SET name = ? WHERE id = ?", (new, subject))
         blocks = self._db.execute("SELECT DISTINCT block FROM images WHERE subject = ?", (subject,))
@@ -221,7 +214,7 @@ class Catalog:
             ).fetchall()
             for block in {block for block, _ in moved}:
                 self._blocks.give(block, np.array([s for b, s in moved if b == block]), kept)
-            # What is left are images that the kept subject has too.
+            # The images that didn't move are copies of the kept subject's.
             copies = self._db.execute("SELECT id FROM images WHERE subject = ?", (other,))
             self._erase_images([image for (image,) in copies.fetchall()])
             self._db.execute("DELETE FROM subjects WHERE id = ?", (other,))
@@ -240,15 +233,9 @@ class Catalog:
                 f"{subject!r} has no such image, so nothing was removed; list their images again"
             )
         self._erase_images([found[0]])
-        if not self.earlier(subject):
+        if not self.rows(subject):
             self._db.execute("DELETE FROM subjects WHERE id = ?", found[1:])
         self._rewrite_tables()
-
-    def clear(self) -> None:
-        """Erase everyone."""
-        self._blocks.clear()
-        for table in ("subjects", "images", "thumbnails"):
-            self._db.execute(f"DELETE FROM {table}")
 
     def check(self) -> None:
         """Read everything, and raise unless the tables are sound and each template is as stored."""
@@ -278,8 +265,11 @@ class Catalog:
             self._db.execute(f"INSERT INTO {table} SELECT * FROM kept")
             self._db.execute("DROP TABLE kept")
 
-    def _as_stored(self, template: Floats) -> Floats:
-        return template[: self._settings.size].astype(self._settings.dtype, copy=False)
+    def _select(self, columns: str, name: str | None, limit: int | None = None) -> sqlite3.Cursor:
+        """Some columns of everybody's images, or of one subject's, in order of enrolment."""
+        whose = "" if name is None else "WHERE name = :name"
+        query = f"SELECT {columns} FROM {_IMAGES} {whose} ORDER BY images.id LIMIT :limit"
+        return self._db.execute(query, {"name": name, "limit": -1 if limit is None else limit})
 
     def _enrolled_id(self, name: str) -> int:
         if found := self._db.execute("SELECT id FROM subjects WHERE name = ?", (name,)).fetchone():
@@ -315,9 +305,9 @@ class Catalog:
     def _insert(self, shelf: Shelf, entries: Mapping[tuple[int, bytes], Entry]) -> None:
         owners = np.array([subject for subject, _ in entries])
         templates = np.array([entry.template for entry in entries.values()])
-        places = self._blocks.add(shelf, owners, templates[:, : self._settings.size])
+        places = self._blocks.add(shelf, owners, templates)
         for ((subject, checksum), entry), place in zip(entries.items(), places, strict=True):
-            # An earlier enrolment of the same image is erased, and leaves its path and metadata.
+            # An earlier enrolment of the same image is erased. Its path and metadata carry over.
             earlier = self._db.execute(
                 "SELECT id, path, metadata FROM images WHERE subject = ? AND checksum IN (?, ?)",
                 (subject, checksum, entry.earlier),
@@ -325,11 +315,9 @@ class Catalog:
             self._erase_images([image for image, _, _ in earlier])
             _, path, metadata = earlier[-1] if earlier else (0, None, "{}")
             path, thumbnail = entry.stored_path if entry.has_files or not path else path, None
-            if entry.thumbnail and self._settings.thumbnails:
-                added = self._db.execute(
-                    "INSERT INTO thumbnails VALUES (NULL, ?)", [entry.thumbnail]
-                )
-                thumbnail = added.lastrowid
+            if entry.thumbnail and self._blocks.settings.thumbnails:
+                insert = "INSERT INTO thumbnails VALUES (NULL, ?)"
+                thumbnail = self._db.execute(insert, [entry.thumbnail]).lastrowid
             source = entry.digest, path, entry.landmarks
             described = encode_metadata(decode_metadata(metadata) | dict(entry.metadata)), thumbnail
             self._db.execute(

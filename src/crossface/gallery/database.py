@@ -1,4 +1,4 @@
-"""The gallery's SQLite file: its schema, its transactions and its errors."""
+"""The gallery's SQLite file: its schema, transactions and errors, and the model that it holds."""
 
 import hashlib
 import re
@@ -6,24 +6,27 @@ import secrets
 import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from types import UnionType
 from typing import Any
 
 from crossface.errors import CrossfaceError, InputError, StorageError
-from crossface.log import Provenance
+from crossface.features.traits import N_TRAITS
+from crossface.log import Log, Provenance
+from crossface.matcher.matcher import Matcher, matcher_of
+from crossface.model.migration import stored_widths, without_embeddings
 from crossface.model.model import Model
-from crossface.model.storage import encode, fingerprint, is_model_file
+from crossface.model.storage import decode, encode, fingerprint, is_model_file
 
 FORMAT_VERSION = 3
 # SQLite's largest page. Templates are read a page at a time, so it makes for the fewest reads.
 PAGE_SIZE = 65536
 LOCK_WAIT_SECONDS = 120
 _APPLICATION_ID = int.from_bytes(b"CFgl")
-
 _CONNECTION: dict[str, Any] = {"isolation_level": None, "uri": True, "check_same_thread": False}
-
+_NO_LOG = Log()
 
 _SCHEMA = """
 CREATE TABLE settings (
@@ -109,7 +112,7 @@ def discard_if_empty(path: Path) -> None:
 
 
 def store_model(db: sqlite3.Connection, model: Model, thumbnails: bool, size: int = 0) -> None:
-    """Replace the gallery's model and settings. `size` is the width of templates that it keeps."""
+    """Replace the gallery's model and settings. `size` is the width of any stored templates."""
     dtype = model.gallery.dtype.newbyteorder("<").str
     templates = fingerprint(model), dtype, size or model.gallery.stored_size
     db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
@@ -120,6 +123,13 @@ def store_model(db: sqlite3.Connection, model: Model, thumbnails: bool, size: in
         (*templates, *model.main_views, model.trained, new_stamp(), thumbnails),
     )
     db.execute("INSERT INTO model (rowid, data) VALUES (1, ?)", (encode(model),))
+
+
+def start_again(db: sqlite3.Connection, model: Model) -> None:
+    """Erase everyone, and give the gallery another model."""
+    for table in ("blocks", "owners", "templates", "subjects", "images", "thumbnails"):
+        db.execute(f"DELETE FROM {table}")
+    store_model(db, model, read_settings(db).thumbnails)
 
 
 def read_settings(db: sqlite3.Connection) -> Settings:
@@ -164,6 +174,51 @@ def transaction(path: Path, *, write: bool = False) -> Iterator[sqlite3.Connecti
             db.execute("DROP INDEX IF EXISTS images_by_digest")
         yield db
         db.execute("COMMIT")
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    """A gallery's model as it was when loaded."""
+
+    path: Path
+    stamp: int
+    matcher: Matcher
+    size: int
+    log: Log
+
+    @property
+    def scored_size(self) -> int:
+        """How many of a template's leading values are used in scores. The rest are its traits."""
+        return self.model.gallery.stored_size - N_TRAITS
+
+    @cached_property
+    def model(self) -> Model:
+        """The matcher's model, less its plain embeddings if the stored templates lack them."""
+        whole = self.matcher.model
+        return whole if self.size > whole.gallery.size else without_embeddings(whole)
+
+    @contextmanager
+    def transaction(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
+        """A transaction that first checks that the gallery still has this model."""
+        with transaction(self.path, write=write) as db:
+            if read_settings(db).model_stamp != self.stamp:
+                raise InputError(f"{self.path} was given a new model meanwhile; run this again")
+            yield db
+
+
+def load_model(path: Path, earlier: StoredModel | None, log: Log = _NO_LOG) -> StoredModel:
+    """The gallery's model, which is `earlier` unless it has been replaced."""
+    with transaction(path) as db:
+        settings = read_settings(db)
+        if earlier and earlier.stamp == settings.model_stamp:
+            return earlier if log is earlier.log else replace(earlier, log=log)
+        with db.blobopen("model", "data", 1, readonly=True) as blob:
+            data = blob.read()
+        model = decode(data, f"the model in {path}", path.parent)
+        encoder = model.gallery
+        if settings.size not in stored_widths(encoder) or encoder.dtype != settings.dtype:
+            raise sqlite3.DatabaseError("its templates don't fit its model")
+    return StoredModel(path, settings.model_stamp, matcher_of(model, Matcher), settings.size, log)
 
 
 def _is_blank(db: sqlite3.Connection) -> bool:

@@ -9,15 +9,14 @@ import numpy as np
 
 from crossface.errors import FORCE_ADVICE, InputError, MismatchError
 from crossface.gallery.catalog import Catalog
-from crossface.gallery.database import provenance_of
-from crossface.gallery.stored_model import StoredModel
+from crossface.gallery.database import StoredModel, provenance_of
 from crossface.memory import require_memory
 from crossface.model.grouping import group, odd_ones
 from crossface.model.pooling import pool
 from crossface.model.scoring import score_pairs
 from crossface.training.cohorts import calibrated_on
 
-# The share of subjects who may be listed with a stranger. Each pair must pass this by itself.
+# The share of subjects who may be paired with a stranger. It sets a threshold for every pair.
 _FALSE_PAIRS = 0.003
 
 
@@ -46,10 +45,8 @@ def find_duplicates(stored: StoredModel) -> list[Duplicate]:
     least = model.calibration(*views).threshold(_FALSE_PAIRS / max(len(pooled), 1))
     pairs = list(compress(pairs, score_pairs(model, pairs, views)[0] >= least))
     # The scores that are reported are the model's own, as `verify` would give them.
-    scores, best = (
-        score_pairs(stored.model, pairs, views)[0].clip(-1),
-        dict[tuple[str, str], float](),
-    )
+    scores = score_pairs(stored.model, pairs, views)[0].clip(-1)
+    best: dict[tuple[str, str], float] = {}
     for row in np.argsort(-scores).tolist():
         best.setdefault((pairs[row][0].name, pairs[row][1].name), float(scores[row]))
     return [Duplicate(*each) for each in best.items()]

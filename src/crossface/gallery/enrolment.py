@@ -25,10 +25,9 @@ from crossface.errors import (
 )
 from crossface.features.records import Record, batch_error
 from crossface.features.traits import LEAST_QUALITY
-from crossface.gallery.catalog import Catalog, Earlier
-from crossface.gallery.database import provenance_of
+from crossface.gallery.catalog import Catalog, ImageRow
+from crossface.gallery.database import StoredModel, provenance_of
 from crossface.gallery.entries import Entry, Member, encode_metadata, subject_name
-from crossface.gallery.stored_model import StoredModel
 from crossface.log import Line
 from crossface.model.embed import embed
 from crossface.model.grouping import group, odd_ones
@@ -54,10 +53,10 @@ class Enrolment:
 
     Attributes:
         added: How many templates were stored.
-        already_enrolled: How many images the gallery had.
-        views: How many of those two together are in each view.
+        already_enrolled: How many of the images were in the gallery already.
+        views: How many images, added or already enrolled, are in each view.
         failures: The images that couldn't be used.
-        notes: What to know of the images that were added.
+        notes: Remarks on the images that were added.
     """
 
     added: int = 0
@@ -80,7 +79,7 @@ def enrol(
     entries = describe(model, records, subject, metadata)
     with stored.transaction() as db:
         catalog = Catalog(db)
-        held = {name: catalog.earlier(name) for name in {e.subject for e in entries.values()}}
+        held = {name: catalog.rows(name) for name in {e.subject for e in entries.values()}}
     pending, by_subject = [], defaultdict(list)
     for record in records:
         record.forced |= force
@@ -145,8 +144,8 @@ def _mismatches(
 
 
 def _same_face(
-    model: Model, sample: Sample, entry: Entry, held: Sequence[Earlier]
-) -> Earlier | None:
+    model: Model, sample: Sample, entry: Entry, held: Sequence[ImageRow]
+) -> ImageRow | None:
     """The subject's enrolment of this face of this file, perhaps with other landmarks."""
 
     def eyes(landmarks: str | None) -> Floats | None:
@@ -180,7 +179,7 @@ def _is_named_by_file(sample: Sample, enrolled: Sequence[Template]) -> bool:
 def describe(
     model: Model, records: Sequence[Record], subject: str | None, metadata: Mapping[str, Any]
 ) -> dict[Record, Entry]:
-    """Each record's entry, all but its template. A record that can't have one is marked failed."""
+    """Each record's entry, without a template. A record with a bad name is marked as failed."""
     entries = {}
     sources = run_batches(lambda some: list(map(_source_of, some)), records, "Reading files")
     for record, source in zip(records, sources, strict=True):
@@ -204,7 +203,7 @@ def describe(
 
 
 def _source_of(record: Record) -> Member:
-    """Where an image lies, and how to find its face again. A faulty one is reported later."""
+    """An image's path, digest and given landmarks. An unreadable image is reported later."""
     image, points, digest = record.sample.image, record.sample.landmarks, record.digest()
     path = str(image.absolute()) if isinstance(image, Path) else None
     landmarks = None if points is None else json.dumps(np.asarray(points).tolist())

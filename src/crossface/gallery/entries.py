@@ -17,7 +17,7 @@ MAX_NAME_LENGTH = 1000
 MAX_METADATA_LENGTH = 65536
 MAX_METADATA_DEPTH = 16
 
-# Unicode files these under letters and symbols, but they draw nothing.
+# Unicode classes these as letters and symbols, but they draw nothing.
 _FILLERS = "\u115f\u1160\u2800\u3164\uffa0"
 # Letters that Unicode doesn't decompose into a letter and an accent, and word separators.
 _PLAIN_SPELLING = str.maketrans(
@@ -42,7 +42,7 @@ class Entry:
 
     Attributes:
         template: None if the image is already enrolled. Its path and metadata are then updated.
-        digest: Of the image's contents.
+        digest: The hash of the image's contents.
         landmarks: As JSON, where the user gave them.
         earlier: The checksum of the subject's enrolment of the same face, which this updates.
     """

@@ -25,15 +25,20 @@ from crossface.gallery import database
 from crossface.gallery.archive import index
 from crossface.gallery.blocks import Blocks
 from crossface.gallery.catalog import Catalog, EnrolledImage, Subject, UnknownSubjectError
-from crossface.gallery.database import provenance_of, read_settings, transaction
+from crossface.gallery.database import (
+    StoredModel,
+    load_model,
+    provenance_of,
+    read_settings,
+    transaction,
+)
 from crossface.gallery.duplicates import Duplicate, find_duplicates, merge_subjects
 from crossface.gallery.enrolment import Enrolment, commit, enrol
 from crossface.gallery.entries import Entry, subject_name
 from crossface.gallery.identification import Identification, Search, verify_subject
-from crossface.gallery.reenrolment import reenrol
+from crossface.gallery.reenrolment import adopt_cohorts, reenrol, require_model
 from crossface.gallery.search import Searcher
 from crossface.gallery.selection import Selection, Where
-from crossface.gallery.stored_model import StoredModel, adopt_cohorts, load_model, require_model
 from crossface.log import Log, Provenance, refusal
 from crossface.matcher import Decision, Matcher
 from crossface.memory import require_memory
@@ -68,8 +73,8 @@ class Gallery:
     Args:
         path: The gallery's file.
         matcher: A `Matcher` or a model file. With one, a missing gallery is made, and one
-            with templates of another model is refused. A gallery takes any cohorts that it lacks.
-        thumbnails: False stores no pictures of faces. A gallery made so never does.
+            with templates of another model is refused. Any new cohorts in it are stored.
+        thumbnails: False stores no pictures of faces. On a new gallery, this is permanent.
         log: A file that gets a JSON line for each search, decision and change, before it is made.
 
     Example:
@@ -124,7 +129,7 @@ class Gallery:
         force: bool = False,
         all_faces: bool = False,
     ) -> Enrolment:
-        """Add images. One that its subject already has adds nothing.
+        """Add images. An image that its subject already has isn't added again.
 
         Args:
             images: One or a list of: image files, folders, manifests, saved features, `Dataset`s
@@ -135,13 +140,13 @@ class Gallery:
             metadata: JSON values to keep with each image, beside a manifest's other columns.
             landmarks: For one image, (x, y) rows to use instead of the detector's.
             subject_pattern: In a folder, a regular expression for the subject's part of a name.
-            force: Add a subject's images even if they don't agree with each other or with theirs.
+            force: Add images even if they don't match each other or the subject's enrolled ones.
             all_faces: Add everybody in every photo and video, with their file, box and times.
                 People who match no subject get numbered names.
 
         Raises:
             ImageError: Most of the images, or the only one, can't be used. It is a
-                `MismatchError` if only `force` is lacking.
+                `MismatchError` if `force` would have added them.
         """
         stored = self._model()
         model = stored.matcher.model
@@ -210,7 +215,7 @@ class Gallery:
             ImageError: The image can't be used.
         """
         search = self._search(top, fpir, thumbnails, where)
-        model = search.model
+        model = search.stored.model
         records = for_search(model, [record_of(probe, view, landmarks, locator=model.locator)])
         outcomes = embed(model, records, model.views[0], thumbnails=thumbnails)
         return cast(Identification, self._identify(search, outcomes)[0])
@@ -238,7 +243,7 @@ class Gallery:
             ImageError: Most of the images can't be used.
         """
         search = self._search(top, fpir, thumbnails, where)
-        model = search.model
+        model = search.stored.model
         view = None if view is None else model.resolve(view)
         records = gather(probes, model.locator, model.views, view)
         if view is None:
@@ -260,7 +265,7 @@ class Gallery:
     ) -> list[Identification]:
         """`identify` for plain vectors (N, d) of the model's feature."""
         search = self._search(top, fpir, False, where)
-        model = search.model
+        model = search.stored.model
         templates = embed_vectors(model, vectors, model.views[0] if view is None else view)
         named = (replace(each, name=f"row {i}") for i, each in enumerate(templates))
         return cast(list[Identification], self._identify(search, named))
@@ -367,7 +372,7 @@ class Gallery:
             settings = read_settings(db)
             (n_subjects,) = db.execute("SELECT count(*) FROM subjects").fetchone()
             counts: Counter[str] = Counter()
-            for block in Blocks(db, settings):
+            for block in Blocks(db):
                 counts += Counter({block.shelf.kind.view: block.n_templates})
         return Summary(
             n_subjects=n_subjects,
@@ -397,7 +402,7 @@ class Gallery:
         """Load the model and a large gallery's templates now, so that no search waits for them."""
         stored = self._model()
         with stored.transaction() as db:
-            self._searcher.preload(Blocks(db, read_settings(db)), stored.scored_size)
+            self._searcher.preload(Blocks(db), stored.scored_size)
 
     def _search(self, top: int, fpir: float, thumbnails: bool, where: Where | None) -> Search:
         selection = Selection(where) if where else None

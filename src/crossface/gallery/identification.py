@@ -12,28 +12,23 @@ import numpy as np
 from crossface.arrays import Floats, Indices
 from crossface.errors import ImageError, InputError, Message
 from crossface.features.traits import LOOK, LOOK_UNITS, N_TRAITS, shared_pattern
-from crossface.gallery.blocks import Blocks, Shelf
-from crossface.gallery.catalog import checksum_of
-from crossface.gallery.database import expect, provenance_of, read_settings
+from crossface.gallery.blocks import Blocks
+from crossface.gallery.catalog import checksum_of, damaged_template
+from crossface.gallery.database import StoredModel, expect, provenance_of
 from crossface.gallery.entries import decode_metadata
-from crossface.gallery.runners_up import DEPTH
+from crossface.gallery.runners_up import DEPTH, Shortlist, comparator_at_hand, shortlists
 from crossface.gallery.search import Hits, Searcher
 from crossface.gallery.selection import Selection
-from crossface.gallery.shortlist import Shortlist, comparator_at_hand, shortlists
-from crossface.gallery.stored_model import StoredModel
 from crossface.log import Line, Provenance
 from crossface.matcher.decision import Decision, decision_on
 from crossface.model.calibration import ROUGH, Calibration, Threshold, stated_fmr
 from crossface.model.likelihood import LikelihoodRatio
-from crossface.model.model import Model
 from crossface.model.scoring import Source, Stack, by_kind
 from crossface.model.template import Kind, Origin, Template
 from crossface.odds import Odds
 
 # A probe's hits are held as float32, so a batch of probes is cut to about this many values.
 _MOST_VALUES = 1 << 26
-_JPEG = bytes | None
-
 # The cohort is chosen among this many templates, so that the time doesn't grow with the gallery.
 _MOST_READ = 2000
 
@@ -76,7 +71,7 @@ class Identification:
         fpir: How often a probe of someone who isn't enrolled is to be called a match.
         n_templates: How many templates were searched.
         thresholds: The score that a match needs, under the name of each view that was searched.
-        notes: What to know of the probe and the thresholds before trusting the answer.
+        notes: Cautions about the probe and the thresholds.
         landmarks: The five points of the face that was used, in the upright probe's pixels.
         thumbnail: That face as a JPEG file, if asked for.
         provenance: When it was searched, with which model, gallery and filter.
@@ -142,10 +137,6 @@ class Search:
         if not 0 < self.fpir < 1:
             raise InputError(f"fpir is {self.fpir}; give a rate between 0 and 1, such as 0.01")
 
-    @property
-    def model(self) -> Model:
-        return self.stored.model
-
     def run(self, probes: Sequence[Template]) -> list[Identification]:
         """Each probe's candidates and decision."""
         answers: dict[int, Identification] = {}
@@ -167,7 +158,7 @@ class Search:
         among: Mapping[int, Indices] | None,
     ) -> Iterator[Identification]:
         """Search for probes that are all of one kind."""
-        kind, model = probes[0].kind, self.model
+        kind, model = probes[0].kind, self.stored.model
 
         def queries(other: Kind) -> Floats:
             """The probes' rows, padded so that they can be multiplied with stored templates."""
@@ -175,7 +166,7 @@ class Search:
             rows, start = comparator.queries(stack), model.gallery.size * comparator.plain
             return np.pad(rows, ((0, 0), (start, self.stored.size - start - rows.shape[1])))
 
-        blocks, depth = Blocks(db, read_settings(db)), max(self.top, DEPTH)
+        blocks, depth = Blocks(db), max(self.top, DEPTH)
         found = self.searcher.search(blocks, queries, self.stored.scored_size, depth, among)
         n_templates = sum(hits.n_templates for hits in found)
         lists: list[_List] = [([], 0, []) for _ in probes]
@@ -203,9 +194,10 @@ class Search:
     def _lists(
         self, db: sqlite3.Connection, kind: Kind, found: Sequence[Hits], judged: Sequence[Shortlist]
     ) -> list[_List]:
+        model = self.stored.model
         fmr = comparison_fmr(self.fpir, sum(hits.n_templates for hits in found))
-        sizes = {v: sum(h.n_templates for h in found if h.kind.view == v) for v in self.model.views}
-        scale = self.model.calibration(kind.view, max(reversed(sizes), key=sizes.__getitem__))
+        sizes = {v: sum(h.n_templates for h in found if h.kind.view == v) for v in model.views}
+        scale = model.calibration(kind.view, max(reversed(sizes), key=sizes.__getitem__))
         scores, rarities, thresholds = _on_one_scale(judged, scale, fmr)
         owners = np.hstack([hits.owners for hits in found])
         places = np.hstack([hits.places for hits in found])
@@ -214,9 +206,7 @@ class Search:
         start = 0
         for hits, own in zip(found, judged, strict=True):
             columns = np.s_[:, start : (start := start + hits.scores.shape[1])]
-            ratios = [
-                LikelihoodRatio.of(self.model, e.calibration, kind, hits.kind) for e in own.listed
-            ]
+            ratios = [LikelihoodRatio.of(model, e.calibration, kind, hits.kind) for e in own.listed]
             tables = {each: each(rarities[columns]) for each in ratios if each}
             index = np.nonzero(listed[columns])
             figures = listed[columns], scores[columns], rarities[columns], own.chosen, own.declined
@@ -260,9 +250,9 @@ class Search:
             (str(places.tolist()),),
         ).fetchall()
         for row, owner, template in zip(rows, owners, templates, strict=True):
-            expect(row, str, str, bytes, _JPEG, int)
+            expect(row, str, str, bytes, bytes | None, int)
             if row[2::2] != (checksum_of(template), owner):
-                raise sqlite3.DatabaseError(f"a template of {row[0]!r} doesn't match its checksum")
+                raise damaged_template(row[0])
         return ((rows[i][0], decode_metadata(rows[i][1]), rows[i][3]) for i in which.tolist())
 
 
@@ -276,7 +266,7 @@ def _on_one_scale(
 ) -> tuple[Floats, Floats, Floats]:
     """All shelves' scores side by side on `scale`, their rarities, and each probe's threshold.
 
-    Those of the largest cohort stay as they are. Any other becomes the score that is as rare there.
+    Each is first replaced by the score that is equally rare in the largest cohort.
     """
     main = max(judged, key=lambda each: each.n_templates).tail
     rarities = [each.tail.rarity(each.scores) for each in judged]
@@ -339,8 +329,8 @@ def verify_subject(
 def _with_look_alikes(
     db: sqlite3.Connection, stored: StoredModel, probe: Template, enrolled: list[Template]
 ) -> Iterator[tuple[Template, Hits]]:
-    """Each template, and hits that hold it first and then the subjects who look most like it."""
-    blocks, encoder = Blocks(db, read_settings(db)), stored.model.gallery
+    """Each template with its hits: itself first, then the subjects whose images look most alike."""
+    blocks, encoder = Blocks(db), stored.model.gallery
     places = db.execute(
         "SELECT block, subject FROM images JOIN subjects ON subjects.id = subject WHERE name = ? "
         "ORDER BY images.id",
@@ -361,4 +351,4 @@ def _with_look_alikes(
         comparator = comparator_at_hand(stored.model, probe.kind, template.kind)
         scores = comparator.products(Stack.of([probe]), Stack(*encoder.split(chosen)))[0]
         listed = np.append(subject, owners[nearest])[None]
-        yield template, Hits(Shelf(template.kind), scores.size, scores, listed, listed, chosen)
+        yield template, Hits(template.kind, scores.size, scores, listed, listed, chosen)

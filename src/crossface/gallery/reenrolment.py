@@ -1,47 +1,70 @@
-"""Move a gallery to a new model in one transaction, by embedding its images' files again."""
+"""Change a gallery's model in one transaction: add cohorts, or embed its images again."""
 
 import json
 import os
 import pickle
-import sqlite3
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from crossface.datasets import Sample
 from crossface.errors import Failure, ImageError, InputError
 from crossface.features.records import Record
+from crossface.gallery import database
 from crossface.gallery.archive import nearest
-from crossface.gallery.catalog import Catalog
-from crossface.gallery.database import Settings, read_settings, store_model, transaction
+from crossface.gallery.catalog import Catalog, ImageRow
+from crossface.gallery.database import Settings, load_model, read_settings, transaction
 from crossface.gallery.enrolment import ENTRIES_AT_ONCE, describe, with_template
 from crossface.gallery.entries import Entry, decode_members, decode_metadata
+from crossface.matcher import Matcher
 from crossface.model.embed import embed, find_people
 from crossface.model.model import Model
 from crossface.model.template import Template
+from crossface.training.cohorts import with_cohorts
 from crossface.vision.video import is_video
 
 
-class _Row(NamedTuple):
-    subject: str
-    view: str
-    path: bytes | None
-    digest: bytes | None
-    landmarks: str | None
-    metadata: str
-    has_thumbnail: bool
+def adopt_cohorts(path: Path, matcher: Matcher) -> bool:
+    """If a matcher is the gallery's model with more cohorts, store them and return True."""
+    if not matcher.model.cohorts:
+        return False
+    stored = load_model(path, None)
+    own = stored.matcher.model
+    merged = with_cohorts(own, matcher.model.cohorts)
+    if len(merged.cohorts) == len(own.cohorts) or stored.matcher.fingerprint != matcher.fingerprint:
+        return False
+    with stored.transaction(write=True) as db:
+        database.store_model(db, merged, read_settings(db).thumbnails, stored.size)
+    return True
+
+
+def require_model(path: Path, matcher: Matcher) -> None:
+    """Refuse a gallery that holds templates of another model. An empty one takes `matcher`."""
+    fingerprint = matcher.fingerprint
+    with transaction(path) as db:
+        stored = read_settings(db).fingerprint
+    # The stored model is decoded only if the fingerprint in the settings doesn't settle it.
+    if fingerprint == stored or fingerprint == load_model(path, None).matcher.fingerprint:
+        adopt_cohorts(path, matcher)
+        return
+    with transaction(path, write=True) as db:
+        if db.execute("SELECT 1 FROM images").fetchone():
+            raise InputError(
+                f"{path} holds templates of another model; use the gallery's own, or move it to "
+                "this one with 'crossface gallery reenroll GALLERY --model MODEL'"
+            )
+        database.start_again(db, matcher.model)
 
 
 def reenrol(path: Path, model: Model) -> int:
     """Replace every template and the model. Returns the number of templates."""
     with transaction(path) as db:
-        settings, rows = read_settings(db), _read_rows(db)
+        settings, rows = read_settings(db), Catalog(db).rows()
         records = [_record(row, settings, model) for row in rows]
     entries = list(describe(model, records, None, {}).values())
     _refuse([record.failure for record in records if record.failure])
@@ -51,7 +74,7 @@ def reenrol(path: Path, model: Model) -> int:
     # meanwhile, memory doesn't grow, and a crash leaves nothing behind.
     with tempfile.TemporaryFile(dir=path.resolve().parent) as waiting:
         failures = []
-        with suppress(ImageError):  # Most have failed, and are named below.
+        with suppress(ImageError):  # Most images have failed. `_refuse` names them below.
             for outcome, entry, row in zip(_embed(model, records), entries, rows, strict=True):
                 if isinstance(outcome, Failure):
                     failures.append(outcome)
@@ -61,27 +84,18 @@ def reenrol(path: Path, model: Model) -> int:
         _refuse(failures)
         waiting.seek(0)
         with transaction(path, write=True) as db:
-            if _read_rows(db) != rows:
+            if Catalog(db).rows() != rows:
                 raise InputError(
                     f"{path} was changed meanwhile, so it keeps its model; run this again"
                 )
-            Catalog(db).clear()
-            store_model(db, model, settings.thumbnails)
+            database.start_again(db, model)
             staged = (pickle.load(waiting) for _ in rows)  # The file is this process's own.
             return sum(
                 Catalog(db).add(islice(staged, ENTRIES_AT_ONCE)) for _ in rows[::ENTRIES_AT_ONCE]
             )
 
 
-def _read_rows(db: sqlite3.Connection) -> list[_Row]:
-    rows = db.execute(
-        "SELECT name, view, path, digest, landmarks, metadata, thumbnail IS NOT NULL "
-        "FROM images JOIN subjects ON subjects.id = subject ORDER BY images.id"
-    )
-    return list(map(_Row._make, rows))
-
-
-def _record(row: _Row, old: Settings, model: Model) -> Record:
+def _record(row: ImageRow, old: Settings, model: Model) -> Record:
     def sample(path: str | None, view: str, landmarks: str | None) -> Sample:
         return Sample(
             path or f"subject {row.subject}",
@@ -98,7 +112,7 @@ def _record(row: _Row, old: Settings, model: Model) -> Record:
 
 
 def _new_view(view: str, old: Settings, model: Model) -> str:
-    """The same name if the new model has it, else the view that plays the same part."""
+    """The same name if the new model has it, else that model's gallery or probe view."""
     with suppress(InputError):
         return model.resolve(view)
     if view == old.gallery_view:
@@ -111,7 +125,7 @@ def _new_view(view: str, old: Settings, model: Model) -> str:
     )
 
 
-def _problem(entry: Entry, enrolled: _Row) -> str:
+def _problem(entry: Entry, enrolled: ImageRow) -> str:
     if not entry.has_files:
         return "an upload or a vector has no file"
     if entry.digest is None:

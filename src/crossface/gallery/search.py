@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 
 from crossface.arrays import Floats, Indices
-from crossface.gallery.blocks import Block, Blocks, Shelf, by_block
+from crossface.gallery.blocks import Block, Blocks, by_block
 from crossface.gallery.codes import Coded, encode_probes, encode_templates, shortlist
 from crossface.memory import free_memory
 from crossface.model.template import Kind
@@ -123,16 +123,12 @@ def to_float32(templates: Floats, spare: Floats | None = None) -> Floats:
 class Hits:
     """The best subjects of one shelf, and their best templates, as (probes, subjects) arrays."""
 
-    shelf: Shelf
+    kind: Kind
     n_templates: int
     scores: Floats
     owners: Indices
     places: Indices
     templates: Floats
-
-    @property
-    def kind(self) -> Kind:
-        return self.shelf.kind
 
 
 class ResidentBlock:
@@ -196,10 +192,8 @@ class Searcher:
         self._searched, found = True, []
         filled = [b for b in blocks if b.n_templates and (among is None or b.id in among)]
         for shelf in dict.fromkeys(block.shelf for block in filled):
-            chosen, probes = (
-                [block for block in filled if block.shelf == shelf],
-                queries(shelf.kind),
-            )
+            chosen = [block for block in filled if block.shelf == shelf]
+            probes = queries(shelf.kind)
             n_templates = sum(len(among[b.id]) if among else b.n_templates for b in chosen)
             batches = np.split(probes, range(_PROBES_AT_ONCE, len(probes), _PROBES_AT_ONCE))
             rankings = [Ranking(each, min(top, n_templates)) for each in batches]
@@ -210,9 +204,9 @@ class Searcher:
                     with _searching, one_blas_thread:
                         _on_threads(scan, chosen, count_cores())
                 else:
-                    # For a few probes, one thread scores while another reads. For many, BLAS does.
+                    # For a few probes, one thread scores while another reads. Many keep BLAS busy.
                     _on_threads(scan, chosen, 1 + (len(probes) < 16 and sqlite3.threadsafety == 3))
-            found.append(_gather(shelf, n_templates, rankings, blocks, held))
+            found.append(_gather(shelf.kind, n_templates, rankings, blocks, held))
         return found
 
     def preload(self, blocks: Blocks, width: int) -> dict[int, ResidentBlock]:
@@ -280,7 +274,7 @@ def _on_threads(scan: Callable[[Block], None], blocks: Sequence[Block], n_thread
 
 
 def _gather(
-    shelf: Shelf,
+    kind: Kind,
     n_templates: int,
     rankings: Sequence[Ranking],
     stored: Blocks,
@@ -295,4 +289,4 @@ def _gather(
         in_memory[block].templates[slots] if in_memory else stored.take(block, slots)
         for block, slots in by_block(distinct).items()
     ]
-    return Hits(shelf, n_templates, scores, owners, places, np.concatenate(templates)[rows])
+    return Hits(kind, n_templates, scores, owners, places, np.concatenate(templates)[rows])

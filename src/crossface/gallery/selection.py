@@ -1,15 +1,15 @@
 """The templates whose metadata meet a search's conditions.
 
-Metadata have no index. Erasure would have to scrub it, and they are quick to scan.
+Metadata have no index. Erasure would have to scrub an index too, and a scan is quick.
 """
 
 import json
 import re
 import sqlite3
-import threading
 import unicodedata
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -25,21 +25,17 @@ Where: TypeAlias = Mapping[str, Any]
 _MOST_VALUES = 10_000
 _MOST_KEYS = 100
 _N_SUGGESTED = 10
-_N_REMEMBERED = 16
 _MOST_SUBSTRINGS = 8
 # Values that appear unescaped in the stored JSON, so a substring test can find them.
 _ONE_SPELLING = re.compile(r"[A-Za-z]([\w .-]*\w)?|[0-9]{1,15}", re.ASCII)
 # SQLite would give true and false as 1 and 0.
 _VALUE = "iif({0}.type IN ('true', 'false', 'null'), {0}.type, {0}.atom)"
 
-_recent: dict[Hashable, dict[int, Indices]] = {}
-_lock = threading.Lock()
-
 
 class Selection:
     """Conditions on metadata, all of which must hold.
 
-    A number or a boolean equals its spelling in JSON, and a stored list each of its items.
+    A number or a boolean matches its spelling in JSON. A stored list matches any of its items.
     """
 
     def __init__(self, where: Where) -> None:
@@ -62,14 +58,9 @@ class Selection:
             InputError: No image is selected. A misspelt value mustn't read as "no match".
         """
         # A block's stamp is random, and changes with its templates or their metadata.
-        state = json.dumps(self.wanted), *db.execute("SELECT stamp FROM blocks ORDER BY id")
-        with _lock:
-            found = _recent.pop(state, None)
-        found = found or self._select(db)
-        with _lock:
-            _recent[state] = found
-            if len(_recent) > _N_REMEMBERED:
-                del _recent[next(iter(_recent))]
+        stamps = db.execute("SELECT stamp FROM blocks ORDER BY id")
+        if not (found := _remembered(json.dumps(self.wanted), *stamps)):
+            found.update(self._select(db))
         return found
 
     def _select(self, db: sqlite3.Connection) -> dict[int, Indices]:
@@ -115,6 +106,12 @@ class Selection:
                 return f"the gallery's keys are {keys}" if keys else "enrol images with metadata"
             advice.append(f"{key} can be {values}")
         return "; ".join(advice)
+
+
+@lru_cache(16)
+def _remembered(*key: Hashable) -> dict[int, Indices]:
+    """The slots that are cached under a key. The caller fills in an empty one."""
+    return {}
 
 
 def _texts(key: str, value: object) -> list[str]:

@@ -79,10 +79,8 @@ class Access:
             raise HTTPException(400, "unknown Host; name it with --allow-host")
         origin = headers.get("origin")
         is_api = path.startswith(("/api/", "/metrics"))
-        is_foreign = origin is not None and origin.lower() not in (
-            f"http://{host}",
-            f"https://{host}",
-        )
+        own_origins = f"http://{host}", f"https://{host}"
+        is_foreign = origin is not None and origin.lower() not in own_origins
         if is_foreign or (is_api and headers.get("sec-fetch-site") in ("cross-site", "same-site")):
             raise HTTPException(403, "requests from other sites' pages are refused")
         if is_api:
@@ -157,7 +155,7 @@ class Guard:
 
 
 def refusal(error: HTTPException) -> JSONResponse:
-    """The reply to a request that HTTP itself has a reason to refuse."""
+    """An HTTP error as a JSON reply, with its code."""
     body = {"detail": error.detail, "code": _CODES.get(error.status_code, "bad-input")}
     return JSONResponse(body, error.status_code, error.headers)
 

@@ -2,7 +2,7 @@
 
 import socket
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any
 import uvicorn
 from fastapi import APIRouter, Depends, FastAPI, Request, Response, Security
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse, PlainTextResponse
+from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
 from fastapi.security import HTTPBearer
 from prometheus_client import (
     CONTENT_TYPE_LATEST,
@@ -21,6 +21,7 @@ from prometheus_client import (
     generate_latest,
 )
 from starlette.exceptions import HTTPException
+from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 import crossface
@@ -37,13 +38,14 @@ from crossface.model.storage import is_model_file
 from crossface.parallel import count_cores, one_blas_thread
 from crossface.server import schemas
 from crossface.server.access import Access, Guard, refusal
-from crossface.server.routes import add_model_routes, add_search_routes, add_subject_routes
+from crossface.server.routes import add_gallery_routes, add_model_routes
 from crossface.server.uploads import PixelBudget
 from crossface.vision.images import image_name
 
-_MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
+_MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript"}
 _LONGEST_CASE = 1000
 _STATUSES = {UnknownSubjectError: 404, MismatchError: 409, InputError: 422, CrossfaceError: 503}
+_EXPLAINED = CrossfaceError, HTTPException, RequestValidationError
 _SHUTDOWN_SECONDS = 3
 
 
@@ -65,11 +67,7 @@ def make_app(
         docs_url=None,
         redoc_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
-        exception_handlers={
-            CrossfaceError: _explain,
-            HTTPException: _refuse,
-            RequestValidationError: _explain_form,
-        },
+        exception_handlers=dict.fromkeys(_EXPLAINED, _explain),
     )
     app.include_router(_api(served, record))
 
@@ -83,10 +81,11 @@ def make_app(
         """Counts and times, for Prometheus."""
         return Response(generate_latest(record.registry), media_type=CONTENT_TYPE_LATEST)
 
-    for name, (content, kind) in _static_files(isinstance(served, Gallery)).items():
-        app.add_route(f"/{name}", _sender(content, _MEDIA_TYPES[kind]), include_in_schema=False)
+    # A route's name is its label in the metrics.
+    for name, page in _pages(isinstance(served, Gallery)):
+        app.routes.append(Route(f"/{name}", page, methods=["GET"], name="send"))
     app.add_middleware(Guard, access=access or Access())
-    app.add_middleware(Stopwatch, seconds=record.seconds)
+    app.add_middleware(_stopwatch, seconds=record.seconds)
     return app
 
 
@@ -118,14 +117,13 @@ def _api(served: Gallery | Matcher, log: Log) -> APIRouter:
 
     if gallery is not None:
         gallery.log = log
-        add_search_routes(api, gallery, budget)
-        add_subject_routes(api, gallery, budget)
+        add_gallery_routes(api, gallery, budget)
     add_model_routes(api, matcher, budget, log)
     return api
 
 
 async def _check_fields(request: Request) -> AsyncIterator[None]:
-    """Refuse a field that the route lacks, or would look for elsewhere; and take the case."""
+    """Refuse unknown or misplaced fields, and apply the request's `case`."""
     form, takes = await request.form(), request.scope["route"].dependant
     for sent, fields in (form, takes.body_params), (request.query_params, takes.query_params):
         known = [*(each.alias for each in fields), "case"]
@@ -138,41 +136,28 @@ async def _check_fields(request: Request) -> AsyncIterator[None]:
         yield
 
 
-def _static_files(has_gallery: bool) -> dict[str, tuple[bytes, str]]:
-    """The contents and suffix of each page, script and style sheet, by its address."""
+def _pages(has_gallery: bool) -> Iterator[tuple[str, Response]]:
+    """The address and reply of each page, script and style sheet."""
     folder = files("crossface").joinpath("pages")
-    found = {
-        file.name: (file.read_bytes(), kind)
-        for file in (folder / "candidates.css", *(folder / "server").iterdir())
-        if (kind := file.name.rpartition(".")[2]) in ("css", "js")
-    }
+    for file in (folder / "candidates.css", *(folder / "server").iterdir()):
+        if media_type := _MEDIA_TYPES.get(Path(file.name).suffix):
+            yield file.name, Response(file.read_bytes(), media_type=media_type)
     for name, page in ("", "search" if has_gallery else "compare"), ("compare.html", "compare"):
-        html = "".join(render(f"server/{page}.html", page=page))
-        found[name] = html.encode(), "html"
-    return found
+        yield name, HTMLResponse("".join(render(f"server/{page}.html", page=page)))
 
 
-def _sender(content: bytes, media_type: str) -> Callable[[Request], Awaitable[Response]]:
-    async def send(_: Request) -> Response:
-        return Response(content, media_type=media_type)
-
-    return send
-
-
-async def _explain(_: Request, error: CrossfaceError) -> Response:
+async def _explain(
+    _: Request, error: CrossfaceError | HTTPException | RequestValidationError
+) -> Response:
+    if isinstance(error, HTTPException):
+        return refusal(error)
+    if isinstance(error, RequestValidationError):
+        problems = (f"{problem['loc'][:2][-1]}: {problem['msg']}" for problem in error.errors())
+        return JSONResponse({"detail": "; ".join(problems), "code": "bad-input"}, 422)
     status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
     # A request's only image needs no name.
     detail = schemas.for_client(error.code, str(error)).removeprefix(f"{image_name(b'', 0)}: ")
     return JSONResponse({"detail": detail, "code": error.code}, status)
-
-
-async def _refuse(_: Request, error: HTTPException) -> Response:
-    return refusal(error)
-
-
-async def _explain_form(_: Request, error: RequestValidationError) -> Response:
-    problems = (f"{problem['loc'][:2][-1]}: {problem['msg']}" for problem in error.errors())
-    return JSONResponse({"detail": "; ".join(problems), "code": "bad-input"}, 422)
 
 
 def serve(
@@ -223,14 +208,14 @@ def _open(path: Path) -> Gallery | Matcher:
 class CountingLog(Log):
     """A log that also counts its answers, whether or not it has a file."""
 
-    def __init__(self, path: StrPath | None = None) -> None:
+    def __init__(self, path: StrPath | None) -> None:
         super().__init__(path)
         self.registry = CollectorRegistry()
         own: dict[str, Any] = {"namespace": "crossface", "registry": self.registry}
         self.seconds = Histogram("request_seconds", "Time to reply.", ["route", "status"], **own)
         self._answers = Counter("answers", "Searches and decisions.", ["action", "verdict"], **own)
         self._notes = Counter("noted_answers", "Answers that have a note.", ["code"], **own)
-        # A share needs its numerator before the first such answer.
+        # These start at 0, so that Prometheus can work out their shares from the start.
         self._notes.labels("unfamiliar")
         self._answers.labels("verify", "declined")
 
@@ -245,20 +230,18 @@ class CountingLog(Log):
                 self._notes.labels(code).inc()
 
 
-class Stopwatch:
-    """Middleware that times each reply of the API."""
+def _stopwatch(app: ASGIApp, seconds: Histogram) -> ASGIApp:
+    """Middleware that times each reply."""
 
-    def __init__(self, app: ASGIApp, seconds: Histogram) -> None:
-        self._app = app
-        self._seconds = seconds
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def timed(scope: Scope, receive: Receive, send: Send) -> None:
         start = time.perf_counter()
 
         async def send_timed(message: Message) -> None:
             if message["type"] == "http.response.start":
                 route = getattr(scope.get("route"), "name", "other")
-                self._seconds.labels(route, message["status"]).observe(time.perf_counter() - start)
+                seconds.labels(route, message["status"]).observe(time.perf_counter() - start)
             await send(message)
 
-        await self._app(scope, receive, send_timed)
+        await app(scope, receive, send_timed)
+
+    return timed

@@ -72,8 +72,8 @@ def parse_pairs(text: str, n_images: int) -> list[tuple[int, int]]:
     )
 
 
-def add_search_routes(api: APIRouter, gallery: Gallery, budget: PixelBudget) -> None:
-    """Add the routes that compare uploads with the enrolled subjects."""
+def add_gallery_routes(api: APIRouter, gallery: Gallery, budget: PixelBudget) -> None:
+    """Add the routes that search a gallery, and that enrol, list and erase its subjects."""
 
     @api.post("/identify")
     def identify(
@@ -127,10 +127,6 @@ def add_search_routes(api: APIRouter, gallery: Gallery, budget: PixelBudget) -> 
             decision = gallery.verify(probe, subject, fmr=fmr, view=view, landmarks=landmarks)
         return schemas.Verification.of(decision, decision.provenance or gallery.provenance())
 
-
-def add_subject_routes(api: APIRouter, gallery: Gallery, budget: PixelBudget) -> None:
-    """Add the routes that enrol, list and erase."""
-
     @api.post("/enroll")
     def enroll(
         image: Annotated[list[UploadFile], File(description="Images, or a video of one person.")],
@@ -160,9 +156,8 @@ def add_subject_routes(api: APIRouter, gallery: Gallery, budget: PixelBudget) ->
         thumbnails: bool = False,
     ) -> list[schemas.Subject]:
         """List subjects in order of name. `containing` ignores case, accents and spacing."""
-        found = list(
-            map(schemas.Subject.model_validate, gallery.subjects(containing, limit, after))
-        )
+        listed = gallery.subjects(containing, limit, after)
+        found = list(map(schemas.Subject.model_validate, listed))
         for each in found if thumbnails else ():
             each.images = images(each.name, 1)
         return found
@@ -175,7 +170,7 @@ def add_subject_routes(api: APIRouter, gallery: Gallery, budget: PixelBudget) ->
     @api.get("/duplicates")
     def duplicates() -> schemas.Duplicates:
         """List the pairs of subjects who seem to be one person, surest first."""
-        return schemas.Duplicates.model_validate({"results": gallery.duplicates()})
+        return schemas.Duplicates(results=gallery.duplicates())
 
     @api.post("/merge")
     def merge(
@@ -239,14 +234,9 @@ def add_model_routes(
     ) -> schemas.Verification:
         """Say whether two sides show one person."""
         model, views = matcher(), (probe_view or None, gallery_view or None)
-        eyes, provenance = (
-            (parse_eyes(probe_eyes), parse_eyes(gallery_eyes)),
-            Provenance(model.fingerprint),
-        )
-        with (
-            budget.admit(*probe, *gallery_image) as files,
-            log.attempt("verify", lambda: provenance),
-        ):
+        eyes = parse_eyes(probe_eyes), parse_eyes(gallery_eyes)
+        provenance, uploads = Provenance(model.fingerprint), [*probe, *gallery_image]
+        with budget.admit(*uploads) as files, log.attempt("verify", lambda: provenance):
             sides = one_person(files[: len(probe)], force), one_person(files[len(probe) :], force)
             decision = model.verify(*sides, fmr, *views, landmarks=eyes)
         log.write("verify", provenance, decision.log_line())

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, computed_field, model_validator
 
 from crossface.errors import Code
+from crossface.gallery import Duplicate
 from crossface.html_pages import data_uri
 from crossface.log import Provenance
 from crossface.model.scoring import Source
@@ -223,13 +224,6 @@ class Removal(_Reply):
     """How many templates were erased."""
 
     removed: int
-
-
-class Duplicate(_Reply):
-    """Two subjects who seem to be one person."""
-
-    subjects: tuple[str, str]
-    score: float
 
 
 class Duplicates(_Reply):
