@@ -149,6 +149,98 @@ def test_tiff_layouts(colours, dtype):
         assert error(read_image(data), expected).max() <= 1
 
 
+# Its sides fill neither whole bytes of a 1-bit row nor whole JPEG blocks.
+ODD = RGB[:45, :61]
+
+
+def difference_from_png(data, picture):
+    """How far a TIFF's pixels are from those of the picture saved as a PNG."""
+    expected = read_image(encoded(picture))
+    assert image_size(data) == expected.shape[1::-1]
+    return error(read_image(data), expected)
+
+
+@pytest.mark.parametrize("levels", [(0, 256), (0, 100), (90, 170)], ids=["full", "dark", "pale"])
+@pytest.mark.parametrize("n_bits", [1, 4, 8])
+def test_a_palette_tiff_reads_as_its_png(n_bits, levels):
+    palette = np.random.default_rng(0).integers(*levels, (2**n_bits, 3), np.uint8)
+    indices = ODD[..., 0] >> (8 - n_bits)
+    picture = Image.fromarray(indices)
+    picture.putpalette(palette.tobytes())
+    for compression in (None, "tiff_lzw"):
+        data = encoded(picture, "TIFF", compression=compression)
+        assert difference_from_png(data, picture).max() == 0
+    # A colour map has 16 bits. Writers widen 8-bit colours in two ways, or not at all.
+    for factor in (257, 256, 1):
+        colours = np.zeros((3, 256), np.uint16)
+        colours[:, : len(palette)] = palette.T * np.uint16(factor)
+        data = tiff(indices, photometric="palette", colormap=colours)
+        assert difference_from_png(data, picture).max() == 0
+
+
+def test_a_palette_tiff_with_alpha_reads_as_its_png():
+    picture = Image.fromarray(ODD).quantize().convert("PA")
+    picture.putalpha(Image.fromarray(ODD[..., 1]))
+    assert difference_from_png(encoded(picture, "TIFF"), picture.convert("RGBA")).max() == 0
+
+
+@pytest.mark.parametrize("layout", [{}, {"rowsperstrip": 16}, {"tile": (32, 32)}])
+@pytest.mark.parametrize(("subsampling", "loss"), [((1, 1), 2), ((2, 1), 4), ((2, 2), 6)])
+def test_a_ycbcr_jpeg_tiff_reads_as_its_png(layout, subsampling, loss):
+    options = {"compression": "jpeg", "compressionargs": {"level": 98}, "subsampling": subsampling}
+    data = tiff(ODD, **options, **layout)
+    assert tifffile.TiffFile(io.BytesIO(data)).pages.first.photometric.name == "YCBCR"
+    assert difference_from_png(data, ODD).mean() < loss
+
+
+@pytest.mark.parametrize("mode", ["YCbCr", "RGB", "L"])
+@pytest.mark.parametrize("compression", ["jpeg", "tiff_lzw", None])
+def test_a_colour_space_that_libtiff_writes_reads_as_its_png(mode, compression):
+    picture = Image.fromarray(ODD).convert(mode)
+    quality = {"quality": 98} if compression == "jpeg" else {}
+    data = encoded(picture, "TIFF", compression=compression, **quality)
+    assert difference_from_png(data, picture.convert("RGB")).mean() < 2
+
+
+@pytest.mark.parametrize("compression", ["jpeg", "lzw"])
+def test_a_planar_ycbcr_tiff_reads_as_its_png(compression):
+    planes = np.array(Image.fromarray(ODD).convert("YCbCr")).transpose(2, 0, 1)
+    options = {"photometric": "ycbcr", "planarconfig": "separate", "subsampling": (1, 1)}
+    assert difference_from_png(tiff(planes, compression=compression, **options), ODD).mean() < 2
+
+
+@pytest.mark.parametrize("picture", [ODD, ODD[..., 0], np.dstack([ODD, ODD[::-1, :, 0]])])
+@pytest.mark.parametrize("predictor", [1, 2])
+def test_an_lzw_tiff_reads_as_its_png(picture, predictor):
+    for data in (
+        encoded(picture, "TIFF", compression="tiff_lzw", tiffinfo={317: predictor}),
+        tiff(picture, compression="lzw", predictor=predictor, tile=(32, 32)),
+        tiff(picture * np.uint16(257), compression="lzw", predictor=predictor, byteorder=">"),
+    ):
+        assert difference_from_png(data, picture).max() == 0
+
+
+FAX_CODINGS = {
+    "run lengths": ("tiff_ccitt", {}),
+    "group 3": ("group3", {}),
+    "group 3 in two dimensions": ("group3", {292: 1}),
+    "group 3 with fill bits": ("group3", {292: 5}),
+    "group 4": ("group4", {}),
+}
+
+
+@pytest.mark.parametrize("coding", FAX_CODINGS)
+@pytest.mark.parametrize("photometric", [0, 1], ids=["zero is white", "zero is black"])
+def test_a_fax_tiff_reads_as_its_png(coding, photometric):
+    paper, (compression, options) = ODD[..., 0] > 128, FAX_CODINGS[coding]
+    for bit_order, rows_per_strip in product([1, 2], [16, len(paper)]):
+        tags = {262: photometric, 266: bit_order, 278: rows_per_strip, **options}
+        data = encoded(paper, "TIFF", compression=compression, tiffinfo=tags)
+        stored = tifffile.TiffFile(io.BytesIO(data)).pages.first.tags
+        assert {code: stored[code].value for code in tags} == tags
+        assert difference_from_png(data, paper).max() == 0
+
+
 def test_a_whole_file_that_cannot_be_decoded_is_not_called_damaged():
     twelve_bit = bytearray(encoded(RGB, "JPEG"))
     twelve_bit[twelve_bit.index(b"\xff\xc0") + 4] = 12

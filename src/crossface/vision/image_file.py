@@ -210,9 +210,13 @@ def _tiff_samples(page: Any) -> NDArray[Any]:
     stored = page.asarray(squeeze=False, maxworkers=1)[:, 0]
     planes = np.moveaxis(stored, 0, 2).reshape(page.imagelength, page.imagewidth, -1)
     colour, rest = planes[..., :n_colours], planes[..., n_colours:]
+    # JPEG's decoder turns YCbCr into RGB, unless each channel is stored as a separate plane.
+    decoded_as_rgb = kind == "YCBCR" and "JPEG" in page.compression.name and len(stored) == 1
     if kind == "PALETTE":
-        colour = page.colormap.T[colour[..., 0].astype(np.intp)]
-    elif kind == "YCBCR" and "JPEG" not in page.compression.name:  # JPEG's decoder gives RGB.
+        # A colour map has 16 bits, but some writers store 8-bit colours in it as they are.
+        palette = page.colormap.T >> (8 if page.colormap.max() > 255 else 0)
+        colour = palette.astype(np.uint8)[colour[..., 0].astype(np.intp)]
+    elif kind == "YCBCR" and not decoded_as_rgb:
         colour = cv2.cvtColor(colour[..., [0, 2, 1]], cv2.COLOR_YCrCb2RGB)
     elif n_bits < 8:
         colour = colour.astype(np.uint8) * np.uint8(255 // (2**n_bits - 1))
