@@ -9,8 +9,8 @@ from skimage import feature, filters
 
 from crossface.datasets import make_faces
 from crossface.vision.alignment import MEAN_FACE, align, move_points
-from crossface.vision.descriptors import CROPS, DESCRIPTORS, N_PATCHES, PATCH_SIZE, gabor, lbp, sift
-from crossface.vision.descriptors.intensity import to_gray
+from crossface.vision.descriptors import CROPS, DESCRIPTORS, N_PATCHES, gabor, lbp, sift
+from crossface.vision.descriptors.intensity import PATCH_SIZE, to_gray
 from crossface.vision.descriptors.quotient import self_quotient
 
 

@@ -73,7 +73,7 @@ def forget_images(digests: Iterable[bytes]) -> None:
 class FeatureCache:
     """Fills records from the cache on entry, and keeps what is then added.
 
-    A cache that is locked or damaged is an empty one.
+    A cache that is locked or damaged is treated as empty.
 
     Args:
         own: One run's own file, in place of the user's cache. It also keeps the features of
@@ -157,7 +157,7 @@ class FeatureCache:
         return hashlib.sha256(self._digests[record] + ascii(inputs).encode()).digest()
 
     def _keeps(self, feature: Feature) -> bool:
-        # A function may have been edited in a way that its trial doesn't show.
+        # A function may have been edited without changing its vectors for the trial faces.
         if not isinstance(feature, Extractor) or feature.functions:
             return False
         is_fitted = feature.preparation.restorer or feature.preparation.change

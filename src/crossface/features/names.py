@@ -57,11 +57,9 @@ def read_feature(
         if part in digests or not (":" in part or part.endswith(".onnx")):
             with suppress(CrossfaceError, StopIteration):
                 feature = _parse(part, digests, restorer, folder)
-                return (
-                    replace(feature, encoder=next(remaining))
-                    if isinstance(feature, Lcsse)
-                    else feature
-                )
+                if isinstance(feature, Lcsse):
+                    return replace(feature, encoder=next(remaining))
+                return feature
         return Stored(part)
 
     return join(list(map(read, _split(text))))

@@ -1,4 +1,4 @@
-"""A network's file, known by its content and found again wherever it lies."""
+"""A network's file, identified by its digest so that it can be found again after it is moved."""
 
 import hashlib
 import os
@@ -16,7 +16,7 @@ from crossface.files import cache_folder, file_digest, models_folder, write_byte
 from crossface.runtime.weight_change import WeightChange
 from crossface.runtime.weights import PREFIX, WEIGHTS, HubFile
 
-# Nothing in a file says which of the two it is.
+# A file doesn't say whether it takes BGR or RGB.
 _ADAFACE_CHANNELS = (
     "adaface: feeds BGR, as the AdaFace repository's files expect; CVLface's AdaFace files take "
     "RGB, so write cvlface: for those"

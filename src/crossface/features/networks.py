@@ -46,6 +46,11 @@ class Preset:
     mean: tuple[float, ...] = (0.0,)
     divisor: tuple[float, ...] = (1.0,)
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The channels, height and width of one input."""
+        return 1 if self.channels == "gray" else 3, *self.crop.size[::-1]
+
     def blob(self, pixels: Pixels) -> Floats:
         """The crop's RGB pixels as float32 of shape (1, channels, height, width)."""
         planes = to_gray(pixels)[None] if self.channels == "gray" else pixels.transpose(2, 0, 1)
@@ -65,7 +70,7 @@ class _LevelEyesCrop(Crop):
         return fit_similarity(np.array([eyes, eyes + (mouth - eyes) @ down * down]), self.points)
 
 
-def face_crop(width: int, height: int) -> Crop:
+def _face_crop(width: int, height: int) -> Crop:
     """The usual 112 px framing, scaled to this height and centred in this width."""
     points = move_points(MEAN_FACE, scaling(height / 112, height / 112))
     points[:, 0] += (width - height) / 2
@@ -90,12 +95,12 @@ PRESETS = {
     "vggface": Preset(five_point_crop(224, 72, 88), "bgr", (93.5940, 104.7624, 129.1863)),
     "centerloss": Preset(Crop((96, 112), MEAN_FACE - (8, 0)), "bgr", (127.5,), (128,)),
     "imagenet": Preset(
-        face_crop(224, 224), "rgb", (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
+        _face_crop(224, 224), "rgb", (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
     ),
     "onnx": ARCFACE,
 }
 # These take the size that the file states.
-ANY_SIZE = ("imagenet", "onnx")
+_ANY_SIZE = ("imagenet", "onnx")
 
 
 class Network:
@@ -124,7 +129,7 @@ class Network:
             free_axes=(0,) if is_sface else (),
             depths=DEPTHS if inner else (),
             drifts=is_sface,
-            fed=_fed(PRESETS[name]),
+            fed=PRESETS[name].shape,
             part="body" if is_sface else "whole",
             change=change,
             eight_bit=is_sface and is_quicker_in_eight_bits(),
@@ -166,7 +171,7 @@ class Network:
         return (best + 1) % len(ranks)
 
     def try_out(self) -> None:
-        """Refuse an output that is no embedding, and batch only if that changes nothing."""
+        """Refuse an output that isn't an embedding. Use batches only if they give the same rows."""
         faces, output = trial_faces(self.crop.size), [self._outputs[0]]
         (alone,) = self._rows(faces, output, 1)
         check_tells_apart(alone, str(self._path), "export the network's embedding")
@@ -208,24 +213,23 @@ class Network:
         scales_input = self._session.get_modelmeta().custom_metadata_map.get("scales_input")
         if (preset is ARCFACE and scales_input) or self._input.type == "tensor(uint8)":
             preset = replace(preset, mean=(0.0,), divisor=(1.0,))
-        if name in ANY_SIZE and isinstance(height, int) and isinstance(width, int):
-            preset = replace(preset, crop=face_crop(width, height))
+        if name in _ANY_SIZE and isinstance(height, int) and isinstance(width, int):
+            preset = replace(preset, crop=_face_crop(width, height))
         if name == "onnx" and channels == 1:
             preset = replace(preset, channels="gray")
-        if any(isinstance(n, int) and n != m for n, m in zip(stated, _fed(preset), strict=True)):
+        if any(isinstance(n, int) and n != m for n, m in zip(stated, preset.shape, strict=True)):
             raise InputError(
                 f"{self._path} takes images of shape {tuple(stated)}, and {name} gives "
-                f"{_fed(preset)}; name the network's own preset, or use onnx:{self._path}"
+                f"{preset.shape}; name the network's own preset, or use onnx:{self._path}"
             )
         return preset
 
 
-def _fed(preset: Preset) -> tuple[int, ...]:
-    return 1 if preset.channels == "gray" else 3, *preset.crop.size[::-1]
-
-
 def _likeness_to_embedding(shape: tuple[int, ...]) -> tuple[bool, ...]:
-    """It is a vector, and not a norm, a map or tokens. A classifier's width is seldom round."""
+    """A sort key. Vectors rank first, and above all those whose width is a multiple of 32.
+
+    The other outputs are norms, maps, tokens, and a classifier's scores, which have any width.
+    """
     axes = [n for n in shape[len(shape) > 1 :] if n > 1]
     is_vector = len(axes) == 1 and axes[0] in _EMBEDDING_WIDTHS
     return is_vector, is_vector and axes[0] % 32 == 0, bool(axes)

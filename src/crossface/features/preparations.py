@@ -10,20 +10,20 @@ from crossface.arrays import Pixels
 from crossface.features.restoration import Restorer
 from crossface.runtime.weight_change import WeightChange
 from crossface.vision.alignment import Crop
+from crossface.vision.descriptors.intensity import to_gray
 from crossface.vision.faces import Face
 
 RESTORE = "restore"
-# The mirror image is also framed a little wider, since two unlike crops average out more noise.
+# The mirror image is also framed a little wider, since two different crops average out more noise.
 _MIRROR_ZOOM = 0.94
 
 
 def _gray(crop: Pixels) -> Pixels:
-    return np.dstack([cv2.cvtColor(crop, cv2.COLOR_RGB2GRAY)] * 3)
+    return np.dstack([to_gray(crop)] * 3)
 
 
 def _equalize(crop: Pixels) -> Pixels:
-    gray = cv2.cvtColor(crop, cv2.COLOR_RGB2GRAY)
-    return np.dstack([cv2.createCLAHE(2.0, (3, 3)).apply(gray)] * 3)
+    return np.dstack([cv2.createCLAHE(2.0, (3, 3)).apply(to_gray(crop))] * 3)
 
 
 def _smooth(crop: Pixels) -> Pixels:

@@ -24,6 +24,7 @@ from crossface.vision.alignment import (
     scaling,
     warp,
 )
+from crossface.vision.descriptors.intensity import to_gray
 from crossface.vision.faces import Face, Place
 
 N_EXAMPLES = 4000
@@ -103,15 +104,14 @@ class Restorer:
     def realign(self, face: Face) -> Face:
         """The face with better landmarks."""
         points = face.place.points
-        error = np.append(_edges(_patch(_gray(face.decoded), points)[0]), 1) @ self.aligning
+        error = np.append(_edges(_patch(to_gray(face.decoded), points)[0]), 1) @ self.aligning
         back = invert(fit_similarity(points, _POINTS))
-        return replace(
-            face, place=replace(face.place, points=points + error.reshape(5, 2) @ back[:, :2].T)
-        )
+        corrected = points + error.reshape(5, 2) @ back[:, :2].T
+        return replace(face, place=replace(face.place, points=corrected))
 
     def sharpen(self, face: Face, crop: Crop) -> Pixels:
         """A crop of the face, with the detail that it probably lost."""
-        patch, contrast = _patch(_gray(face.decoded), face.place.points)
+        patch, contrast = _patch(to_gray(face.decoded), face.place.points)
         windows = _windows(patch).reshape(_N_BLOCKS**2, 1, -1)
         blocks = windows @ self.sharpening[:, :-1] + self.sharpening[:, -1:]
         detail = blocks.reshape(_N_BLOCKS, _N_BLOCKS, _BLOCK, _BLOCK).swapaxes(1, 2)
@@ -123,19 +123,15 @@ class Restorer:
         return np.asarray((face.crop(crop) + added[..., None]).round().clip(0, 255), np.uint8)
 
 
-def _gray(pixels: Pixels) -> Pixels:
-    return np.asarray(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), np.uint8)
-
-
 def _shrunken(
     face: Face, eyes: float, random: "np.random.Generator"
 ) -> tuple[Pixels, Face, Floats]:
-    """A grey copy of a face in a random pose, its tiny twin, and the matrix between them."""
+    """A grey copy of a face in a random pose, a tiny version of it, and the matrix between them."""
     step, side = max(round(24 / eyes), 2), int(4.6 * eyes)
     shrink = scaling(1 / step, 1 / step)
     upright = (MEAN_FACE - 56) * eyes / eye_distance(MEAN_FACE) + side / 2
     pose = fit_similarity(face.place.points, jitter(upright, 1.5, random) + random.random(2) - 0.5)
-    large = _gray(warp(face.decoded, chain(pose, invert(shrink)), (side * step,) * 2))
+    large = to_gray(warp(face.decoded, chain(pose, invert(shrink)), (side * step,) * 2))
     points = move_points(face.place.points, pose)
     if random.random() < 0.5:
         large, points = large[:, ::-1].copy(), move_points(points, mirroring(side))[MIRRORED]

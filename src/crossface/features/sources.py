@@ -108,9 +108,8 @@ def record_of(
         members = gather(image.images, locator, (), view, kind=f"set {(position or 0) + 1}, image")
         if not members or landmarks is not None:
             raise InputError("a set takes one image or more, and their landmarks from a manifest")
-        name = image.name or members[0].sample.name + f" and {len(members) - 1:,} more" * bool(
-            members[1:]
-        )
+        others = f" and {len(members) - 1:,} more" if len(members) > 1 else ""
+        name = image.name or members[0].sample.name + others
         sample = Sample(name, None, image.name, view or "")
         return Record(sample, members=tuple(members), forced=image.force)
     image = as_image(image)
@@ -127,7 +126,10 @@ def names_one_image(source: object) -> bool:
 
 
 def _names_data(path: Path, alone: bool) -> bool:
-    """In a list, a damaged file with an odd name is one failed image, and not a bad manifest."""
+    """Whether a path is a folder, a table or saved features.
+
+    A file of unknown type is a table only if it is given `alone`. In a list, it is a bad image.
+    """
     if os.path.isdir(path) or is_feature_file(path):  # noqa: PTH112 (Path's raises on a long name)
         return True
     is_table = path.suffix.lower() in _TABLE_SUFFIXES or (alone and os.path.isfile(path))  # noqa: PTH113
@@ -137,7 +139,7 @@ def _names_data(path: Path, alone: bool) -> bool:
 def _read_paths(
     sources: Sequence[Any], views: Sequence[str], labelled: bool, subject_pattern: str | None
 ) -> Iterator[Any]:
-    """The sources, with each path that stands for labelled images or for many replaced by them."""
+    """The sources, with folders, manifests, labelled images and feature files opened as data."""
 
     def is_listed(source: object) -> bool:
         if not isinstance(source, str | os.PathLike) or is_feature_file(source):
@@ -157,7 +159,7 @@ def _of_view(records: Sequence[Record], view: str | None, known: Sequence[str]) 
     if view is None:
         return list(records)
     named = [name for name in dict.fromkeys(each.sample.view for each in records) if name]
-    # Data with one view that the model has never heard of are simply called something else.
+    # If the data have one view and the model doesn't know its name, it is taken to be `view`.
     if len(named) > 1 or set(map(view_name, named)) & set(map(view_name, known)):
         wanted = resolve_view(view, named)
         records = [record for record in records if record.sample.view in (wanted, "")]
@@ -168,7 +170,7 @@ def _of_view(records: Sequence[Record], view: str | None, known: Sequence[str]) 
 
 
 def _check_locator(store: FeatureStore, locator: Locator | None) -> None:
-    """Features from elsewhere can't say how they were made, and are taken on trust."""
+    """Refuse features whose faces were found another way. Those made elsewhere aren't checked."""
     if locator and store.locator and store.locator.options != locator.options:
         raise InputError(
             f"the features of {store.source} are made with {store.locator.options}, and the "

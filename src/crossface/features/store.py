@@ -48,7 +48,7 @@ class FeatureStore:
         source: What messages call the data.
         locator: How faces are found, or None for saved vectors that crossface didn't make.
         saved: The features of a file, by their names in it. A store of images has none.
-        cache: Whether the user's feature cache is used, or else the file of a run's own.
+        cache: Whether the user's feature cache is used, or the path of one run's own cache.
         n_images: The size of each view in the whole data, of which this store may be a part.
         unpaired: Whether `dataset` hides the samples' subjects.
     """
@@ -106,7 +106,7 @@ class FeatureStore:
 
     @property
     def widths_differ(self) -> bool:
-        """Whether its views' saved vectors differ in width, and so can't be compared unlearnt."""
+        """Whether the views' vectors differ in width, so only a learner can compare them."""
         return any(len({len(r.vectors[f]) for r in self.records}) > 1 for f in self.saved.values())
 
     def take(self, rows: Indices | Mask) -> Self:
@@ -252,7 +252,7 @@ class FeatureStore:
     def _fill(self, locator: Locator, jobs: Sequence[_Job], cache: FeatureCache) -> None:
         if not jobs:
             return
-        # The few images that a choice is made on say too little about a whole view.
+        # Failures in a small subset say little, so a view counts as at least a third of its size.
         sizes = Counter(self.dataset.views.tolist()) | Counter(
             {view: size // 3 for view, size in self.n_images.items()}
         )
@@ -279,12 +279,12 @@ class FeatureStore:
 
 
 def takes_landmarks_exactly(features: Sequence[Feature]) -> bool:
-    """Descriptors on given landmarks must need no download, so no detector refines them."""
+    """Whether given landmarks go unrefined: descriptors alone must work without a download."""
     return bool(features) and not any(feature.networks for feature in features)
 
 
 def _with_measurements(extractors: Sequence[Extractor]) -> list[Extractor]:
-    """Add those that come free with the passes, since training will want some of them."""
+    """Add the traits and textures that the same network passes give, since training uses them."""
     traits = (Traits.beside(each) for each in extractors if isinstance(each, Layer))
     inner = Texture.beside([each for each in extractors if each.reads_inner_layers])
     return list(dict.fromkeys([*extractors, *(each for each in traits if each.network), *inner]))

@@ -59,7 +59,7 @@ _HARMLESS_DAMAGE, _LOWEST_QUALITY = 0.45, 1e-3
 # The pattern's rows and columns of cosine waves, each weighted by its frequency.
 _WAVES = np.hypot(*np.indices((8, 5)))
 _SIDE = 80
-# Places in a face's tone.
+# Indices into the result of `tone_of`.
 BRIGHTNESS, CONTRAST, DETAIL, POLARITY = 0, 3, slice(6, 10), 10
 # How much detail a sharp face has across, down and along the diagonals. Eyes and lips lie flat.
 _DIRECTIONS = {(0, 1): 1, (1, 0): 1.5, (1, 1): 2.2, (1, -1): 2.2}
@@ -77,7 +77,7 @@ class Traits(Measurement):
 
     @classmethod
     def beside(cls, feature: Feature) -> "Traits":
-        """The traits that come free with a feature."""
+        """The traits that can be measured without another network pass than the feature's own."""
         for layer in feature.walk():
             if isinstance(layer, Layer) and layer.network == SFACE:
                 return cls(layer.network, preparation=layer.preparation)
@@ -113,7 +113,7 @@ def shared_pattern(first: Floats, second: Floats) -> Floats:
 
 
 def are_copies(first: Floats, second: Floats) -> Mask:
-    """Which of those pairs are one picture."""
+    """For each pair of rows of traits, whether the two images are one picture."""
     ours, theirs = (np.linalg.norm(each[..., PATTERN], axis=-1) / _SIDE for each in (first, second))
     least = _SAME_PICTURE * ours[..., None] * theirs[..., None, :]
     copies: Mask = shared_pattern(first, second) > least
@@ -121,7 +121,7 @@ def are_copies(first: Floats, second: Floats) -> Mask:
 
 
 def look_alike(first: Floats, second: Floats, by_blur: bool = True) -> Mask:
-    """Which of those pairs look as if one camera took them."""
+    """For each pair of rows of traits, whether one camera seems to have taken both images."""
     kept = np.s_[..., : None if by_blur else -2]
     ours, theirs = ((each[..., LOOK] / LOOK_UNITS)[kept] for each in (first, second))
     lengths = np.vecdot(ours, ours)[..., None] + np.vecdot(theirs, theirs)[..., None, :]

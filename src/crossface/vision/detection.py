@@ -20,7 +20,7 @@ UPRIGHT = 0.915  # There is a face, and it is the right way up.
 MARGIN = 0.01
 # An upside-down face still looks much like a face, but a sideways one seldom reaches this.
 _NOT_SIDEWAYS = 0.88
-# A noisy face is seldom sure. Only a large one may be less so: turned gravel shows small ones.
+# A noisy face seldom reaches SURE, so a large one needs less. Small ones may be mere texture.
 _LEAST_FOR_A_PORTRAIT, _PORTRAIT_SHARE = 0.65, 0.1
 
 
@@ -86,7 +86,7 @@ def pick_subject(faces: list[Detection], image: Pixels, strict: bool = False) ->
 
 
 def count_others(faces: list[Detection], subject: Detection) -> int:
-    """How many of the faces are surely someone else's."""
+    """The number of confident detections that don't overlap the subject."""
     return sum(face.confidence >= SURE and not face.overlaps(subject) for face in faces)
 
 
@@ -120,7 +120,7 @@ def find_faces(detector: Detector, image: Pixels) -> list[Detection]:
         if checked >= UPRIGHT - MARGIN:
             return best
     turns = (180,) if checked >= _NOT_SIDEWAYS else (90, 180, 270)
-    # What is seen the wrong way up is seen no later the right way up, so the search can be short.
+    # An upright face is found in no more attempts than a turned one, so these searches stop there.
     searches = [islice(_search_turned(detector, image, turn), len(attempts)) for turn in turns]
     found = [(faces, pick_subject(faces, image).landmarks) for faces in _race(searches, image)]
     rivals = [
@@ -148,7 +148,7 @@ def _search_turned(detector: Detector, image: Pixels, turn: int) -> Iterator[lis
 
 
 def _race(searches: Iterable[Iterator[list[Detection]]], image: Pixels) -> list[list[Detection]]:
-    """What each search finds. They advance together, and all stop once one finds its way up."""
+    """The faces of each search. They advance together, until one finds an upright face."""
     found: dict[int, list[Detection]] = {}
     for attempt in zip_longest(*searches):
         found |= {i: faces for i, faces in enumerate(attempt) if faces}

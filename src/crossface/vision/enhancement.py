@@ -25,7 +25,7 @@ def expose(image: Pixels) -> Pixels:
     middle = image[height // 5 : -height // 5 : 2, width // 5 : -width // 5 : 2]
     shares = np.bincount(middle.ravel(), minlength=256).cumsum() / middle.size
     low, median, high = np.searchsorted(shares, (0.005, 0.5, 0.995))
-    # The correction fades in, so that two near twins are never treated very differently.
+    # The correction fades in, so that similar images are never treated very differently.
     need = max(2 - 2 * median / _DARK_MEDIAN, 2 - 2 * (high - low) / _NARROW_RANGE)
     if need <= 0 or high == low:
         return image
@@ -39,7 +39,7 @@ def expose(image: Pixels) -> Pixels:
 def exposures(scene: Pixels) -> list[Pixels]:
     """A scene as `expose` corrects it, and then as it is, if that differs.
 
-    `expose` goes by the middle, and so ruins a portrait in the corner of a page or a dark desk.
+    `expose` measures the middle, so it ruins a portrait in the corner of a page or a dark desk.
     """
     exposed = expose(scene)
     return [scene] if exposed is scene else [exposed, scene]
@@ -67,7 +67,7 @@ def tint(image: Pixels) -> Pixels:
 def sketchiness(crop: Pixels) -> float:
     """From 0 for a photograph to 1 for a line drawing, whose skin is even between the lines."""
     gray = cv2.cvtColor(crop, cv2.COLOR_RGB2GRAY).astype(np.float32)
-    # The root keeps a darkened scan's paper as even as a light one's.
+    # The square root makes the paper of a dark scan as even as that of a light scan.
     small = np.sqrt(255 * cv2.resize(gray, (28, 28), interpolation=cv2.INTER_AREA))
     skin = cv2.dilate(small, np.ones((9, 9), np.uint8))[12:, 3:25]
     shading = (float(np.std(skin)) + 0.2) / (float(np.std(small)) + 1)

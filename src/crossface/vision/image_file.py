@@ -37,28 +37,30 @@ _TIFF_COLOURS = {
 }
 _STRIP_PIXELS = 1 << 20
 _TOO_LARGE = f"the image has over {MAX_PIXELS // 10**6} million pixels; shrink or crop it"
-
-# Warning filters and OpenCV's log level belong to the whole process.
-_log_settings = threading.Lock()
-
-# It logs each damaged tag to standard error, beside the error that we raise.
-logging.getLogger("tifffile").addHandler(logging.NullHandler())
 _WHITES = (255, 1023, 4095, 16383, 65535)
 _MOST_SAMPLES_SURVEYED = 1 << 20
-# Pixels to a point, for a page that holds no picture: 200 dpi.
+# Pixels per point, for a page that holds no picture: 200 dpi.
 _DRAWING_SCALE = 200 / 72
 # An A4 page at 600 dpi.
 _MOST_PIXELS = 35_000_000
 
 # PDFium can't be called from two threads at once, even on different files.
 _pdfium = threading.Lock()
+# Warning filters and OpenCV's log level belong to the whole process.
+_log_settings = threading.Lock()
+
+# Otherwise tifffile logs each damaged tag to standard error, beside the error that we raise.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
 def decode_file(stream: IO[bytes], reduce: int) -> Pixels:
     """A file's pixels. A JPEG is decoded `reduce` times smaller."""
     if _starts(stream, b"%PDF-"):
-        _pdf_size(stream)
-        return render_page(stream)
+        with (
+            _open_pdf(stream) as (page, scale, _),
+            closing(page.render(scale, rev_byteorder=True)) as bitmap,
+        ):
+            return np.array(bitmap.to_numpy()[..., :3])
     if _starts(stream, *_TIFF_MARKS):
         page, _, orientation = _open_tiff(stream)
         return _turn(to_rgb(_tiff_samples(page)), orientation)
@@ -73,7 +75,8 @@ def decode_file(stream: IO[bytes], reduce: int) -> Pixels:
 def file_size(stream: IO[bytes]) -> tuple[int, int]:
     """The width and height of a file's upright image, without decoding it."""
     if _starts(stream, b"%PDF-"):
-        return _pdf_size(stream)
+        with _open_pdf(stream) as (_, _, size):
+            return size
     if _starts(stream, *_TIFF_MARKS):
         _, size, orientation = _open_tiff(stream)
         return size[::-1] if 4 < orientation < 9 else size
@@ -178,12 +181,6 @@ def _starts(stream: IO[bytes], *marks: bytes) -> bool:
     return stream.read(8).startswith(marks)
 
 
-def _pdf_size(stream: IO[bytes]) -> tuple[int, int]:
-    page, picture = map(check_size, page_sizes(stream))
-    _require_memory(8 * (page[0] * page[1] + picture[0] * picture[1]))
-    return page
-
-
 def _open_tiff(stream: IO[bytes]) -> tuple[Any, tuple[int, int], int]:
     """A TIFF's first page, its stored width and height, and its orientation."""
     import tifffile
@@ -211,7 +208,7 @@ def _tiff_samples(page: Any) -> NDArray[Any]:
     planes = np.moveaxis(stored, 0, 2).reshape(page.imagelength, page.imagewidth, -1)
     colour, rest = planes[..., :n_colours], planes[..., n_colours:]
     # JPEG's decoder turns YCbCr into RGB, unless each channel is stored as a separate plane.
-    decoded_as_rgb = kind == "YCBCR" and "JPEG" in page.compression.name and len(stored) == 1
+    decoded_as_rgb = "JPEG" in page.compression.name and len(stored) == 1
     if kind == "PALETTE":
         # A colour map has 16 bits, but some writers store 8-bit colours in it as they are.
         palette = page.colormap.T >> (8 if page.colormap.max() > 255 else 0)
@@ -300,7 +297,7 @@ def _mentions_exif(png: IO[bytes]) -> bool:
 
 
 def to_rgb(samples: NDArray[Any]) -> Pixels:
-    """Grey or RGB samples, with or without alpha, as RGB on a white ground."""
+    """Grey or RGB samples, with or without alpha, as RGB on a white background."""
     samples = np.atleast_3d(samples)
     has_alpha = samples.shape[2] in (2, 4)
     colour = _to_eight_bits(samples[..., :-1] if has_alpha else samples)
@@ -322,7 +319,7 @@ def _opacity(alpha: NDArray[Any]) -> Pixels:
 def _to_eight_bits(samples: NDArray[Any]) -> Pixels:
     if samples.dtype == np.uint8:
         return np.ascontiguousarray(samples)
-    require_memory(10 * samples.size, "the image", "shrink or crop it")
+    _require_memory(10 * samples.size)
     return _scale(samples, *_black_and_white(samples))
 
 
@@ -364,23 +361,9 @@ def _scale(samples: NDArray[Any], black: float, white: float) -> Pixels:
     return np.ascontiguousarray(np.rint(scaled, out=scaled), np.uint8)
 
 
-def page_sizes(stream: IO[bytes]) -> tuple[tuple[int, int], tuple[int, int]]:
-    """The width and height of `render_page`'s image, and of the page's largest picture."""
-    with _first_page(stream) as page:
-        scale, picture = _scale_and_picture(page)
-        return (math.ceil(page.get_width() * scale), math.ceil(page.get_height() * scale)), picture
-
-
-def render_page(stream: IO[bytes]) -> Pixels:
-    """The page as a reader shows it, at the resolution at which it was scanned."""
-    with _first_page(stream) as page:
-        scale = _scale_and_picture(page)[0]
-        with closing(page.render(scale, rev_byteorder=True)) as bitmap:
-            return np.array(bitmap.to_numpy()[..., :3])
-
-
 @contextmanager
-def _first_page(stream: IO[bytes]) -> Iterator[Any]:
+def _open_pdf(stream: IO[bytes]) -> Iterator[tuple[Any, float, tuple[int, int]]]:
+    """A PDF's first page, the scale that matches its scan's resolution, and its size in pixels."""
     try:
         import pypdfium2
     except ImportError as error:
@@ -394,10 +377,15 @@ def _first_page(stream: IO[bytes]) -> Iterator[Any]:
                 raise ImageError("the PDF is locked; save a copy without its password") from error
             raise
         with closing(document):
-            yield document[0]
+            page = document[0]
+            scale, picture = _scale_and_picture(page)
+            size = math.ceil(page.get_width() * scale), math.ceil(page.get_height() * scale)
+            _require_memory(8 * (math.prod(check_size(size)) + math.prod(check_size(picture))))
+            yield page, scale, size
 
 
 def _scale_and_picture(page: Any) -> tuple[float, tuple[int, int]]:
+    """The pixels per point at which to draw a page, and the size of its largest picture."""
     from pypdfium2.raw import FPDF_PAGEOBJ_IMAGE
 
     scale, size = _DRAWING_SCALE, (1, 1)

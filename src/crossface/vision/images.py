@@ -57,12 +57,12 @@ def is_one_image(source: Any) -> bool:
 
 
 def as_image(source: Any) -> ImageSource:
-    """Any form of one image, as one that can be read many times and pickled.
+    """Convert any form of an image to one that can be read many times and pickled.
 
     An open file is read from its start, and an array's channels are moved to the last axis.
 
     Raises:
-        ImageError: `source` is no form of an image.
+        ImageError: `source` isn't an image.
     """
     if isinstance(source, str | bytes | Path):
         return source
@@ -111,7 +111,7 @@ def read_image(source: ImageSource, reduce: int = 1) -> Pixels:
     else:
         with decoder_errors(), open_file(source) as stream:
             pixels = decode_file(stream, reduce)
-    # A few scattered pixels clear nearly every image, without a pass over all of it.
+    # A sparse sample shows that nearly every image isn't blank, without a pass over all of it.
     if _is_flat(pixels[:: len(pixels) // 8 + 1, :: pixels.shape[1] // 8 + 1]) and _is_flat(pixels):
         raise ImageError("the image is blank; use one that shows a face")
     return pixels
@@ -149,6 +149,17 @@ def encode_jpeg(pixels: Pixels, quality: int = 85) -> bytes:
     """RGB pixels as a JPEG file."""
     bgr = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
     return cv2.imencode(".jpg", bgr, (cv2.IMWRITE_JPEG_QUALITY, quality))[1].tobytes()
+
+
+def preview_jpeg(image: ImageSource, side: int) -> bytes:
+    """An upright copy of an image as a JPEG file, at most `side` pixels wide and high."""
+    width, height = image_size(image)
+    shrink = max(width / side, height / side, 1)
+    # A video's frame may be blank, which `read_image` refuses.
+    is_frame = isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,)
+    pixels = np.asarray(image) if is_frame else read_image(image, largest_reduction(shrink))
+    size = max(round(width / shrink), 1), max(round(height / shrink), 1)
+    return encode_jpeg(np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)))
 
 
 def largest_reduction(spare: float) -> int:
@@ -229,14 +240,3 @@ def _array_size(array: NDArray[Any]) -> tuple[int, int]:
 
 def _is_flat(pixels: Pixels) -> bool:
     return all(np.ptp(pixels[..., channel]) <= _BLANK_RANGE for channel in range(3))
-
-
-def preview_jpeg(image: ImageSource, side: int) -> bytes:
-    """An upright copy of an image as a JPEG file, at most `side` pixels wide and high."""
-    width, height = image_size(image)
-    shrink = max(width / side, height / side, 1)
-    # A video's frame may be blank, which `read_image` refuses.
-    is_frame = isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,)
-    pixels = np.asarray(image) if is_frame else read_image(image, largest_reduction(shrink))
-    size = max(round(width / shrink), 1), max(round(height / shrink), 1)
-    return encode_jpeg(np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)))

@@ -57,7 +57,7 @@ def refine_given(detector: Detector, image: Pixels, given: Floats) -> Detection:
     """The detector's landmarks for the face at `given`, or these if it sees no face there.
 
     Raises:
-        ImageError: If it sees none, and two eyes alone run from right to left.
+        ImageError: If it sees none, and only the eyes are given, in right-to-left order.
     """
     # Try the eyes in left-to-right order first. With no mouth to settle it, the face may instead
     # be upside down.

@@ -52,7 +52,7 @@ _MOST_GROWTH = 1.5
 _SAME_HEAD = 0.55
 # A lower correlation will do if the face is where expected and the scene has hardly changed.
 _SAME_HEAD_IF_STEADY, _SAME_SCENE, _STEADY_GAP = 0.2, 0.8, 0.3
-# A change this much larger than a track's usual one may be a cut between two like pictures.
+# A change this much larger than a track's usual one may be a cut between similar shots.
 _SUDDEN_FACTOR, _SUDDEN_MARGIN = 2, 0.06
 _PATCH, _PATCH_EYES, _PATCH_SLACK = 32, 7, 3
 
@@ -163,7 +163,7 @@ def follow_faces(locator: Locator, video: Video) -> Iterator[Sighting | Track]:
 
 
 def _frames(video: Video) -> Iterator[Frame]:
-    """The frames to look at, under a bar that counts the video's seconds."""
+    """The frames to process, with a progress bar that counts the video's seconds."""
     frames = video.frames(_INTERVAL)
     seconds = groupby(chain([next(frames)], frames), lambda frame: int(frame.time))
     for _, second in parallel.track(seconds, "Reading the video", math.ceil(video.duration)):
@@ -175,7 +175,7 @@ def _events(locator: Locator, frames: Iterable[Frame]) -> Iterator[Sighting | Tr
     fine_due = coarse_due = -math.inf
     scene, previous, n_searches, turns = None, 0.0, 0, set[int]()
     for frame in frames:
-        # A slide show's frames are far apart, so only a face that was missed in one can be lost.
+        # A slide show's frames are far apart, so a track ends only if a frame has missed its face.
         for lost in [f for f in followers if f.track.last < min(previous, frame.time - PATIENCE)]:
             followers.remove(lost)
             yield from lost.report(locator, math.inf)

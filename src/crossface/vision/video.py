@@ -79,7 +79,7 @@ def is_video(source: object) -> TypeGuard[VideoSource]:
             return False
     with suppress(ImageError, OSError), open_file(source) as stream:
         with suppress(Exception):  # On damaged files, decoders raise nearly every built-in type.
-            return _is_animation(open_image(stream))
+            return _animation(stream) is not None
         stream.seek(0)
         if (start := stream.read(12))[4:8] == b"ftyp":
             return not start[8:].startswith(_IMAGE_BRANDS)
@@ -116,9 +116,10 @@ class Video:
         Raises:
             ImageError: No frame can be read.
         """
-        time = None
+        time, animation = None, None
         with open_file(self._source) as stream:
-            animation = _animation(stream)
+            with suppress(Exception):  # What Pillow can't open is left to FFmpeg.
+                animation = _animation(stream)
             pictures = self._animate(animation) if animation else self._decode(stream)
             for camera, own in groupby(enumerate(pictures), lambda each: each[1][0]):
                 shown, passed = -math.inf, None
@@ -227,7 +228,7 @@ def _timed(frames: Iterable["VideoFrame"], track: "VideoStream") -> Iterator[_Ti
 
 
 def _deinterlaced(frames: Iterable[_Timed]) -> Iterator[_Timed]:
-    """Frames whose fields are woven only where nothing moves. A woven moving face isn't found."""
+    """Deinterlace the frames that need it, since the detector misses an interlaced moving face."""
     from av.filter import Graph
 
     def layout(timed: _Timed) -> object:
@@ -254,21 +255,16 @@ def _deinterlaced(frames: Iterable[_Timed]) -> Iterator[_Timed]:
                     yield times.popleft(), made
 
 
-def _is_animation(image: Image.Image) -> bool:
-    return bool(image.format in _ANIMATIONS and getattr(image, "is_animated", False))
-
-
 def _animation(stream: IO[bytes]) -> Image.Image | None:
-    """The file as an image of several frames, if it is one."""
-    with suppress(Exception):  # The image reader says what is wrong with it.
-        return image if _is_animation(image := open_image(stream)) else None
-    return None
+    """The image in a file if it is animated, or None if it is still. Other files raise an error."""
+    image = open_image(stream)
+    return image if image.format in _ANIMATIONS and getattr(image, "is_animated", False) else None
 
 
 def _flatten(picture: Image.Image) -> Pixels:
     try:
         return read_image(picture)
-    except ImageError:  # A blank frame is no fault in a video.
+    except ImageError:  # A video may have blank frames.
         return np.zeros((picture.height, picture.width, 3), np.uint8)
 
 

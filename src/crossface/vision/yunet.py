@@ -1,4 +1,4 @@
-"""One pass of the YuNet face detector."""
+"""Find faces and their landmarks with the YuNet network. This module is a `Detector`."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -30,13 +30,13 @@ _SETTLED_TILT = 0.06
 _LEGIBLE_EYE_DISTANCE = 10
 # The distance between the eyes, and the window's side, of each close-up.
 _CLOSE_UPS = ((24, 96), (32, 96), (44, 128))
-# Only a face whose eyes span this much of the image is tinted: tinted gravel is full of small ones.
+# A face is tinted only if its eyes span this much of the image. Tinting makes small false faces.
 _PORTRAIT_SHARE = 0.125
 _NOT_NEGATIVE = 0.89
 _LARGEST_SCAN = 2560
-STRIDES = (8, 16, 32)
+_STRIDES = (8, 16, 32)
 _LEAST_SCORE = 0.25
-_OUTPUTS = [f"{head}_{stride}" for head in ("cls", "obj", "kps") for stride in STRIDES]
+_OUTPUTS = [f"{head}_{stride}" for head in ("cls", "obj", "kps") for stride in _STRIDES]
 
 
 class _Filter(NamedTuple):
@@ -48,7 +48,7 @@ class _Filter(NamedTuple):
 
 _PLAIN = _Filter(np.asarray)
 _NEGATIVE = _Filter(np.invert)
-# YuNet misses line drawings until they have the colour of skin, which flatters other things too.
+# YuNet misses line drawings unless they are tinted like skin. That raises false scores too.
 _TINTED = _Filter(tint, 0.9)
 
 
@@ -105,7 +105,7 @@ def glance(image: Pixels, zoom: float) -> list[Detection]:
 def _detect_whole(
     image: Pixels, zoom: float, fill: float, change: _Filter
 ) -> Iterator[list[Detection]]:
-    """The faces, if any, with the exposure corrected, and then the sure ones without that."""
+    """Yield any faces in the exposure-corrected image, and then any sure ones in the original."""
     extent = np.array(image.shape[1::-1]) * zoom
     size = np.ceil(extent / fill / 32 - 1e-6).astype(int) * 32
     to_frame = scaling(zoom, zoom)
@@ -115,11 +115,6 @@ def _detect_whole(
         (faces,) = _detect(change, denoise(frame))
         if faces := [face.moved(invert(to_frame)) for face in faces if face.confidence > least]:
             yield faces
-
-
-def _detect(change: _Filter, *frames: Pixels) -> list[list[Detection]]:
-    found = detect(*map(change.apply, frames))
-    return [[Detection(f.landmarks, f.confidence * change.weight) for f in each] for each in found]
 
 
 def check(image: Pixels, landmarks: Floats) -> Detection:
@@ -201,7 +196,7 @@ def _cells(height: int, width: int, n_images: int) -> Floats:
     """The x, y, stride and image of each cell, in the order of the three output grids."""
     cells = [
         (x, y, stride, image)
-        for stride in STRIDES
+        for stride in _STRIDES
         for image in range(n_images)
         for y in range(0, height, stride)
         for x in range(0, width, stride)
@@ -209,12 +204,12 @@ def _cells(height: int, width: int, n_images: int) -> Floats:
     return np.array(cells, np.float32)
 
 
-def detect(*images: Pixels) -> list[list[Detection]]:
+def _detect(change: _Filter, *images: Pixels) -> list[list[Detection]]:
     """The faces in each RGB image, most confident first. They share a size, in multiples of 32."""
     height, width = images[0].shape[:2]
     blob = np.empty((len(images), 3, height, width), np.float32)
     for planes, image in zip(blob, images, strict=True):
-        planes[::-1] = image.transpose(2, 0, 1)
+        planes[::-1] = change.apply(image).transpose(2, 0, 1)
     outputs = _session().run(_OUTPUTS, {"input": blob})
     is_face, is_object, offsets = (np.concatenate(outputs[i : i + 3], axis=1)[0] for i in (0, 3, 6))
     scores = np.sqrt(is_face * is_object).ravel()
@@ -222,10 +217,11 @@ def detect(*images: Pixels) -> list[list[Detection]]:
     cells = _cells(height, width, len(images))[kept, None]
     landmarks = (offsets[kept].reshape(-1, 5, 2) * cells[..., 2:3] + cells[..., :2]).astype(float)
     scores, owners = scores[kept].astype(float), cells[:, 0, 3]
-    return [_merge(landmarks[owners == i], scores[owners == i]) for i in range(len(images))]
+    owned = (owners == i for i in range(len(images)))
+    return [_merge(landmarks[own], scores[own], change.weight) for own in owned]
 
 
-def _merge(landmarks: Floats, scores: Floats) -> list[Detection]:
+def _merge(landmarks: Floats, scores: Floats, weight: float) -> list[Detection]:
     """Average the cells that see the same face, which is more precise than keeping the best."""
     points = landmarks.view(complex)[..., 0]
     centres = points.sum(axis=1) / 5
@@ -235,6 +231,6 @@ def _merge(landmarks: Floats, scores: Floats) -> list[Detection]:
         is_near = abs(centres - centres[best]) <= radius
         weights = (is_near * scores) ** 4
         mean = (weights @ landmarks.reshape(-1, 10)).reshape(5, 2) / weights.sum()
-        faces.append(Detection(mean, float(scores[best])))
+        faces.append(Detection(mean, float(scores[best]) * weight))
         scores = ~is_near * scores
     return faces

@@ -7,14 +7,9 @@ from functools import partial
 from crossface.arrays import Floats, Pixels
 from crossface.vision.alignment import MEAN_FACE, Crop, move_points
 from crossface.vision.descriptors import gabor, intensity, lbp, sift
-from crossface.vision.descriptors.intensity import (
-    CROPS,
-    N_PATCHES,
-    PATCH_SIZE,
-    self_quotient_filter,
-)
+from crossface.vision.descriptors.intensity import CROPS, N_PATCHES
 
-__all__ = ["CROPS", "DESCRIPTORS", "N_PATCHES", "PATCH_SIZE", "Descriptor"]
+__all__ = ["CROPS", "DESCRIPTORS", "N_PATCHES", "Descriptor"]
 
 
 @dataclass(frozen=True)
@@ -34,7 +29,7 @@ class Descriptor:
 
 
 class _LandmarkSift(Descriptor):
-    """Its points move with the crop."""
+    """SIFT at the points where the crop puts the mean face's landmarks."""
 
     @classmethod
     def on(cls, crop: Crop) -> Descriptor:
@@ -43,14 +38,10 @@ class _LandmarkSift(Descriptor):
 
 
 class _DetectedSift(_LandmarkSift):
-    """Its points are where each face's own landmarks land in the crop."""
+    """SIFT at the points where each face's own landmarks fall in the crop."""
 
     def describe_face(self, pixels: Pixels, landmarks: Floats) -> Floats:
         return sift.dsift_landmarks(pixels, move_points(landmarks, self.crop.transform(landmarks)))
-
-
-def _self_quotient_pixels(pixels: Pixels) -> Floats:
-    return intensity.raw_pixels(self_quotient_filter(pixels))
 
 
 DESCRIPTORS = {
@@ -60,7 +51,7 @@ DESCRIPTORS = {
     "lbp": Descriptor(CROPS["face"], lbp.lbp),
     "gabor": Descriptor(CROPS["face"], gabor.gabor),
     "hog": Descriptor(CROPS["face"], sift.hog),
-    "sqi": Descriptor(CROPS["face"], _self_quotient_pixels),
+    "sqi": Descriptor(CROPS["face"], intensity.self_quotient_pixels),
     "gray": Descriptor(CROPS["huo2017"], intensity.gray_pyramid),
     "pixels": Descriptor(CROPS["dhamecha2021"], intensity.raw_pixels),
     "patches": Descriptor(CROPS["dhamecha2021"], intensity.patches),

@@ -34,6 +34,11 @@ def raw_pixels(pixels: Pixels) -> Floats:
     return np.divide(to_gray(pixels).ravel(), 255, dtype=np.float32)
 
 
+def self_quotient_pixels(pixels: Pixels) -> Floats:
+    """The self-quotient image's levels between 0 and 1, in reading order."""
+    return raw_pixels(_self_quotient_filter(pixels))
+
+
 def gray_pyramid(pixels: Pixels) -> Floats:
     """Grey levels between 0 and 1, at three sizes."""
     return np.divide(np.concatenate(three_sizes(pixels), axis=None), 255, dtype=np.float32)
@@ -60,7 +65,7 @@ def five_point_crop(side: int, eye_distance: float, eye_row: float) -> Crop:
     return Crop((side, side), points)
 
 
-def self_quotient_filter(pixels: Pixels) -> Pixels:
+def _self_quotient_filter(pixels: Pixels) -> Pixels:
     """The self-quotient image of RGB pixels, in all three channels."""
     from crossface.vision.descriptors.quotient import self_quotient
 
@@ -70,6 +75,6 @@ def self_quotient_filter(pixels: Pixels) -> Pixels:
 CROPS = {
     # From the brows to the chin. Hair is left out, since people change it.
     "face": five_point_crop(160, eye_distance=65, eye_row=42),
-    "huo2017": Crop((160, 160), np.array([(42.5, 35), (117.5, 35)]), filter=self_quotient_filter),
+    "huo2017": Crop((160, 160), np.array([(42.5, 35), (117.5, 35)]), filter=_self_quotient_filter),
     "dhamecha2021": five_point_crop(128, eye_distance=52, eye_row=40),
 }

@@ -31,14 +31,6 @@ def sift_grid(planes: Floats, patch: int = 32, step: int = 8) -> Floats:
     return normalise(histograms * _WINDOW)
 
 
-def sift_at(planes: Floats, points: Floats, patch: int = 32) -> Floats:
-    """A unit-length row of 128 for the patch round each (x, y) point."""
-    cell = patch / 4
-    offsets = _CELL_OFFSETS * cell
-    histograms = [pool(planes, tuple(y + offsets), tuple(x + offsets), cell) for x, y in points]
-    return normalise(np.reshape(histograms, (-1, 128)) * _WINDOW)
-
-
 def dsift(pixels: Pixels, patch: int = 32, step: int = 8) -> Floats:
     """SIFT on a grid over an aligned face, at each of its three sizes that holds a patch."""
     sizes = [gray for gray in three_sizes(pixels) if min(gray.shape) >= patch]
@@ -48,7 +40,13 @@ def dsift(pixels: Pixels, patch: int = 32, step: int = 8) -> Floats:
 def dsift_landmarks(pixels: Pixels, points: Floats) -> Floats:
     """SIFT of a small, a middling and a large patch round each point of an aligned face."""
     planes = sift_planes(to_gray(pixels))
-    return np.concatenate([sift_at(planes, points, size) for size in _LANDMARK_PATCHES], axis=None)
+    histograms = []
+    for patch in _LANDMARK_PATCHES:
+        cell = patch / 4
+        offsets = _CELL_OFFSETS * cell
+        for x, y in points:
+            histograms.append(pool(planes, tuple(y + offsets), tuple(x + offsets), cell))
+    return normalise(np.reshape(histograms, (-1, 128)) * _WINDOW).ravel()
 
 
 def hog(pixels: Pixels) -> Floats:
