@@ -50,9 +50,7 @@ if TYPE_CHECKING:
 @options.subject_pattern
 @options.scheduler
 @options.as_json
-def evaluate(
-    data: Path, model: Path | None, output: Path | None, as_json: bool, **given: Any
-) -> None:
+def evaluate(data: Path, model: Path | None, output: Path | None, **given: Any) -> None:
     """Measure methods on new subjects, beside the unlearnt baseline; or measure a saved model.
 
     DATA may also be a labelled list of pairs, such as LFW's pairs.txt.
@@ -82,20 +80,18 @@ def evaluate(
         evaluation = evaluate_model(data, crossface.Matcher.load(model), **shared)
     else:
         options.check_training(given["methods"])
-        given |= {
-            "sweep": dict(map(parse_setting, given["sweep"])),
-            "versus": given["versus"] or "",
-        }
+        given["sweep"] = dict(map(parse_setting, given["sweep"]))
+        given["versus"] = given["versus"] or ""
         evaluation = evaluate(
             data, cache=not no_cache, keep_scores=bool(output), calibrate=not bare, **given
         )
     if model:
-        # A fingerprint tells of templates alone, and calibrating doesn't change it.
+        # Calibration changes thresholds but not the fingerprint, so record the file's hash too.
         settings = {**evaluation.settings, "model_sha256": file_digest(model)}
         evaluation = replace(evaluation, settings=settings)
     if views := dict.fromkeys(result.views[1] for result in evaluation.results if result.views):
         say(f"Gallery view: {', '.join(views)}")
-    _deliver(evaluation, as_json, output, not no_images)
+    _deliver(evaluation, output, not no_images)
 
 
 @click.command()
@@ -108,11 +104,7 @@ def evaluate(
 @options.path("-o --output", "DIR", "Write a report to this folder.")
 @options.as_json
 def metrics(
-    scores: tuple[Path, ...],
-    fmr: tuple[float, ...],
-    output: Path | None,
-    as_json: bool,
-    **given: Any,
+    scores: tuple[Path, ...], fmr: tuple[float, ...], output: Path | None, **given: Any
 ) -> None:
     """Measure a matcher from its score files."""
     from crossface.experiments.score_files import evaluate_score_files
@@ -120,7 +112,7 @@ def metrics(
 
     _check_folder(output, scores, of_score_files=True)
     fmrs = sorted({*FMRS, *fmr}, reverse=True)
-    _deliver(evaluate_score_files(scores, fmrs=fmrs, **given), as_json, output)
+    _deliver(evaluate_score_files(scores, fmrs=fmrs, **given), output)
 
 
 def _check_folder(
@@ -141,16 +133,14 @@ def _this_command() -> list[str]:
         value = context.params.get(each.name or "")
         if isinstance(each, click.Argument):
             arguments += value if isinstance(value, tuple) else [value]
-        elif each.name not in ("as_json", "no_cache") and (each.name != "effort" or value != 1):
+        elif each.name not in ("json", "no_cache") and (each.name != "effort" or value != 1):
             is_off = value is False and each.secondary_opts
             given[(each.secondary_opts if is_off else each.opts)[-1][2:]] = bool(is_off) or value
     given["output"] = given.pop("output")
     return command_line(context.command.name or "", arguments, **given)
 
 
-def _deliver(
-    evaluation: "Evaluation", as_json: bool, folder: Path | None, images: bool = True
-) -> None:
+def _deliver(evaluation: "Evaluation", folder: Path | None, images: bool = True) -> None:
     """Write the report if there is a folder for it. The results are printed even if that fails."""
     from crossface.experiments import json_output
 
@@ -161,7 +151,10 @@ def _deliver(
 
             say(f"Report: {write_report(evaluation, folder, images)}")
     finally:
-        print_json(json_output.as_json(evaluation)) if as_json else _print_tables(evaluation)
+        if options.is_given("json"):
+            print_json(json_output.as_json(evaluation))
+        else:
+            _print_tables(evaluation)
 
 
 def _print_tables(evaluation: "Evaluation") -> None:
@@ -172,10 +165,8 @@ def _print_tables(evaluation: "Evaluation") -> None:
         print_table(table.header, table.rows, table.n_labels)
         print()
     for result in (each for each in evaluation.leaders if each.is_model):
-        name, threshold = (
-            labels.full_name_of(result, evaluation),
-            labels.threshold_text(result.folds),
-        )
+        name = labels.full_name_of(result, evaluation)
+        threshold = labels.threshold_text(result.folds)
         print_lines(f"With {name}, at {threshold}, {labels.mistakes_text(result)}.")
     if fingerprint := evaluation.results[0].fingerprint:
         print(f"Model {fingerprint}, measured by crossface {crossface.__version__}.")

@@ -42,10 +42,8 @@ gallery = click.Group("gallery", help="List, merge, rename, erase or re-enrol su
 @options.flag("--all-faces", "Add everybody in every photo and video.")
 @options.subject_pattern
 @options.scheduler
-@options.log
-@options.case
-@options.as_json
-def enroll(path: Path, model: Path | None, log: Path | None, as_json: bool, **given: Any) -> None:
+@options.audited
+def enroll(path: Path, model: Path | None, log: Path | None, **given: Any) -> None:
     """Add images to a gallery, making it if need be. Running it again adds nothing twice."""
     from crossface.gallery.database import discard_if_empty, holds_nothing
 
@@ -68,7 +66,6 @@ def enroll(path: Path, model: Path | None, log: Path | None, as_json: bool, **gi
     added = counted(done.added, "face" if given["all_faces"] else "image")
     templates = f"{counted(held.n_templates, 'template')} ({by_view(held.templates)})"
     print_outcome(
-        as_json,
         with_codes(asdict(done)) | counts | vars(gallery.provenance()),
         f"Added {added}; {done.already_enrolled:,} already enrolled, {n_failed:,} left out.",
         f"{path} holds {counted(held.n_subjects, 'subject')} and {templates}.",
@@ -89,12 +86,8 @@ def enroll(path: Path, model: Path | None, log: Path | None, as_json: bool, **gi
 @options.flag("--same-person", "Pool all the probes into one.")
 @options.force_set
 @options.path("--html", "FILE", "Write the candidate sheet here.")
-@options.log
-@options.case
-@options.as_json
-def identify(
-    path: Path, probes: Any, html: Path | None, log: Path | None, as_json: bool, **given: Any
-) -> None:
+@options.audited
+def identify(path: Path, probes: Any, html: Path | None, log: Path | None, **given: Any) -> None:
     """Rank a gallery's subjects for each probe, and say whether the first is a match.
 
     A video gives a probe for each person in it.
@@ -110,10 +103,8 @@ def identify(
         raise InputError("one image's faces aren't one person; give --all-faces or --same-person")
     if html:
         check_sheet("--html", html, [path, *probes])
-    probes, gallery = (
-        crossface.FaceSet(probes, force=force) if same_person else probes,
-        crossface.Gallery(path, log=log),
-    )
+    probes = crossface.FaceSet(probes, force=force) if same_person else probes
+    gallery = crossface.Gallery(path, log=log)
     answers = gallery.identify_all(probes, where=wanted, thumbnails=bool(html), **given)
     searched = [answer for answer in answers if not isinstance(answer, Failure)]
     failures = [answer for answer in answers if isinstance(answer, Failure)]
@@ -125,7 +116,7 @@ def identify(
         name: [each.metadata for each in gallery.images(name) if "n_faces" in each.metadata]
         for name in {answer.match for answer in searched if answer.match}
     }
-    if as_json:
+    if options.is_given("json"):
         results = [_as_json(a) | {"seen_in": seen.get(a.match or "", [])} for a in searched]
         provenance = vars(searched[0].provenance)
         print_json({"results": results, "failures": list(map(asdict, failures)), **provenance})
@@ -179,10 +170,10 @@ def _print_tables(answers: "list[Identification]", seen: dict[str, list[dict[str
 @gallery.command("list")
 @options.gallery_file
 @options.as_json
-def list_subjects(path: Path, as_json: bool) -> None:
+def list_subjects(path: Path) -> None:
     """List the subjects, with their templates and metadata."""
     subjects = crossface.Gallery(path).subjects()
-    if as_json:
+    if options.is_given("json"):
         print_json({"subjects": [vars(subject) for subject in subjects]})
         return
     notes = (", ".join(f"{k}={v}" for k, v in each.metadata.items()) for each in subjects)
@@ -193,25 +184,23 @@ def list_subjects(path: Path, as_json: bool) -> None:
 @gallery.command()
 @options.gallery_file
 @click.argument("subjects", nargs=-1, required=True, metavar="SUBJECT...", help="Whom to erase.")
-@options.log
-@options.case
-@options.as_json
-def remove(path: Path, subjects: tuple[str, ...], log: Path | None, as_json: bool) -> None:
+@options.audited
+def remove(path: Path, subjects: tuple[str, ...], log: Path | None) -> None:
     """Erase subjects: their names, templates, thumbnails, paths and metadata."""
     from crossface.tables import tidy
 
     n_templates = crossface.Gallery(path, log=log).remove(*subjects)
     erased = counted(len(set(map(tidy, subjects))), "subject"), counted(n_templates, "template")
-    print_outcome(as_json, {"removed": n_templates}, f"Erased {', '.join(erased)}.")
+    print_outcome({"removed": n_templates}, f"Erased {', '.join(erased)}.")
 
 
 @gallery.command()
 @options.gallery_file
 @options.as_json
-def duplicates(path: Path, as_json: bool) -> None:
+def duplicates(path: Path) -> None:
     """List the pairs of subjects who seem to be one person, surest first."""
     found = (opened := crossface.Gallery(path)).duplicates()
-    if as_json:
+    if options.is_given("json"):
         print_json({"results": list(map(asdict, found)), **vars(opened.provenance())})
     elif found:
         rows = ((*each.subjects, f"{each.score:.3f}") for each in found)
@@ -225,41 +214,35 @@ def duplicates(path: Path, as_json: bool) -> None:
 @click.argument("keep", metavar="KEEP", help="The name that stays.")
 @click.argument("others", nargs=-1, required=True, metavar="OTHER...", help="Their other names.")
 @options.flag("--force", "Merge them even if their images don't agree.")
-@options.log
-@options.case
-@options.as_json
-def merge(
-    path: Path, keep: str, others: tuple[str, ...], force: bool, log: Path | None, as_json: bool
-) -> None:
+@options.audited
+def merge(path: Path, keep: str, others: tuple[str, ...], force: bool, log: Path | None) -> None:
     """Make several subjects one. It can't be undone."""
     n_moved = crossface.Gallery(path, log=log).merge(keep, *others, force=force)
-    print_outcome(as_json, {"moved": n_moved}, f"Moved {counted(n_moved, 'template')} to {keep}.")
+    print_outcome({"moved": n_moved}, f"Moved {counted(n_moved, 'template')} to {keep}.")
 
 
 @gallery.command()
 @options.gallery_file
 @click.argument("old", metavar="OLD", help="The subject's name.")
 @click.argument("new", metavar="NEW", help="A name that nobody else has.")
-@options.log
-@options.case
-@options.as_json
-def rename(path: Path, old: str, new: str, log: Path | None, as_json: bool) -> None:
+@options.audited
+def rename(path: Path, old: str, new: str, log: Path | None) -> None:
     """Give a subject another name."""
     crossface.Gallery(path, log=log).rename(old, new)
-    print_outcome(as_json, {"subject": new}, f"Renamed {old} to {new}.")
+    print_outcome({"subject": new}, f"Renamed {old} to {new}.")
 
 
 @gallery.command()
 @options.gallery_file
 @options.flag("--check", "Read the whole file to find damage.")
 @options.as_json
-def info(path: Path, check: bool, as_json: bool) -> None:
+def info(path: Path, check: bool) -> None:
     """Say what a gallery holds."""
     opened = crossface.Gallery(path)
     if check:
         opened.check()
     held = opened.info()
-    if as_json:
+    if options.is_given("json"):
         print_json(asdict(held))
         return
     kind = "trained" if held.trained else "untrained"
@@ -280,14 +263,11 @@ def info(path: Path, check: bool, as_json: bool) -> None:
 @options.gallery_file
 @options.path("--model", "MODEL", "The new model.", required=True)
 @options.scheduler
-@options.log
-@options.case
-@options.as_json
-def reenroll(path: Path, model: Path, log: Path | None, as_json: bool) -> None:
+@options.audited
+def reenroll(path: Path, model: Path, log: Path | None) -> None:
     """Move to a new model, from the stored paths. Nothing changes if an image is missing."""
     n_templates = crossface.Gallery(path, log=log).reenroll(model)
     print_outcome(
-        as_json,
         {"reenrolled": n_templates},
         f"Re-enrolled {counted(n_templates, 'image')} under the new model.",
     )

@@ -50,12 +50,8 @@ _PAIR_COLUMNS = """verdict score threshold estimated_fmr fmr_bound likelihood_ra
 @options.text("--probe-view", "V", "The first image's view. Default: recognised.")
 @options.text("--gallery-view", "V", "The second image's view. Default: recognised.")
 @options.force_set
-@options.log
-@options.case
-@options.as_json
-def verify(
-    probe: Path | None, other: Path | None, model: Path | None, as_json: bool, **given: Any
-) -> None:
+@options.audited
+def verify(probe: Path | None, other: Path | None, model: Path | None, **given: Any) -> None:
     """Decide whether two images show one person. Exits with 1 if they don't.
 
     Either may be a video of one person, or a folder of one person's images, which are pooled.
@@ -66,7 +62,7 @@ def verify(
         given.pop, ("subject", "pairs", "output", "force", "log")
     )
     if pairs and not (probe or subject):
-        _verify_pairs(pairs, model, output, Log(log), as_json, given)
+        _verify_pairs(pairs, model, output, Log(log), given)
         return
     if probe is None or other is None or pairs or output:
         raise click.UsageError("Give PROBE_IMAGE and GALLERY_IMAGE, or else --pairs and any -o.")
@@ -78,7 +74,7 @@ def verify(
         matcher, record = options.matcher_in(model), Log(log)
         with record.attempt("verify", lambda: Provenance(matcher.fingerprint)):
             decision = matcher.verify(first, second, **given)
-        if log or as_json:  # The fingerprint takes a while.
+        if log or options.is_given("json"):  # The fingerprint is slow to compute.
             decision = replace(decision, provenance=(provenance := Provenance(matcher.fingerprint)))
             record.write("verify", provenance, decision.log_line())
     elif model or given["gallery_view"]:
@@ -86,13 +82,13 @@ def verify(
     else:
         matcher = (gallery := crossface.Gallery(other, log=log)).matcher
         decision = gallery.verify(first, subject, fmr=given["fmr"], view=given["probe_view"])
-    _print_decision(decision, given["fmr"], matcher.trained, as_json)
+    _print_decision(decision, given["fmr"], matcher.trained)
     say_notes(decision.notes)
     if not decision:
         raise SystemExit(1)
 
 
-def _print_decision(decision: "Decision", fmr: float, has_views: bool, as_json: bool) -> None:
+def _print_decision(decision: "Decision", fmr: float, has_views: bool) -> None:
     from crossface.model.scoring import SOURCES
 
     threshold, (estimated, ratio) = decision.threshold, odds_of(decision)
@@ -101,8 +97,7 @@ def _print_decision(decision: "Decision", fmr: float, has_views: bool, as_json: 
         f"{q:.2f}" if q else "unknown" for q in (decision.probe_quality, decision.gallery_quality)
     )
     print_outcome(
-        as_json,
-        as_json and with_codes(vars(decision)) | about | vars(decision.provenance),
+        options.is_given("json") and with_codes(vars(decision)) | about | vars(decision.provenance),
         "match" if decision else "no match",
         *[f"views      {decision.probe_view} against {decision.gallery_view}"] * has_views,
         f"quality    {' and '.join(qualities)}",
@@ -121,7 +116,7 @@ def _check_networks() -> None:
 
 
 def _verify_pairs(
-    path: Path, model: Path | None, output: Path | None, log: Log, as_json: bool, given: Any
+    path: Path, model: Path | None, output: Path | None, log: Log, given: Any
 ) -> None:
     """Print or write a verdict on each pair of a table."""
     from crossface.datasets.pairs import SIDES, read_pairs
@@ -153,7 +148,7 @@ def _verify_pairs(
         others = [c for c in table.columns if c and c not in ours and table.columns.count(c) == 1]
         rows = zip(results, *map(table.text, others), strict=True)
         write_table(output, ours + others, ([*map(row.get, ours), *more] for row, *more in rows))
-    if as_json:
+    if options.is_given("json"):
         print_json({"results": results, "fmr": given["fmr"], **vars(provenance)})
     elif not output:
         header = "Probe", "Gallery", "Verdict", "Score", "Est. FMR", "LR", "Evidence", "Reason"
@@ -171,9 +166,7 @@ def _verify_pairs(
 @options.path("-o --output", "FILE.csv", "Write a manifest here.")
 @options.path("--html", "FILE", "Write a sheet of the people here.")
 @options.as_json
-def group(
-    files: tuple[Path, ...], model: Path | None, view: str | None, as_json: bool, **written: Any
-) -> None:
+def group(files: tuple[Path, ...], model: Path | None, view: str | None, **written: Any) -> None:
     """Say which faces of some photos and videos are one person. Run it again to resume."""
     from crossface.gallery import write_groups
 
@@ -189,7 +182,7 @@ def group(
     faces = [replace(f, name=_as_given(f.path, starts)) if f.path else f for f in found.results]
     found = replace(found, results=faces)
     say_failures(found.failures)
-    if as_json:
+    if options.is_given("json"):
         hidden = "origin", "landmarks", "path", "thumbnails", "scene"
         fields = (vars(face) | vars(face.origin) for face in faces)
         results = [
@@ -215,7 +208,7 @@ def group(
 
 
 def _as_given(file: Path, starts: dict[Path, Path]) -> str:
-    """A file's path, starting as the path that it was found through does."""
+    """A file's path, rewritten to start with the argument that the user typed for it."""
     start = next((each for each in (file, *file.parents) if each in starts), None)
     return str(starts[start] / file.relative_to(start) if start else file)
 
@@ -227,11 +220,7 @@ def _as_given(file: Path, starts: dict[Path, Path]) -> str:
 @options.path("-o --output", "FILE.html", "Write a sheet here.")
 @options.as_json
 def inspect(
-    paths: tuple[Path, ...],
-    model: Path | None,
-    view: str | None,
-    output: Path | None,
-    as_json: bool,
+    paths: tuple[Path, ...], model: Path | None, view: str | None, output: Path | None
 ) -> None:
     """Show each face of some images and how it is judged, or a model's views and thresholds."""
     from crossface.inspection import inspect_images, write_inspection
@@ -242,7 +231,7 @@ def inspect(
     if any(path.is_file() and is_model_file(path) for path in paths):
         if paths[1:] or model or view or output:
             raise InputError("name a model alone, or name images and give it with --model")
-        _show_model(options.matcher_in(paths[0]), as_json)
+        _show_model(options.matcher_in(paths[0]))
         return
     if output:
         check_sheet("-o", output, paths)
@@ -250,7 +239,7 @@ def inspect(
     if output:
         write_inspection(images, output)
         say(f"Wrote {output}")
-    if as_json:
+    if options.is_given("json"):
         print_json({"results": list(map(_image_json, images))})
     else:
         _print_faces(images)
@@ -281,20 +270,17 @@ def _print_faces(images: "list[InspectedImage]") -> None:
     print_table(("Image", "Face", "View", "Quality", "Eyes", "Box", "Notes"), rows, n_labels=7)
 
 
-def _show_model(matcher: "Matcher", as_json: bool) -> None:
+def _show_model(matcher: "Matcher") -> None:
     from crossface.inspection import cohorts_of, thresholds_of
 
     rows = thresholds_of(matcher) if matcher.model.calibrations else []
     account, cohorts = matcher.model.account, cohorts_of(matcher)
-    if as_json:
+    if options.is_given("json"):
         settings = {name: getattr(matcher, name) for name in ("method", "detector", "fast")}
         thresholds = [vars(row) | vars(row.threshold) for row in rows]
-        about: dict[str, Any] = {
-            "account": account and asdict(account),
-            "fingerprint": matcher.fingerprint,
-        }
-        about["cohorts"] = [vars(each) for each in cohorts]
-        print_json({"views": matcher.views, **settings, "thresholds": thresholds, **about})
+        about = {"account": account and asdict(account), "fingerprint": matcher.fingerprint}
+        record = {"views": matcher.views, **settings, "thresholds": thresholds, **about}
+        print_json(record | {"cohorts": list(map(vars, cohorts))})
         return
     *probe_views, gallery_view = matcher.views
     print_lines(

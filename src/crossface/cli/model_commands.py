@@ -25,7 +25,7 @@ from crossface.runtime.weights import DEFAULT_WEIGHTS, PREFIX, WEIGHTS, HubFile
 @click.command()
 @options.path("-o --output", "DIR", "Write the picture here.", default=Path("crossface-demo"))
 @options.as_json
-def demo(output: Path, as_json: bool) -> None:
+def demo(output: Path) -> None:
     """Train and test on drawn faces. Needs no data and no network."""
     from crossface.demo import N_TEST, N_TRAIN, run_demo
 
@@ -34,7 +34,7 @@ def demo(output: Path, as_json: bool) -> None:
     output.mkdir(parents=True, exist_ok=True)
     say(f"Learning from {N_TRAIN} drawn subjects, then matching sketches of {N_TEST} others.")
     stages = run_demo(picture := output / "candidates.jpg")
-    if as_json:
+    if options.is_given("json"):
         results = [
             {"stage": s.name, "rank1": s.rank1, "eer": s.eer, "tar_at_fmr": {"0.01": s.tar}}
             for s in stages
@@ -67,9 +67,7 @@ def demo(output: Path, as_json: bool) -> None:
 @options.subject_pattern
 @options.scheduler
 @options.as_json
-def train(
-    data: tuple[Path, ...], output: Path, subject_pattern: str | None, as_json: bool, **given: Any
-) -> None:
+def train(data: tuple[Path, ...], output: Path, subject_pattern: str | None, **given: Any) -> None:
     """Learn a matcher from two views or more, with labels or without."""
     from crossface.model.storage import check_replaceable
     from crossface.training.adaptation.effort import suggest_adapting
@@ -88,7 +86,6 @@ def train(
     views = {"views": matcher.views, "probe_view": probe_views[0], "gallery_view": gallery_view}
     before, after = asdict(account)["figures"].get(probe_views[0], (None, None))
     print_outcome(
-        as_json,
         {"model": str(output), **views, **asdict(account), "before": before, "after": after},
         f"Probe view: {', '.join(probe_views)}. Gallery view: {gallery_view}.",
         *account.lines(),
@@ -115,12 +112,7 @@ def train(
 @options.view
 @options.as_json
 def calibrate(
-    images: tuple[Path, ...],
-    output: Path,
-    model: Path | None,
-    view: str | None,
-    as_json: bool,
-    **given: Any,
+    images: tuple[Path, ...], output: Path, model: Path | None, view: str | None, **given: Any
 ) -> None:
     """Set thresholds for your own people and conditions, from unlabelled images of them.
 
@@ -136,10 +128,10 @@ def calibrate(
     matcher = crossface.Matcher.load(model) if model else crossface.Matcher(**given)
     n_known = len(cohorts_of(matcher))
     matcher.calibrate(images, view).save(output)
-    if (added := cohorts_of(matcher)[n_known:]) and not as_json:
+    if (added := cohorts_of(matcher)[n_known:]) and not options.is_given("json"):
         print_table(added[0].HEADER, (each.cells() for each in added))
     saved = f"Saved {output}" if added else f"Saved {output}; it knew these images already"
-    print_outcome(as_json, {"model": str(output), "cohorts": list(map(vars, added))}, saved)
+    print_outcome({"model": str(output), "cohorts": list(map(vars, added))}, saved)
 
 
 @click.command()
@@ -154,9 +146,7 @@ def calibrate(
 @options.no_cache
 @options.scheduler
 @options.as_json
-def extract(
-    data: Path, output: Path, model: Path | None, view: str | None, as_json: bool, **given: Any
-) -> None:
+def extract(data: Path, output: Path, model: Path | None, view: str | None, **given: Any) -> None:
     """Save every image's features, for train and evaluate to use without the images.
 
     With --model, save templates for a vector database.
@@ -168,7 +158,7 @@ def extract(
         raise InputError(f"{output} must end in .npz, which is how saved features are recognised")
     features, pattern = given["features"], given["subject_pattern"]
     if model:
-        _save_templates(data, output, model, view, pattern, as_json)
+        _save_templates(data, output, model, view, pattern)
         return
     if view:
         raise InputError("--view is for templates; add --model, or leave it out")
@@ -182,11 +172,11 @@ def extract(
     n_images = len(store) - len(failures)
     listed = ", ".join(f"{name} ({width:,} values)" for name, width in widths.items())
     counts = {"n_images": n_images, "features": widths, "failures": list(map(vars, failures))}
-    print_outcome(as_json, counts, f"Saved {listed} of {n_images:,} images to {output}")
+    print_outcome(counts, f"Saved {listed} of {n_images:,} images to {output}")
 
 
 def _save_templates(
-    data: Path, output: Path, model: Path, view: str | None, pattern: str | None, as_json: bool
+    data: Path, output: Path, model: Path, view: str | None, pattern: str | None
 ) -> None:
     allowed = "data", "output", "model", "view", "subject_pattern", "no_cache"
     options.refuse_others(allowed, "a model has its own features and detector")
@@ -195,7 +185,6 @@ def _save_templates(
     say_failures(Failure(**each) for each in header["failures"])
     n_templates, size = header["n_templates"], f"{header['size']:,} × {header['dtype']}"
     print_outcome(
-        as_json,
         header,
         f"Saved {n_templates:,} templates of {size} to {output}",
         "Metric: inner product. Don't normalise the vectors, or use cosine or L2.",
@@ -211,13 +200,13 @@ cache = click.Group("cache", help="Show or clear the cache of features.")
 
 @models.command("list")
 @options.as_json
-def list_models(as_json: bool) -> None:
+def list_models() -> None:
     """Show each network, and whether its file is here."""
     header = ("name", "status", "licence", "repository", "path")
     rows = [
         (k, w.status(), w.licence, w.source.repository, str(w.path)) for k, w in WEIGHTS.items()
     ]
-    if as_json:
+    if options.is_given("json"):
         print_json({"models": [dict(zip(header, row, strict=True)) for row in rows]})
     else:
         print_table(header, rows, n_labels=len(header))
@@ -239,14 +228,14 @@ def download(names: tuple[str, ...]) -> None:
 
 @cache.command()
 @options.as_json
-def show(as_json: bool) -> None:
+def show() -> None:
     """Say where the cache is and how large."""
     from crossface.features.cache import MAX_BYTES, cache_contents, cache_path
 
     (n_entries, n_bytes), path = cache_contents(), str(cache_path())
     size = f"{n_bytes / 1e6:,.0f} MB of at most {MAX_BYTES / 1e6:,.0f}"
     counts = {"path": path, "entries": n_entries, "bytes": n_bytes, "limit": MAX_BYTES}
-    print_outcome(as_json, counts, f"{path}: {n_entries:,} entries, {size}")
+    print_outcome(counts, f"{path}: {n_entries:,} entries, {size}")
 
 
 @cache.command()

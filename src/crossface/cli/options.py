@@ -26,9 +26,9 @@ def repeated(name: str, metavar: str, help: str, *more: str, **settings: Any) ->
     return text(name, metavar, f"{help} Repeatable.", *more, multiple=True, **settings)
 
 
-def flag(name: str, help: str, *more: str) -> _Decorator:
+def flag(name: str, help: str) -> _Decorator:
     """An option that takes no value."""
-    return click.option(name, *more, is_flag=True, help=help)
+    return click.option(name, is_flag=True, help=help)
 
 
 def path(name: str, metavar: str, help: str, **settings: Any) -> _Decorator:
@@ -66,7 +66,9 @@ effort = text("--effort", "X", "With --adapt, train X times as long as usual.", 
 no_cache = flag("--no-cache", "Neither read nor write the feature cache.")
 force_set = flag("--force", "Pool images even if they don't agree.")
 by = repeated("--by", "COLUMN", "Give error rates for each group of a column.")
-as_json = flag("--json", "Print JSON instead of a table.", "as_json")
+as_json = click.option(
+    "--json", is_flag=True, expose_value=False, help="Print JSON instead of a table."
+)
 log = path("--log", "FILE", "Append a JSON line for each action, before it is done.")
 
 
@@ -83,6 +85,11 @@ case = _lasting("--case", "TEXT", "A reference for the answers, the sheet and th
 scheduler = _lasting("--scheduler", "ADDRESS", "Run on the Dask cluster at this address.", cluster)
 
 
+def audited(command: Callable[..., None]) -> Callable[..., None]:
+    """Add --log, --case and --json, for a command whose actions can be logged."""
+    return log(case(as_json(command)))
+
+
 def is_given(name: str) -> bool:
     """Whether the user typed one of this command's options, by parameter name."""
     source = click.get_current_context().get_parameter_source(name)
@@ -92,7 +99,7 @@ def is_given(name: str) -> bool:
 def refuse_others(allowed: Collection[str], reason: str) -> None:
     """Refuse any option of this command that was given and isn't `allowed`, by parameter name."""
     for option in click.get_current_context().command.params:
-        if option.name not in (*allowed, "as_json", "scheduler") and is_given(option.name or ""):
+        if option.name not in (*allowed, "json", "scheduler") and is_given(option.name or ""):
             given = option.opts[-1] if isinstance(option, click.Option) else option.metavar
             raise InputError(f"{reason}; leave out {given}")
 
@@ -102,7 +109,7 @@ def check_training(methods: Iterable[str]) -> None:
     if is_given("effort") and not is_given("adapt"):
         raise InputError("--effort is for --adapt; add that, or leave it out")
     if any(":" in method for method in methods):
-        # Last, so that a file here can't stand in for a library.
+        # The folder goes last, so that a file in it can't shadow a library.
         sys.path.append(str(Path.cwd()))
 
 

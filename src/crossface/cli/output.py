@@ -10,6 +10,7 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
+from crossface.cli.options import is_given
 from crossface.errors import Failure, InputError, Message
 from crossface.files import check_output
 from crossface.odds import one_in, ratio_text
@@ -104,13 +105,13 @@ def print_lines(*lines: str) -> None:
     print("\n".join(map(printable, lines)))
 
 
-def print_outcome(as_json: bool, value: object, *lines: str) -> None:
-    """Print a result as JSON, or as lines."""
-    print_json(value) if as_json else print_lines(*lines)
+def print_outcome(value: object, *lines: str) -> None:
+    """Print `value` as JSON if the command was given --json, and otherwise the lines."""
+    print_json(value) if is_given("json") else print_lines(*lines)
 
 
 def with_codes(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """An answer's fields, with its notes' codes and without its provenance, which is given once."""
+    """An answer's fields plus its notes' codes. The provenance is left out, to be printed once."""
     kept = {name: value for name, value in fields.items() if name != "provenance"}
     return kept | {"note_codes": [note.code for note in fields["notes"]]}
 
