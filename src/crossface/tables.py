@@ -23,7 +23,7 @@ from crossface.memory import require_memory
 MAX_ROWS = 100_000_000
 
 _THOUSANDS = re.compile(r"\s*-?[1-9]\d{0,2},\d{3}\s*")
-# A column's cells in UTF-8, which makes no Python object for each.
+# A column's cells as one array of UTF-8, which avoids a Python object for each cell.
 ByteColumn: TypeAlias = NDArray[np.bytes_]
 # A run of rows: their line numbers, and their cells by column.
 Block: TypeAlias = tuple[Sequence[int], Sequence[Sequence[str] | ByteColumn]]
@@ -198,7 +198,6 @@ def read_table(
 
 def frame_table(frame: DataFrame) -> Table:
     """A data frame as the table that it would be in a file. Its rows are counted from 0."""
-
     header = [column_name(str(name)) for name, _ in frame.items()]
     cells = [
         list(map(_as_shown, each.astype(object).where(each.notna(), "")))
@@ -367,8 +366,8 @@ def _read_sheets(path: Path, max_rows: int) -> Sequence[_Text | _Worksheet]:
     if b"\0" in data or not data.isascii():
         from charset_normalizer import from_bytes
 
-        # Its statistics misjudge tables of names and numbers, so it gets too little text for them.
-        # A byte order mark decides, and else UTF-8 is taken if it is valid.
+        # Its statistics misjudge tables of names and numbers, so a one-byte sample turns them off.
+        # A byte order mark then decides. Without one, UTF-8 is taken if it is valid.
         text = from_bytes(data, steps=1, chunk_size=1, threshold=10, cp_isolation=_ENCODINGS).best()
         if text is None or b"\0" in (data := text.output()):
             raise InputError(f"{path} is neither text nor a workbook; save it as CSV in UTF-8")
@@ -434,10 +433,8 @@ def _split_plain(chunk: bytes, separator: str, width: int) -> list[ByteColumn] |
     """
     text = np.frombuffer(chunk.removesuffix(b"\n") + b"\n" + bytes(_WIDEST_PLAIN_ROW), np.uint8)
     is_line_end = text == ord("\n")
-    ends, n_rows = (
-        np.flatnonzero(is_line_end | (text == ord(separator))),
-        np.count_nonzero(is_line_end),
-    )
+    ends = np.flatnonzero(is_line_end | (text == ord(separator)))
+    n_rows = np.count_nonzero(is_line_end)
     if len(ends) != n_rows * width or not is_line_end[ends[width - 1 :: width]].all():
         return None
     starts = np.append(0, ends[:-1] + 1).reshape(-1, width).T.copy()

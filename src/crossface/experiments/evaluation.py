@@ -101,7 +101,7 @@ def evaluate(
         unpaired: Train without the labels, which then serve only to split and to measure.
         pool: `"probes"`, `"gallery"` or `"both"`: there, each test subject's images are one set.
         calibrate: Score each method as the model that `train` makes of it. Without that, a learner
-            is quicker, but has bare scores and no threshold. A recipe's methods always have.
+            is quicker, but has bare scores and no threshold. A recipe's learners are always bare.
         fmr: The rate at whose threshold errors are counted.
         distractors: Images of other people, to add to every fold's gallery.
         versus: One of the methods, to compare every other with.
@@ -142,7 +142,7 @@ def evaluate(
     named = {store.feature(name).on_crop(paper.crop if paper else ""): name for name in typed}
     named = {each: str(each) if callable(name) else name for each, name in named.items()}
 
-    # `train` knows neither a recipe's crop and PCA nor a protocol's own views.
+    # `train` can't apply a recipe's crop and PCA, or make a protocol's resized views.
     is_special = bool(paper or rules.sizes)
     bare = {m.name for m in baselines + asked * (is_special or not calibrate)} - {AUTO}
     pca, methods = paper.pca if paper else None, asked + baselines * (not store.widths_differ)
@@ -152,18 +152,12 @@ def evaluate(
     failures = list(dict.fromkeys(f for each in setups for f in each.store.failures.values()))
     for failure in failures:
         warnings.warn(f"couldn't use {failure}", CrossfaceWarning, stacklevel=2)
-    settings: dict[str, object] = {
-        "protocol": protocol,
-        "recipe": recipe,
-        "tuned": tune,
-        "seed": seed,
-    }
+    settings: dict[str, object] = {"protocol": protocol, "recipe": recipe, "tuned": tune}
+    settings |= {"seed": seed, "detector": detector, "fast": fast, "fmr": fmr}
     phrase = setups[0].plan.phrase + ", trained without labels" * unpaired
     phrase += ", with the network adapted" * adapt + (f", {POOLS[pool]}" if pool else "")
-    settings |= {"detector": detector, "fast": fast, "fmr": fmr}
-    evaluation = Evaluation(
-        store.source, [result for _, result in found], phrase, failures, rules.headline
-    )
+    results = [result for _, result in found]
+    evaluation = Evaluation(store.source, results, phrase, failures, rules.headline)
     evaluation = replace(evaluation, inputs=inputs, settings=settings, versus=versus)
     if is_special or not evaluation.inputs or any(each.functions for each in named):
         return evaluation
@@ -188,7 +182,7 @@ def _with_command(
     fused: tuple[str, ...],
     options: Mapping[str, object],
 ) -> Result:
-    """A result with the command that trains its model, unless there is none or it did harm."""
+    """Add the `train` command for a result's model, if one exists and training did no harm."""
     can_be_typed = method.name in (AUTO, *LEARNERS) or ":" in method.name
     takes_views = len(evaluation.by_views) == 1 or method.takes_many_views
     if not (can_be_typed and takes_views and result.is_model) or -1 in evaluation.effects(result):
@@ -233,7 +227,7 @@ def _compare(
     features, studies = features or {first: str(first)}, []
     learners = [method for method in methods if method.name != AUTO]
     for setup in setups:
-        # Here extraction has every core. In a fold's job it would have one.
+        # Extract now, on every core. Inside a fold's job, extraction would get only one.
         setup.store.extract(list(features))
         together = [m for m in learners if len(setup.views) == 2 or m.takes_many_views]
         apart = [method for method in learners if method not in together]
@@ -308,8 +302,7 @@ def evaluate_model(
 
 
 def result_of(matcher: Matcher, fold: FoldResult, samples: Sequence[Sample]) -> Result:
-    """A matcher's row. One that has learnt nothing is a baseline."""
-
+    """A matcher's result. An untrained, uncalibrated matcher is marked as a baseline."""
     model = matcher.model
     is_plain = not (model.trained or model.cohorts)
     method = model.account.method if model.account else "none" if is_plain else "calibrated"

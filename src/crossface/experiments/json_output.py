@@ -10,10 +10,10 @@ import crossface
 from crossface.experiments.labels import error_counts
 from crossface.experiments.results import Evaluation, FoldResult, Result
 from crossface.metrics import Estimate, GroupRates
-from crossface.metrics.figures import ErrorCount
 
 Json = dict[str, Any]
 _Value = TypeVar("_Value")
+GROUP_RATES = "fnmr", "fmr", "fmr_within"
 
 
 def as_json(evaluation: Evaluation) -> Json:
@@ -57,7 +57,7 @@ def _result(result: Result, evaluation: Evaluation) -> Json:
         "probe_view": probe_view,
         "gallery_view": gallery_view,
         "sweep": _plain(result.sweep),
-        "groups": {column: list(map(_group, groups)) for column, groups in result.groups.items()},
+        "groups": {by: list(map(group_json, groups)) for by, groups in result.groups.items()},
         "folds": [_fold(fold, result, evaluation) for fold in result.folds],
         "train_command": list(result.train_command) or None,
     }
@@ -91,22 +91,16 @@ def _fold(fold: FoldResult, result: Result, evaluation: Evaluation) -> Json:
     }
 
 
-def _group(group: GroupRates) -> Json:
-    def tally(name: str, count: ErrorCount) -> Json:
-        return {
-            name: count.rate.value if count.rate else None,
-            f"{name}_errors": count.errors,
-            f"{name}_comparisons": count.total,
-        }
-
-    return {
-        "group": group.group,
-        "subjects": group.n_subjects,
-        **tally("fnmr", group.fnmr),
-        "fnmr_interval": _interval(group.fnmr.rate) if group.fnmr.rate else None,
-        **tally("fmr", group.fmr),
-        **tally("fmr_within", group.fmr_within),
-    }
+def group_json(group: GroupRates) -> Json:
+    """A group's error rates, each with its counts."""
+    record: Json = {"group": group.group, "subjects": group.n_subjects}
+    for name in GROUP_RATES:
+        count = getattr(group, name)
+        record[name] = count.rate and count.rate.value
+        record |= {f"{name}_errors": count.errors, f"{name}_comparisons": count.total}
+        if name == "fnmr":
+            record["fnmr_interval"] = count.rate and _interval(count.rate)
+    return record
 
 
 def _interval(estimate: Estimate) -> list[float] | None:

@@ -1,9 +1,10 @@
 """What figures and rows are called, and how their values are written."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import takewhile
 from pathlib import PurePath
+from typing import Any
 
 from crossface.experiments.results import Evaluation, FoldResult, Result, Views
 from crossface.metrics import Estimate
@@ -71,7 +72,7 @@ def difference_text(difference: Estimate | None, decimals: int) -> str:
 
 
 def score_texts(scores: Sequence[float], digits: int) -> list[str]:
-    """Scores in `digits` digits, or more if two would look equal or one would round to a whole."""
+    """Scores to `digits` digits, or more if two would look equal or one would look an integer."""
     for n in range(digits, 18):
         texts = [f"{score:.{n}g}" for score in scores]
         pairs = zip(scores, map(float, texts), strict=True)
@@ -121,8 +122,17 @@ def labels_of(evaluation: Evaluation) -> list[dict[str, str]]:
     return [{column: row[column] for column in used} for row in rows]
 
 
+def labelled_rows(
+    evaluation: Evaluation, rows_of: Callable[[Result], Iterable[Sequence[object]]]
+) -> tuple[list[str], list[list[Any]]]:
+    """The label columns' titles, and every result's rows, each preceded by the result's labels."""
+    names = labels_of(evaluation)
+    labelled = zip(names, evaluation.results, strict=True)
+    return [*names[0]], [[*label.values(), *row] for label, r in labelled for row in rows_of(r)]
+
+
 def name_of(result: Result, evaluation: Evaluation, without: str = "") -> str:
-    """A result in a few words, apart from its views, and `without` one swept parameter."""
+    """A result's short name. It omits the views, and the swept parameter named by `without`."""
     endings = {"": "", result.features: "", "none": " alone"}
     parts = [_features(result, evaluation) + endings.get(result.method, f" + {result.method}")]
     parts += [f"{name}={value}" for name, value in result.sweep.items() if name != without]
@@ -157,7 +167,7 @@ def slug(text: str) -> str:
 
 
 def mistakes_text(result: Result) -> str:
-    """The false matches and misses of every fold, as counts and rates. One model's have bounds."""
+    """The false matches and misses of every fold, as counts and rates; with bounds for one fold."""
     false_matches, n_impostor, misses, n_genuine = error_counts(result)
     text = (
         f"{false_matches:,} of {n_impostor:,} pairs of different people matched "

@@ -125,7 +125,7 @@ def check_groups(dataset: Dataset, by: Sequence[str]) -> None:
 
 
 def merged_groups(spellings: Iterable[str], where: str = "") -> dict[str, str]:
-    """The group of each spelling, whatever its case and spaces. With `where`, it warns."""
+    """Map each spelling to its group, ignoring case and spaces. Given `where`, warn of merges."""
     first: dict[str, str] = {}
     groups = {name: first.setdefault(bare_name(name), name) for name in sorted(set(spellings))}
     for name, group in groups.items():
@@ -151,7 +151,7 @@ def _side(dataset: Dataset, rows: Indices, by: Sequence[str]) -> Side:
 
 
 def _shortest(threshold: float, scores: Verification) -> float:
-    """A threshold that can be written down: the fewest digits, from four, that decide alike."""
+    """Round a threshold to the fewest digits, at least four, that give the same error rates."""
     rounded = (
         float(Context(digits, rounding).create_decimal(threshold))
         for digits in range(4, 17)

@@ -112,7 +112,7 @@ def _accuracy(scores: Floats, same: Mask, folds: Labels) -> Estimate:
 
 
 def _cost(matcher: Matcher, outcomes: Sequence[Outcomes], same: Mask) -> Figures:
-    """Cllr, if any pair has a likelihood ratio. One that has none is no evidence, and gets 1."""
+    """Cllr, if any pair has a likelihood ratio. A pair without one counts as a ratio of 1."""
     decisions = decide_all(matcher.model, outcomes, 1e-3, matcher.model.main_views)
     given = [each.likelihood_ratio if isinstance(each, Decision) else None for each in decisions]
     ratios = np.array([ratio or 1 for ratio in given])

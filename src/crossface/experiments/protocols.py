@@ -173,7 +173,7 @@ def _resize(locator: Locator, side: int, job: tuple[Sample, Sequence[int]]) -> l
             crop = Crop((side, side), MEAN_FACE * side / _MEAN_FACE_SIDE)
             pixels, points = align(pixels, found, crop), move_points(found, crop.transform(found))
     except ImageError:
-        # Left as it is, it fails again with its reason, and counts as a miss at every size.
+        # Keep the original: extraction reports its failure, and it is a miss at every size.
         return [replace(sample, view=str(size)) for size in sizes]
 
     def at(size: int) -> Sample:
@@ -238,7 +238,7 @@ class Setup:
     plan: Plan
 
     def with_distractors(self, images: Images) -> "Setup":
-        """With some further people in every fold's gallery."""
+        """A copy with these images added to every fold's gallery, as further people."""
         store = self.store
         added = distractors_of(images, store, self.views[-1])
         rows = len(store) + np.arange(len(added))
@@ -249,7 +249,7 @@ class Setup:
 
 
 def distractors_of(images: Images, store: FeatureStore, view: str) -> list[Record]:
-    """Each image as a subject of its own, less those whom the data name or hold already."""
+    """Each image as a new subject. Images whose subject or file is in the data are left out."""
     given = gather(images, store.locator, (), view)
     files = {s.image for s in store.dataset.samples if isinstance(s.image, Path)}
     known = files | set(store.dataset.subjects.tolist()) - {""}
@@ -266,7 +266,7 @@ def distractors_of(images: Images, store: FeatureStore, view: str) -> list[Recor
 def given_views(
     store: FeatureStore, protocol: Protocol, gallery_view: str | None, seed: int
 ) -> Setup:
-    """The data's own views."""
+    """The setup for the views that the data already have."""
     if not store.dataset.labelled.all():
         check_leaks(store.dataset)
     check_dataset(_labelled(store.dataset), gallery_view)
@@ -276,7 +276,7 @@ def given_views(
 def resized_views(
     source: FeatureStore, protocol: Protocol, gallery_view: str | None, seed: int
 ) -> list[Setup]:
-    """Every pair of the protocol's sizes, the gallery's the larger, from the gallery's view."""
+    """Resize the gallery's view to each pair of the protocol's sizes. Probes get the smaller."""
     dataset, locator = source.dataset, source.locator
     if source.saved or not locator:
         raise InputError(f"{dataset.source} holds no images to resize; name the images themselves")

@@ -141,7 +141,7 @@ class Result:
         sweep: The values of the swept parameters, such as {"mu": 0.4}.
         face: Gives the face at a row of the data set, or None.
         train_command: The words of the command that makes this model, if it is worth making.
-        fingerprint: That of a model that was given, and not trained in the run.
+        fingerprint: The model's fingerprint, if the model was given and not trained in the run.
     """
 
     features: str
@@ -220,7 +220,7 @@ class Evaluation:
         command: The words of a command line that repeats the run.
         inputs: The files that were read, which the report must not overwrite.
         settings: Seeds, detector and whatever else is needed to repeat it, as JSON values.
-        warnings: Those that the run showed.
+        warnings: The warnings that the run showed.
         distances: The scores were given as distances, and are held negated.
         versus: A method that every other is compared with, besides the baseline.
     """
@@ -296,7 +296,7 @@ class Evaluation:
         return 0 - score if self.distances else score
 
     def differences(self, result: Result, method: str = "") -> Figures:
-        """Each figure of `result` less the baseline's, or a method's, with a paired interval."""
+        """Each figure of `result` minus the baseline's or a method's, with a paired interval."""
         return {
             name: ours - theirs
             for name, ours in result.figures.items()
@@ -312,7 +312,7 @@ class Evaluation:
         return list(dict.fromkeys([self.lead_figure, verification]))
 
     def effects(self, result: Result) -> set[int]:
-        """Of those with an interval: 1 for a gain on the baseline, −1 for a loss, or else 0."""
+        """Each telling figure against the baseline: 1 if better, −1 if worse, 0 if unclear."""
         gains = self.differences(result)
         return {
             ((gain.interval[0] > 0) - (gain.interval[1] < 0)) * (-1 if is_error_rate(name) else 1)
@@ -397,7 +397,7 @@ def hardest_pairs(result: Result, genuine: bool) -> Iterator[Pair]:
 
 
 def worst_pairs(result: Result, genuine: bool) -> list[Pair]:
-    """The first few, one to a probe. Failed images are left out: the report lists them anyway."""
+    """The hardest few pairs, one a probe. Failed images are left out, and listed elsewhere."""
     shown: dict[Portrait, Pair] = {}
     for pair in hardest_pairs(result, genuine):
         if len(shown) == _N_SHOWN:

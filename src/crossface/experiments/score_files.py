@@ -1,7 +1,8 @@
 """Read score files in bob's and pyeer's formats, and write bob's CSV."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import chain, product
 from pathlib import Path
 
 import numpy as np
@@ -140,22 +141,17 @@ def write_scores(path: Path, comparisons: Comparisons) -> None:
         columns = side.names, side.subjects, *side.groups.values()
         return [list(cells) for cells in zip(*(c.tolist() for c in columns), strict=True)]
 
-    def rows() -> Iterator[list[object]]:
-        probes, gallery = described(comparisons.probes), described(comparisons.gallery)
-        if comparisons.pairs:
-            for i, j, score in zip(*comparisons.pairs, comparisons.scores.tolist(), strict=True):
-                yield [*probes[i], *gallery[j], score]
-            return
-        for probe, scores in zip(probes, comparisons.scores, strict=True):
-            for image, score in zip(gallery, scores.tolist(), strict=True):
-                yield [*probe, *image, score]
-
+    probes, gallery = described(comparisons.probes), described(comparisons.gallery)
+    listed = comparisons.pairs and zip(*comparisons.pairs, strict=True)
+    pairs = ((probes[i], gallery[j]) for i, j in listed) if listed else product(probes, gallery)
+    scores = chain.from_iterable(row.tolist() for row in np.atleast_2d(comparisons.scores))
+    rows = ([*probe, *image, score] for (probe, image), score in zip(pairs, scores, strict=True))
     header = [
         f"{prefix}_{name}"
         for prefix, side in (("probe", comparisons.probes), ("bio_ref", comparisons.gallery))
         for name in ("template_id", "subject_id", *side.groups)
     ]
-    write_table(path, [*header, "score"], rows())
+    write_table(path, [*header, "score"], rows)
 
 
 def _open(path: Path) -> Table:

@@ -46,7 +46,7 @@ POOLS = {
 
 @dataclass(frozen=True, eq=False)
 class Scored:
-    """What a fitted method made of one probe view's test images.
+    """A fitted method's scores for one probe view's test images.
 
     Attributes:
         probes: The rows of that view's test images.
@@ -67,13 +67,13 @@ class Scored:
 
 @dataclass(frozen=True, eq=False)
 class FoldData:
-    """One fold of one feature. What is fitted here is fitted once, for all methods.
+    """One fold of one feature. Its features and PCA are fitted once, and shared by all methods.
 
     Attributes:
         views: The probes' views, then the gallery's. Rows of any other are left out.
         features: One feature; for `auto`, its channels, or none for its own choice.
         pca: The share of the variance that a PCA keeps before each learner, or None.
-        pool: Which side's test images are pooled by subject. A set goes by its first row.
+        pool: Which side's test images are pooled by subject. A set is named by its first row.
     """
 
     store: FeatureStore
@@ -215,7 +215,7 @@ class FoldData:
         rows = self.train[usable[self.train]]
         pca = make_learner("pca", n_components=self.pca)
         pca.fit(values[rows], dataset.subjects[rows], view=dataset.views[rows])
-        # One map serves every view, so any name will do.
+        # The PCA is the same for every view, so it doesn't matter which one is named.
         reduced = pca.transform(values, view=self.views[0])
         return reduced / (float(np.sqrt(np.square(reduced[rows]).sum(1).mean())) or 1), usable
 
@@ -299,8 +299,8 @@ def run_studies(studies: Sequence[Study], options: Options) -> list[tuple[Method
     jobs = [(study, k) for study in settled for k in range(len(study.setup.plan.folds))]
     n_scores = sum(len(study.methods) * study.data(k, options).n_scores for study, k in jobs)
     work = partial(_run_fold, options, n_scores <= MAX_KEPT_SCORES)
-    # Folds side by side would wait for each other's extraction, so the first model's runs alone.
-    # A fold of `auto` uses every core.
+    # When models are trained, the first fold runs alone and extracts the features for the rest.
+    # A fold of `auto` uses every core, so without a cluster all such folds run one at a time.
     names = {method.name for study in studies for method in study.methods} - {*options.bare}
     n_alone = len(jobs) if AUTO in names and not has_cluster() else bool(names)
     done = iter([*map(work, jobs[:n_alone]), *run_jobs(work, jobs[n_alone:], "Evaluating")])
@@ -327,15 +327,8 @@ def _run_fold(
     def run(method: Method) -> dict[str, FoldResult]:
         results, is_drawn = {}, keeps and k == 0 and method.name != UNLEARNT
         for scored, point, balanced in _scores(options, data, method, k):
-            rows = scored.probes, data.gallery
-            fold = measure_fold(
-                data.store.dataset,
-                *rows,
-                scored.scores,
-                by=options.by,
-                fmr=options.fmr,
-                point=point,
-            )
+            tested = data.store.dataset, scored.probes, data.gallery, scored.scores
+            fold = measure_fold(*tested, by=options.by, fmr=options.fmr, point=point)
             assert fold.comparisons
             if options.balanced_pairs:
                 fold.figures.update(balanced_figures(fold.comparisons, options.seed + k, balanced))

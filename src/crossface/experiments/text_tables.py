@@ -32,7 +32,7 @@ class TextTable:
         return [list(map(escape, self.header)), *rows]
 
     def parts(self, n_figures: int, n_rows: int | None = None) -> "list[TextTable]":
-        """The table cut evenly into some that fit a page. Each repeats the names."""
+        """Split the table evenly into parts that fit a page. Each part repeats the names."""
         names = range(self.n_labels)
         parts: list[TextTable] = []
         for rows in evenly(range(len(self.rows)), n_rows or len(self.rows)):
@@ -52,32 +52,33 @@ class TextTable:
 
 
 def evenly(items: Sequence[_Item], at_most: int) -> list[Sequence[_Item]]:
-    """`items` in the fewest runs of `at_most`, as alike in length as can be."""
+    """Split `items` into the fewest runs of up to `at_most`, of nearly equal length."""
     n = max(-(-len(items) // at_most), 1)
     return [items[-(-len(items) * i // n) : -(-len(items) * (i + 1) // n)] for i in range(n)]
 
 
 def terminal_tables(evaluation: Evaluation) -> list[TextTable]:
     """The tables that are printed at the end of a run."""
-    lead = evaluation.lead_figure
+    lead, is_short = evaluation.lead_figure, len(evaluation.results) <= _MAX_LISTED
     if is_grid(evaluation):
         shown = [name for name in evaluation.main_figures if name.startswith("verif")]
         tables = [grid_table(evaluation, name) for name in dict.fromkeys([lead, *shown])]
     else:
-        headline = evaluation.main_figures
-        tables = [list_table(evaluation, headline)]
-        if len(evaluation.results) <= _MAX_LISTED:
-            tables += interval_tables(evaluation, headline)
-    if len(evaluation.results) <= _MAX_LISTED or evaluation.versus:
+        tables = main_tables(evaluation) if is_short else main_tables(evaluation)[:1]
+    if is_short or evaluation.versus:
         tables += difference_tables(evaluation, [lead])
     return tables + group_tables(evaluation)
 
 
 def main_tables(evaluation: Evaluation) -> list[TextTable]:
-    """The headline figures: one list, or a grid for each."""
+    """The headline figures: a grid for each, or else one list and its intervals."""
+    headline = evaluation.main_figures
     if is_grid(evaluation):
-        return [grid_table(evaluation, name) for name in evaluation.main_figures]
-    return [list_table(evaluation, evaluation.main_figures)]
+        return [grid_table(evaluation, name) for name in headline]
+    values = {result: result.figures for result in evaluation.results}
+    caption = "95% intervals, from resampling subjects"
+    intervals = _filled_only(caption, evaluation, headline, values, labels.interval_text)
+    return [list_table(evaluation, headline), *intervals]
 
 
 def is_grid(evaluation: Evaluation) -> bool:
@@ -91,23 +92,20 @@ def list_table(
     evaluation: Evaluation, figures: Sequence[str], intervals: bool = False
 ) -> TextTable:
     """One row a result and one column a figure, with or without its interval."""
-    results, names = evaluation.results, labels.labels_of(evaluation)
-    n_labels = len(names[0])
-    rows = [
-        [
-            *label.values(),
-            *(_cell(r, name, intervals) for name in figures),
-            "" if r.n_failed is None else str(r.n_failed),
-        ]
-        for label, r in zip(names, results, strict=True)
-    ]
+
+    def cells(result: Result) -> list[str]:
+        failed = "" if result.n_failed is None else str(result.n_failed)
+        return [*(_cell(result, name, intervals) for name in figures), failed]
+
+    names, rows = labels.labelled_rows(evaluation, lambda result: [cells(result)])
+    n_labels = len(names)
     best = {
-        (results.index(rivals[winner]), column)
+        (evaluation.results.index(rivals[winner]), column)
         for rivals in evaluation.by_views.values()
         for column, name in enumerate(figures, n_labels)
         for winner in _winners(rivals, name)
     }
-    header = [*names[0], *map(labels.title_of, figures), "Failed"]
+    header = [*names, *map(labels.title_of, figures), "Failed"]
     caption = f"Results, {_units(evaluation)}"
     if any("(" in cell for row in rows for cell in row[n_labels:]):
         caption += ", with 95% intervals from resampling subjects"
@@ -142,15 +140,8 @@ def grid_table(evaluation: Evaluation, figure: str) -> TextTable:
     return TextTable(caption, [*down, *columns], rows, len(down), best)
 
 
-def interval_tables(evaluation: Evaluation, figures: Sequence[str]) -> list[TextTable]:
-    """The 95% intervals, if there are any."""
-    values = {result: result.figures for result in evaluation.results}
-    caption = "95% intervals, from resampling subjects"
-    return _filled_only(caption, evaluation, figures, values, labels.interval_text)
-
-
 def difference_tables(evaluation: Evaluation, figures: Sequence[str]) -> list[TextTable]:
-    """For each pair of views, every result less the baseline; and less the `versus` method."""
+    """For each pair of views, every result minus the baseline, and minus the `versus` method."""
     tables, rivals = [], dict.fromkeys(["", evaluation.versus])
     what = "the first file" if evaluation.of_score_files else "the best untrained baseline"
     for (views, results), method in product(evaluation.by_views.items(), rivals):
@@ -181,14 +172,27 @@ def group_tables(evaluation: Evaluation) -> list[TextTable]:
 
     header, tables = ["Subjects", "FNMR", "95% interval", "FMR", "FMR within group"], []
     for result in evaluation.results:
-        name, threshold = (
-            labels.full_name_of(result, evaluation),
-            labels.threshold_text(result.folds),
-        )
+        name = labels.full_name_of(result, evaluation)
+        threshold = labels.threshold_text(result.folds)
         for column, groups in result.groups.items():
             caption = f"Errors by {column} for {name}, in %, at {threshold}"
             tables.append(TextTable(caption, [column, *header], list(map(row, groups)), 1))
     return tables
+
+
+def settings_tables(evaluation: Evaluation) -> list[TextTable]:
+    """The settings that each method had in each fold, if there are any."""
+
+    def chosen(result: Result) -> list[list[str]]:
+        folds: dict[str, list[str]] = {}
+        for number, fold in enumerate(result.folds, 1):
+            settings = ", ".join(f"{name}={value}" for name, value in fold.parameters.items())
+            folds.setdefault(settings, []).append(str(number))
+        return [[", ".join(numbers), settings] for settings, numbers in folds.items() if settings]
+
+    names, rows = labels.labelled_rows(evaluation, chosen)
+    header = [*names, "Folds", "Settings"]
+    return [TextTable("Each method's settings", header, rows, len(header))] if rows else []
 
 
 def footnotes(evaluation: Evaluation, tables: Sequence[TextTable]) -> list[str]:
@@ -260,12 +264,8 @@ def _filled_only(
         r: [as_text(own.get(n), labels.decimals_of(n)) for n in figures]
         for r, own in values.items()
     }
-    names = labels.labels_of(evaluation)
     used = [i for i in range(len(figures)) if any(row[i] for row in cells.values())]
-    rows = [
-        [*label.values(), *(cells[result][i] for i in used)]
-        for label, result in zip(names, evaluation.results, strict=True)
-        if any(cells.get(result, ()))
-    ]
-    header = [*names[0], *(labels.title_of(figures[i]) for i in used)]
-    return [TextTable(caption, header, rows, len(names[0]))] if rows else []
+    kept = {result: [[row[i] for i in used]] for result, row in cells.items() if any(row)}
+    names, rows = labels.labelled_rows(evaluation, lambda result: kept.get(result, []))
+    header = [*names, *(labels.title_of(figures[i]) for i in used)]
+    return [TextTable(caption, header, rows, len(names))] if rows else []

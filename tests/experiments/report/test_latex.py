@@ -39,7 +39,7 @@ def test_wide_long_and_many_tables_fit_the_paper_and_have_their_own_labels(tmp_p
     assert not re.search("Overfull|too large", compiled(latex, tmp_path))
     labels = re.findall(r"\\newlabel\{(.*?)\}", (tmp_path / "paper.aux").read_text("latin-1"))
     assert "tab:results" in labels
-    assert len(set(labels)) == latex.count(r"\caption") == 1 + 3 * 3 + 60
+    assert len(set(labels)) == latex.count(r"\caption") == 2 + 3 * 3 + 60
     assert r"$\geq$60 &" in latex
 
 

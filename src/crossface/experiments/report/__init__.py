@@ -106,11 +106,8 @@ def write_report(evaluation: Evaluation, folder: StrPath, images: bool = True) -
 
 
 def _write_files(evaluation: Evaluation, folder: Path, images: bool) -> list[str]:
-    """Write every file. Their names are returned with the record's first and the page's last."""
-    shown = text_tables.main_tables(evaluation)
-    if not text_tables.is_grid(evaluation):
-        shown += text_tables.interval_tables(evaluation, evaluation.main_figures)
-    shown += text_tables.group_tables(evaluation)
+    """Write every file. Return their names, with results.json first and report.html last."""
+    shown = text_tables.main_tables(evaluation) + text_tables.group_tables(evaluation)
     notes = text_tables.footnotes(evaluation, shown)
     panels, scores = draw_panels(evaluation), _score_files(evaluation)
     sheets = {name: sheet for name, make in _SHEETS.items() if (sheet := make(evaluation))[1]}
@@ -159,5 +156,5 @@ def _score_files(evaluation: Evaluation) -> dict[str, Comparisons]:
 
 
 def _utf8(text: str) -> bytes:
-    # A file's name may hold bytes that are no character.
+    # A file's name may hold bytes that aren't valid UTF-8.
     return text.encode(errors="backslashreplace")

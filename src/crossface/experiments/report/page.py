@@ -11,7 +11,6 @@ import crossface
 from crossface.experiments import labels, text_tables
 from crossface.experiments.report.panels import MAX_VIEWS, Panel, described
 from crossface.experiments.results import Evaluation, Portrait, Result, worst_pairs
-from crossface.experiments.text_tables import TextTable
 from crossface.html_pages import render
 from crossface.metrics.figures import MIN_FALSE_MATCHES
 from crossface.metrics.intervals import N_DRAWS
@@ -20,7 +19,7 @@ from crossface.vision.images import encode_jpeg
 _MAX_LISTED = 200
 # As many columns of figures as fit a printed page beside their names.
 _MAX_FIGURES = 7
-# Those that the figures depend on.
+# The libraries whose versions can change the figures.
 _LIBRARIES = re.compile(
     "numpy|scipy|scikit-learn|numba|pillow|opencv-[\\w-]+|onnxruntime|matplotlib"
 )
@@ -34,7 +33,7 @@ _MEANINGS = {
 def render_page(
     evaluation: Evaluation, panels: Sequence[Panel], files: Sequence[str], images: bool
 ) -> str:
-    """The page. `files` are the names of those that lie beside it."""
+    """The page. `files` names the report's other files."""
     headline, figures = evaluation.main_figures, evaluation.figure_names
     differences = text_tables.difference_tables(evaluation, headline)
     if text_tables.is_grid(evaluation):
@@ -59,7 +58,7 @@ def render_page(
         warnings=[text for text in evaluation.warnings if not text.endswith(failed)],
         main=main,
         main_notes=text_tables.footnotes(evaluation, main),
-        more=more + _chosen_settings(evaluation),
+        more=more + text_tables.settings_tables(evaluation),
         more_notes=text_tables.footnotes(evaluation, more),
         groups=text_tables.group_tables(evaluation),
         panels=panels,
@@ -104,20 +103,6 @@ def _leader(result: Result, evaluation: Evaluation, images: bool) -> dict[str, o
         "score_texts": dict(zip(scores, texts, strict=True)),
         "face": face if images else lambda _: None,
     }
-
-
-def _chosen_settings(evaluation: Evaluation) -> list[TextTable]:
-    names = labels.labels_of(evaluation)
-    rows = []
-    for label, result in zip(names, evaluation.results, strict=True):
-        folds: dict[str, list[str]] = {}
-        for number, fold in enumerate(result.folds, 1):
-            if fold.parameters:
-                chosen = ", ".join(f"{name}={value}" for name, value in fold.parameters.items())
-                folds.setdefault(chosen, []).append(str(number))
-        rows += [[*label.values(), ", ".join(numbers), text] for text, numbers in folds.items()]
-    header = [*names[0], "Folds", "Settings"]
-    return [TextTable("Each method's settings", header, rows, len(header))] if rows else []
 
 
 def overview(result: Result, evaluation: Evaluation) -> list[str]:

@@ -37,7 +37,7 @@ _STYLE = {
     "legend.fontsize": 7.5,
     "xtick.major.width": 0.6,
     "ytick.major.width": 0.6,
-    # Names are text, never formulas; and publishers refuse the default Type 3 fonts.
+    # A $ in a name must not start a formula. Publishers refuse the default Type 3 fonts.
     "text.parse_math": False,
     "pdf.fonttype": 42,
     "svg.hashsalt": "crossface",
@@ -129,7 +129,7 @@ def _curves(evaluation: Evaluation) -> Iterator[Panel]:
                 caption += f" Mean of {n_folds} folds." if n_folds > 1 else ""
                 caption += _legend(ax, ax.lines, [labels.name_of(r, evaluation) for r in shown])
                 heading = ": ".join(filter(None, parts))
-                yield _panel("curves", heading, _numbered(name, number), caption, ax)
+                yield _panel("curves", heading, name, number, caption, ax)
 
 
 def _details(evaluation: Evaluation) -> Iterator[Panel]:
@@ -145,7 +145,7 @@ def _details(evaluation: Evaluation) -> Iterator[Panel]:
                     f"{labels.threshold_text(result.folds[:1])}."
                 )
                 ax = _distributions(result, evaluation)
-                yield _panel("scores", heading, _numbered(name, number), caption, ax)
+                yield _panel("scores", heading, name, number, caption, ax)
         if (scatter := leader.folds[0].scatter) is None:
             continue
         views = leader.views if leader.views and all(map(_fits, leader.views)) else None
@@ -157,7 +157,7 @@ def _details(evaluation: Evaluation) -> Iterator[Panel]:
             if points is not None:
                 caption += f" A line joins the two images of each of {points.shape[1]} subjects."
                 ax = plots.plot_views(points[0], points[1], views or ("probe", "gallery"), _axes())
-                yield _panel("views", heading, _numbered(name, number), caption, ax)
+                yield _panel("views", heading, name, number, caption, ax)
 
 
 def _distributions(result: Result, evaluation: Evaluation) -> Axes:
@@ -190,26 +190,22 @@ def _sweeps(evaluation: Evaluation) -> Iterator[Panel]:
             ax.set(xlabel=parameter, ylabel=f"{labels.title_of(figure)} (%)")
             caption = f"{labels.title_of(figure)} against {parameter}. Bars are {bars}."
             caption += _legend(ax, ax.containers, names)
-            stem = _numbered(f"sweep-{labels.slug(parameter)}", number)
-            yield _panel("sweeps", "", stem, caption, ax)
+            yield _panel("sweeps", "", f"sweep-{labels.slug(parameter)}", number, caption, ax)
 
 
 def _axes() -> Axes:
     return Figure(figsize=(_COLUMN_WIDTH, 2.7), layout="constrained").subplots()
 
 
-def _panel(section: str, heading: str, name: str, caption: str, ax: Axes) -> Panel:
+def _panel(section: str, heading: str, name: str, number: int, caption: str, ax: Axes) -> Panel:
     figure = ax.get_figure(root=True)
     assert figure is not None
     svg, pdf = io.BytesIO(), io.BytesIO()
     figure.savefig(svg, format="svg", metadata={"Date": None})
     figure.set_layout_engine("none")
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-    return Panel(section, heading, name, caption, svg.getvalue(), pdf.getvalue())
-
-
-def _numbered(name: str, number: int) -> str:
-    return f"{name}-{number}" if number > 1 else name
+    stem = f"{name}-{number}" if number > 1 else name
+    return Panel(section, heading, stem, caption, svg.getvalue(), pdf.getvalue())
 
 
 def _line_style(position: int, baseline: bool = False) -> dict[str, Any]:

@@ -3,11 +3,12 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby, takewhile
 
 from crossface.experiments import labels
-from crossface.experiments.results import Evaluation, hardest_pairs
+from crossface.experiments.json_output import GROUP_RATES, group_json
+from crossface.experiments.results import Evaluation, Result, hardest_pairs
 from crossface.experiments.text_tables import TextTable
 
 Sheet = tuple[list[str], list[list[object]]]
@@ -44,61 +45,57 @@ _PLAIN = re.compile(
 
 def results_sheet(evaluation: Evaluation) -> Sheet:
     """One row a result, with every figure as a rate between 0 and 1, unrounded."""
-    names, figures = labels.labels_of(evaluation), evaluation.figure_names
-    header = [name.lower() for name in names[0]]
-    parts = "", "_std", "_low", "_high"
-    header += [name.replace(":", "_") + part for name in figures for part in parts]
-    rows = []
-    for label, result in zip(names, evaluation.results, strict=True):
-        row: list[object] = [*label.values()]
-        for estimate in map(result.figures.get, figures):
+
+    def rows(result: Result) -> Iterator[list[object]]:
+        row: list[object] = []
+        for estimate in map(result.figures.get, evaluation.figure_names):
             row += [estimate.value, estimate.deviation] if estimate else [None, None]
             row += (estimate.interval if estimate else None) or [None, None]
         unresolved = [name for name, estimate in result.figures.items() if estimate is None]
-        rows.append([*row, len(result.folds), result.n_failed, " ".join(unresolved)])
-    return [*header, "folds", "failed", "unresolved"], rows
+        yield [*row, len(result.folds), result.n_failed, " ".join(unresolved)]
+
+    parts = "", "_std", "_low", "_high"
+    header = [name.replace(":", "_") + part for name in evaluation.figure_names for part in parts]
+    return _sheet(evaluation, [*header, "folds", "failed", "unresolved"], rows)
 
 
 def groups_sheet(evaluation: Evaluation) -> Sheet:
-    """One row for each group of each result."""
-    names = labels.labels_of(evaluation)
-    header = [*(name.lower() for name in names[0]), "column", "group", "subjects"]
-    parts = "", "_errors", "_comparisons"
-    header += [rate + part for rate in ("fnmr", "fmr", "fmr_within") for part in parts]
-    rows = []
-    for label, result in zip(names, evaluation.results, strict=True):
+    """One row for each group of each result, with the fields that it has in JSON."""
+
+    def rows(result: Result) -> Iterator[list[object]]:
         for column, groups in result.groups.items():
-            for group in groups:
-                row: list[object] = [*label.values(), column, group.group, group.n_subjects]
-                for count in (group.fnmr, group.fmr, group.fmr_within):
-                    row += [count.rate.value if count.rate else None, count.errors, count.total]
-                rows.append(row)
-    return header, rows
+            yield from ([column, *map(group_json(group).get, header)] for group in groups)
+
+    parts = "", "_errors", "_comparisons"
+    header = ["group", "subjects", *(rate + part for rate in GROUP_RATES for part in parts)]
+    return _sheet(evaluation, ["column", *header], rows)
 
 
 def mistakes_sheet(evaluation: Evaluation) -> Sheet:
     """One row for each miss and false match of each result, the worst first."""
-    names = labels.labels_of(evaluation)
-    header = [*(name.lower() for name in names[0]), "fold", "mistake"]
-    header += ["probe_image", "probe_subject", "gallery_image", "gallery_subject"]
-    rows: list[list[object]] = [
-        [
-            *label.values(),
-            pair.fold + 1,
-            "miss" if genuine else "false match",
-            *(pair.probe.name, pair.probe.subject, pair.gallery.name, pair.gallery.subject),
-            *map(evaluation.as_given, (pair.score, result.folds[pair.fold].point.threshold)),
-        ]
-        for label, result in zip(names, evaluation.results, strict=True)
-        for genuine in (True, False)
-        for pair in takewhile(lambda pair: pair.wrong, hardest_pairs(result, genuine))
-    ]
-    return [*header, "distance" if evaluation.distances else "score", "threshold"], rows
+
+    def rows(result: Result) -> Iterator[list[object]]:
+        for genuine, mistake in (True, "miss"), (False, "false match"):
+            for pair in takewhile(lambda pair: pair.wrong, hardest_pairs(result, genuine)):
+                who = pair.probe.name, pair.probe.subject, pair.gallery.name, pair.gallery.subject
+                scores = pair.score, result.folds[pair.fold].point.threshold
+                yield [pair.fold + 1, mistake, *who, *map(evaluation.as_given, scores)]
+
+    images = "probe_image", "probe_subject", "gallery_image", "gallery_subject"
+    score = "distance" if evaluation.distances else "score"
+    return _sheet(evaluation, ["fold", "mistake", *images, score, "threshold"], rows)
 
 
 def failures_sheet(evaluation: Evaluation) -> Sheet:
     """One row for each image that gave no template."""
     return ["name", "reason"], [[image.name, image.reason] for image in evaluation.failures]
+
+
+def _sheet(
+    evaluation: Evaluation, header: list[str], rows_of: Callable[[Result], Iterator[list[object]]]
+) -> Sheet:
+    names, rows = labels.labelled_rows(evaluation, rows_of)
+    return [*map(str.lower, names), *header], rows
 
 
 def as_markdown(tables: Sequence[TextTable], notes: Sequence[str]) -> str:
@@ -132,7 +129,7 @@ def as_latex(tables: Sequence[TextTable], notes: Sequence[str]) -> str:
 
 
 def _float(table: TextTable, name: str) -> list[str]:
-    """A table in one column if it can be read there, else across both; never wider than that."""
+    """A table that takes one column if it is legible there, and else both. It shrinks to fit."""
     width = sum(max(map(len, cells)) + 2 for cells in zip(table.header, *table.rows, strict=True))
     kind = "table" if width <= _COLUMN_WIDTH else "table*"
     columns = "l" * table.n_labels + "r" * (len(table.header) - table.n_labels)
@@ -154,7 +151,7 @@ def _float(table: TextTable, name: str) -> list[str]:
 
 
 def _escaped(text: str) -> str:
-    """Other scripts are left to XeLaTeX and LuaLaTeX. pdfLaTeX gets their code points."""
+    """Text as LaTeX. XeLaTeX and LuaLaTeX print other scripts; pdfLaTeX prints code points."""
     pieces = []
     for known, chars in groupby(labels.one_line(text), _is_known):
         run = "".join(chars)
