@@ -8,7 +8,6 @@ torch = pytest.importorskip("torch", reason="adaptation needs the adapt extra")
 from crossface.datasets import make_faces  # noqa: E402
 from crossface.errors import InputError  # noqa: E402
 from crossface.features.names import parse_feature  # noqa: E402
-from crossface.training.adaptation.checkpoints import Checkpoint  # noqa: E402
 from crossface.training.adaptation.course import (  # noqa: E402
     Course,
     descend,
@@ -60,7 +59,7 @@ def test_the_exported_network_has_learnt_and_agrees_with_the_trained_one(
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_bfloat16})
     student, shown = student_of(build, tmp_path), [~crop for crop in CROPS]
     course = Course(negatives(student), ALL, 25, 0.05, seed=0)
-    change = descend(student, course, Checkpoint(tmp_path / "state"), "")
+    change = descend(student, course, tmp_path / "state", "")
     wanted, before, after = (
         exported(student, *each) for each in ((None, CROPS), (None, shown), (change, shown))
     )
@@ -71,9 +70,7 @@ def test_the_exported_network_has_learnt_and_agrees_with_the_trained_one(
 
 def test_sface_changed_in_pytorch_is_the_sface_that_matches(real_data, tmp_path):
     student = Student(parse_feature("sface").network)
-    change = descend(
-        student, Course(negatives(student), ALL, 3, 0.05, 0), Checkpoint(tmp_path / "s"), ""
-    )
+    change = descend(student, Course(negatives(student), ALL, 3, 0.05, 0), tmp_path / "s", "")
     trained = student.describe(CROPS, student.network.cast(student.weights_with(change)))[0]
     assert cosines(trained, exported(student, change, CROPS)).min() > 0.99
     assert cosines(trained, exported(student, None, CROPS)).max() < 0.97
@@ -94,9 +91,9 @@ def test_the_targets_are_the_frozen_students_own_taps(build, tmp_path, request):
 def test_a_second_course_keeps_the_firsts_change_outside_its_span(tmp_path):
     student = student_of(networks.mobile, tmp_path)
     course = Course(negatives(student), (0.5, 1), 3, 0.05, 0)
-    first = descend(student, course, Checkpoint(tmp_path / "a"), "")
+    first = descend(student, course, tmp_path / "a", "")
     course = replace(course, span=(0, 0.2), start=first)
-    second = descend(student, course, Checkpoint(tmp_path / "b"), "").floats()
+    second = descend(student, course, tmp_path / "b", "").floats()
     assert second.keys() - first.layers.keys() == set(student.convolutions((0, 0.2)))
     for name, (kernel, _) in first.floats().items():
         np.testing.assert_allclose(second[name][0], kernel, atol=1e-5)
@@ -125,13 +122,14 @@ def test_changing_a_kernel_leaves_its_mean_output_alone(tmp_path):
     assert shift.mean(dim=(0, 2, 3)).abs().max() < 0.01 * shift.std()
 
 
-def test_a_seed_fixes_the_result_and_an_interrupted_run_resumes_to_it(tmp_path):
+def test_a_seed_fixes_the_result_and_an_interrupted_run_resumes_to_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("crossface.training.adaptation.course._SECONDS_BETWEEN_SAVES", 0)
     student, drawn = student_of(networks.mobile, tmp_path), []
     examples = negatives(student)
     course = Course(examples, ALL, 16, 0.02, seed=0, held_out=examples)
 
     def run(name, **changes):
-        return descend(student, replace(course, **changes), Checkpoint(tmp_path / name, 0), "")
+        return descend(student, replace(course, **changes), tmp_path / name, "")
 
     def interrupted(random, n):
         drawn.append(n)
@@ -158,9 +156,9 @@ def test_training_stops_early_once_held_out_examples_suffer(tmp_path):
         return negatives(student)(random, n)
 
     course = Course(examples, ALL, 40, 0.01, 0, held_out=negatives(student, wrong=True))
-    stopped = descend(student, course, Checkpoint(tmp_path / "a"), "")
+    stopped = descend(student, course, tmp_path / "a", "")
     assert len(drawn) <= 1 + 2 * 20
-    finished = descend(student, replace(course, held_out=None), Checkpoint(tmp_path / "b"), "")
+    finished = descend(student, replace(course, held_out=None), tmp_path / "b", "")
     frozen = exported(student, None, CROPS)
     early, late = (cosines(exported(student, c, CROPS), frozen).mean() for c in (stopped, finished))
     assert early > late

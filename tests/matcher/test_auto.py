@@ -46,7 +46,7 @@ def test_the_fusion_is_the_optimum_of_its_literal_criterion():
 
     best = minimize(lambda point: -criterion(point), [3, 0.2, 0.1, 5], method="Nelder-Mead")
     assert criterion([*found.weights, best.x[3]]) == pytest.approx(-best.fun, abs=0.01)
-    assert found.value == pytest.approx(-best.fun, abs=0.1)
+    assert found.terms.mean() == pytest.approx(-best.fun, abs=0.1)
     assert found.shares == pytest.approx([2 / 3, 1 / 3, 0], abs=0.08)
 
 

@@ -26,9 +26,7 @@ _LEAST_SHARE = 0.04
 _WORTHWHILE = 0.02
 # A network's priors count for as much as this many labelled pairs.
 _PRIOR_PAIRS = 5
-
 _OUTPUT_BONUS = 0.25
-
 _FEWEST_TO_CHOOSE_RIDGES = 60
 
 
@@ -41,8 +39,8 @@ class Prior:
             whose axes are balanced already.
         is_output: Whether this is a network's output, which counts for less in a view that it
             maps into a narrow cone.
-        is_inner: Whether it is an inner layer. Whitened gently, one repeats the output, so a larger
-            ridge than the prior's may do better alone but does worse in the fusion.
+        is_inner: Whether it is an inner layer. Its ridge never exceeds the prior's, since a larger
+            one makes it resemble the output, and so add less to the fusion.
     """
 
     total: float
@@ -157,7 +155,7 @@ def _measured_weights(
     """
     found, n_pairs = _separate(roster, view, scored), roster.measurable[view]
     weights, shares = found.weights / found.weights.sum(), found.shares
-    mean, error = gain(found, _separate(roster, view, scored[:1]), n_pairs)
+    mean, error = gain(found, _separate(roster, view, scored[:1]))
     if mean < (error + _WORTHWHILE if prior is None else -2 * error):
         return np.append(1, np.zeros(len(scored) - 1))
     if prior is not None:
@@ -181,8 +179,8 @@ def _choose_ridge(
         [ScoredFold(fold.test, each[i]) for fold, each in zip(folds, scores, strict=True)]
         for i in range(len(ridges))
     ]
-    values = np.array([[_separate(roster, v, [each]).value for v in views] for each in options])
-    totals = values.sum(axis=1)
+    values = [[_separate(roster, v, [each]).terms.mean() for v in views] for each in options]
+    totals = np.sum(values, axis=1)
     best = np.flatnonzero(totals >= totals.max() - _WORTHWHILE * len(views))[-1]
     return Whitening(source, ridges[best]), options[best]
 

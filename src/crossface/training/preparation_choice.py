@@ -68,8 +68,8 @@ def _most_overlap(
     """Change the probes' preparation if that clearly raises the spread of cross-view scores.
 
     Of rows that have lost their views' means, that spread is √tr(C₁C₂) for covariances C₁ and C₂.
-    It grows as more of what tells probes apart is what tells gallery images apart. It is blind to
-    sign, so it gives None where the best preparation mostly negates the features.
+    It is large when probes and gallery images vary along the same directions. It ignores their
+    sign, so the result is None if the best preparation mostly negates the features.
     """
     if start != (PLAIN, PLAIN):
         return start
@@ -101,9 +101,9 @@ def _race(
     start: _Choice,
     fix_gallery: bool,
 ) -> _Choice:
-    """Each rival changes one view's preparation.
+    """The best choice on labelled pairs, among rivals that each change one view's preparation.
 
-    Those that are clearly no better than the start drop out early, so that most cost a few images.
+    Rivals that are clearly no better than `start` drop out early, so most are tried on few images.
     The best for each view are then tried together.
     """
     roster = Roster.of(store.dataset, views)
@@ -185,4 +185,4 @@ def _gains(
         return separate(np.array(scores), np.eye(n_subjects, dtype=bool).ravel(), n_subjects)
 
     plain = measure(start)
-    return {choice: gain(measure(choice), plain, n_subjects) for choice in rivals}
+    return {choice: gain(measure(choice), plain) for choice in rivals}

@@ -30,15 +30,13 @@ class Separation:
         weights: Each channel's factor on its raw scores.
         shares: Each channel's part in the fused score's spread. They sum to 1.
         terms: One for each genuine pair. Their mean is the separation.
+        n_subjects: How many people those pairs show.
     """
 
     weights: Floats
     shares: Floats
     terms: Floats
-
-    @property
-    def value(self) -> float:
-        return float(self.terms.mean())
+    n_subjects: int
 
 
 def separate(scores: Floats, genuine: Mask, n_subjects: int) -> Separation:
@@ -81,16 +79,15 @@ def separate(scores: Floats, genuine: Mask, n_subjects: int) -> Separation:
     bounds = [(1e-6, 50)] * len(scores) + [(math.log(_SMALLEST_GALLERY), 1000)]
     best = minimize(loss, start, jac=True, bounds=bounds, method="L-BFGS-B").x
     weights = best[:-1] / spread
-    # The fused score is judged on its own, lest two copies of a channel seem better than one.
-    terms = (
-        separate((weights @ scores)[None], genuine, n_subjects).terms
-        if len(scores) > 1
-        else terms_and_slope(best)[0]
-    )
-    return Separation(weights, best[:-1] / best[:-1].sum(), terms)
+    if len(scores) > 1:
+        # The fused score is judged alone, so that two copies of a channel don't beat one.
+        terms = separate((weights @ scores)[None], genuine, n_subjects).terms
+    else:
+        terms = terms_and_slope(best)[0]
+    return Separation(weights, best[:-1] / best[:-1].sum(), terms, n_subjects)
 
 
-def gain(better: Separation, worse: Separation, n_subjects: int) -> tuple[float, float]:
+def gain(better: Separation, worse: Separation) -> tuple[float, float]:
     """How much the separation rises on the same genuine pairs, and its standard error."""
     differences = better.terms - worse.terms
-    return float(differences.mean()), float(differences.std()) / math.sqrt(n_subjects - 1)
+    return float(differences.mean()), float(differences.std()) / math.sqrt(better.n_subjects - 1)

@@ -20,7 +20,7 @@ from crossface.model.embed import embed
 from crossface.model.encoder import Channel, Embedding, Encoder
 from crossface.model.model import Model, ViewPair
 from crossface.model.template import Template
-from crossface.training.adaptation.checkpoints import resumable
+from crossface.training.adaptation.checkpoints import resumable, work_file
 from crossface.training.adaptation.effort import network_to_adapt
 from crossface.training.audit import audit
 from crossface.training.auto import MAX_EMBEDDING_SIZE, Plan, plan_auto, roster_of
@@ -41,8 +41,8 @@ from crossface.training.view_profiles import fit_view_classifier
 _SUBJECTS_IN_ACCOUNT = 200
 _FEWEST_TO_PREFER_LEARNT = 10
 _MOST_UNLIKE = 400
-# New images of one view share whatever sets them apart from the training ones, which adds to
-# their scores against each other but not against another view's.
+# New images of one view all differ from the training ones in the same way. That raises their
+# scores against each other, but not against another view's, so same-view pairs need a margin.
 _SAME_VIEW_MARGIN = 1.6
 
 
@@ -53,20 +53,22 @@ def train(
     views = choose_views(store.dataset, gallery_view)
     store = replace(store, unpaired=store.unpaired or method.unpaired)
     choose = plan_auto if method.name == AUTO else partial(_plan_learner, method)
-    with resumable() as checkpoints:
-        if method.adapt:  # All that can't be adapted is refused before any image is read.
+    with resumable():
+        if method.adapt:  # Refuse what can't be adapted before any image is read.
             method.check()
             network = network_to_adapt(store, default_channels(features))
             from crossface.training.adaptation.stages import adapt
             from crossface.training.adaptation.student import Student
 
-            student, store = Student(network), checkpoints.keep_features(store)
+            student = Student(network)
+            names = [record.sample.name for record in store.records]
+            store = replace(store, cache=work_file(".features", ascii(names)))
         store, strays = without_strays(store) if method.name == AUTO else (store, ())
         plan = choose(store, views, features)
         mended, mistakes = audit(plan.store, plan.roster, plan.candidates)
         plan = choose(mended, views, features) if mistakes else plan
         unlike = plan.unlike[:: len(plan.unlike) // _MOST_UNLIKE + 1]
-        plan = adapt(student, method.adapt, store, plan, checkpoints) if method.adapt else plan
+        plan = adapt(student, method.adapt, store, plan) if method.adapt else plan
         model = _finish(plan, method, tuple(store.failures.values()), strays + mistakes)
     outcomes = embed(model, unlike, views[-1])
     return calibrated_on(model, [each for each in outcomes if isinstance(each, Template)])
@@ -105,10 +107,8 @@ def _finish(
 def _plan_learner(
     method: Method, store: FeatureStore, views: tuple[str, ...], features: Sequence[Feature]
 ) -> Plan:
-    feature, store = (
-        join(features or [first_feature(store.saved)]),
-        store.take(store.dataset.labelled),
-    )
+    feature = join(features or [first_feature(store.saved)])
+    store = store.take(store.dataset.labelled)
     replace(method, unpaired=not len(store)).check()
     if len(views) > 2 and not method.takes_many_views:
         raise InputError(
@@ -167,17 +167,15 @@ def _is_better(learnt: Pairs, plain: Pairs) -> bool:
     n_subjects = len(np.unique(learnt.first[learnt.genuine]))
     if n_subjects < _FEWEST_TO_PREFER_LEARNT:
         return False
-    ours, theirs = (
-        separate(each.scores[None], each.genuine, n_subjects) for each in (learnt, plain)
-    )
-    mean, error = gain(ours, theirs, n_subjects)
+    ours = separate(learnt.scores[None], learnt.genuine, n_subjects)
+    mean, error = gain(ours, separate(plain.scores[None], plain.genuine, n_subjects))
     return mean > 2 * error
 
 
 def _figures(
     plan: Plan, roster: Roster, folds: Sequence[ScoredFold]
 ) -> dict[str, tuple[CrossValidated, CrossValidated]]:
-    """Figures before and after, on few images, since the baseline's may need extracting."""
+    """Accuracy before and after learning. Few images are used, as the baseline may be slow."""
     if not roster.measurable:
         return {}
     if (fewest := min(roster.measurable.values())) > _SUBJECTS_IN_ACCOUNT:

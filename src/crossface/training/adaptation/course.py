@@ -6,36 +6,42 @@ whitens the inputs and σ is each output's deviation, and the bias cancels its e
 input. One learning rate then suits every layer, and the same gain takes a fraction of the steps.
 """
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial, reduce
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 import torch
 from torch import Tensor
 
 from crossface.arrays import Pixels
+from crossface.files import write_bytes
 from crossface.parallel import count_cores, one_blas_thread, track
 from crossface.runtime.weight_change import WeightChange
-from crossface.training.adaptation.checkpoints import Checkpoint
 from crossface.training.adaptation.examples import Examples
 from crossface.training.adaptation.student import Student
 from crossface.training.adaptation.torch_network import Weights
 
-# A step's examples are split between threads. Layers this small share cores badly.
+# A step's examples are split between threads, since PyTorch parallelises small layers poorly.
 _N_SHARDS, _SHARD = 2, 8
 BATCH = _N_SHARDS * _SHARD
 _N_FOR_STATISTICS, _N_HELD_OUT = 96, 160
 _N_CHECKS, _PATIENCE = 8, 3
-_Map = Callable[..., Iterator[Any]]
 _ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
-# Full whitening has the exponent 0.5. Less does as well, and spares the rare directions.
+# Full whitening has the exponent 0.5. A lower one does as well, and amplifies rare directions less.
 _EXPONENT, _RIDGE = 0.35, 0.1
 _BIAS_RATE = 0.3
 _SAMPLES_A_BATCH = 2000
+_SECONDS_BETWEEN_SAVES = 30
+
+_Map = Callable[..., Iterator[Any]]
+_Moments = list[Tensor]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +50,7 @@ class Course:
 
     Attributes:
         span: The convolutions that are trained, as two shares of the way through the network.
-        rate: Adam's highest. It rises over the first steps, and then falls to zero.
+        rate: The peak learning rate. The rate rises over the first steps, and then falls to zero.
         start: The change to begin from.
         held_out: Examples of other people. Training stops once their loss stops falling, and
             gives the weights under which it was least.
@@ -59,17 +65,12 @@ class Course:
     held_out: Examples | None = None
 
 
-def descend(
-    student: Student, course: Course, checkpoint: Checkpoint, description: str
-) -> WeightChange:
-    """The change in weights that a course ends with."""
+def descend(student: Student, course: Course, checkpoint: Path, description: str) -> WeightChange:
+    """The change in weights that a course ends with. It resumes from `checkpoint` if it can."""
     with _threads(student.network.device) as spread:
-        run = _Run(student, course, spread)
-        run.restore(checkpoint.read())
+        run = _Run(student, course, spread, checkpoint)
         for _ in track(range(run.step, course.n_steps), description, course.n_steps - run.step):
             run.advance()
-            if run.step == course.n_steps or checkpoint.is_due:
-                checkpoint.write(run.state())
             if run.step == course.n_steps:
                 break
         return run.result()
@@ -91,8 +92,9 @@ def _threads(device: torch.device) -> Iterator[_Map]:
 class _Run:
     """Every step draws its examples from its own seed, so a resumed run equals an unbroken one."""
 
-    def __init__(self, student: Student, course: Course, spread: _Map) -> None:
+    def __init__(self, student: Student, course: Course, spread: _Map, checkpoint: Path) -> None:
         self._student, self._course, self._map = student, course, spread
+        self._checkpoint, self._saved_at = checkpoint, time.monotonic()
         random = np.random.default_rng(course.seed)
         crops, targets = course.examples(random, _N_FOR_STATISTICS)
         self._means = [each.mean(dim=0) for each in targets]
@@ -110,9 +112,12 @@ class _Run:
         self._best = [each.detach().clone() for each in self._parameters]
         self._losses: list[float] = []
         self.step = 0
+        self._restore()
+        for name in self._changes:
+            self._refresh(name)
 
     def advance(self) -> None:
-        """Take a step. After the last one that is worth taking, `step` is the course's length."""
+        """Take a step. If training stops early, `step` jumps to the course's length."""
         step, n_steps = self.step, self._course.n_steps
         rate = self._course.rate * min((step + 1) / (0.03 * n_steps + 5), 1 - step / n_steps)
         shards = list(self._map(self._gradients, range(_N_SHARDS)))
@@ -120,6 +125,8 @@ class _Run:
         self.step += 1
         if self.step * _N_CHECKS // n_steps > step * _N_CHECKS // n_steps:
             self._check()
+        if self.step == n_steps or time.monotonic() - self._saved_at >= _SECONDS_BETWEEN_SAVES:
+            self._save()
 
     def result(self) -> WeightChange:
         with torch.no_grad():
@@ -130,19 +137,20 @@ class _Run:
             weights |= {name: each.weights() for name, each in self._changes.items()}
             return self._student.change_to(weights)
 
-    def state(self) -> dict[str, Any]:
+    def _save(self) -> None:
         arrays = {k: np.array(v.numpy(force=True), order="C") for k, v in self._tensors().items()}
-        return arrays | {"losses": np.array(self._losses), "step": np.array([self.step])}
+        arrays |= {"losses": np.array(self._losses), "step": np.array([self.step])}
+        with suppress(OSError):  # Training goes on without a cache, but can't be resumed.
+            write_bytes(self._checkpoint, safetensors.numpy.save(arrays))
+        self._saved_at = time.monotonic()
 
-    def restore(self, arrays: dict[str, Any]) -> None:
-        """Start from what `state` gave, or from the beginning if there are no arrays."""
-        if arrays:
-            with torch.no_grad():
-                for name, tensor in self._tensors().items():
-                    tensor.copy_(torch.tensor(arrays[name]))
+    def _restore(self) -> None:
+        """Load what `_save` wrote, unless the checkpoint is missing or damaged."""
+        with suppress(OSError, safetensors.SafetensorError), torch.no_grad():
+            arrays = safetensors.numpy.load(self._checkpoint.read_bytes())
+            for name, tensor in self._tensors().items():
+                tensor.copy_(torch.tensor(arrays[name]))
             self._losses, self.step = arrays["losses"].tolist(), int(arrays["step"][0])
-        for name in self._changes:
-            self._refresh(name)
 
     def _tensors(self) -> dict[str, Tensor]:
         tensors = {f"best/{i}": best for i, best in enumerate(self._best)}
@@ -193,34 +201,11 @@ class _Run:
             self.step = self._course.n_steps
 
 
-class _Inputs:
-    """The running moments of a convolution's inputs, and the deviations of its outputs."""
-
-    def __init__(self, is_dense: bool) -> None:
-        self._is_dense, self._n_batches = is_dense, 0
-        self._sums = [torch.zeros(())] * 3
-
-    def add(self, fed: Tensor, made: Tensor) -> None:
-        rows = fed.movedim(1, 3).flatten(0, 2)
-        # An odd stride visits every column.
-        rows = rows[:: len(rows) // _SAMPLES_A_BATCH | 1].float()
-        squares = rows.T @ rows / len(rows) if self._is_dense else rows.square().mean(dim=0)
-        found = rows.mean(dim=0), squares, made[..., ::2, ::2].float().std(dim=(0, 2, 3))
-        self._sums = [old + new for old, new in zip(self._sums, found, strict=True)]
-        self._n_batches += 1
-
-    def moments(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The means, the covariance (or only the variances), and the outputs' deviations."""
-        means, squares, deviations = (each / self._n_batches for each in self._sums)
-        spread = squares - means.outer(means) if self._is_dense else (squares - means**2).relu()
-        return means, spread, deviations
-
-
 class WhitenedChange:
     """One convolution's starting weights, and the `parameters` that change them."""
 
-    def __init__(self, kernel: Tensor, bias: Tensor, inputs: _Inputs, dtype: torch.dtype) -> None:
-        means, spread, deviations = inputs.moments()
+    def __init__(self, kernel: Tensor, bias: Tensor, moments: _Moments, dtype: torch.dtype) -> None:
+        means, squares, deviations = moments
         self._kernel, self._bias = kernel, bias
         self._scales = deviations + 0.05 * deviations.mean()
         self.parameters = [torch.zeros_like(each, requires_grad=True) for each in (kernel, bias)]
@@ -234,12 +219,13 @@ class WhitenedChange:
         self._means = by_output(means)
         self._factors = self._scales[:, None, None, None] / side
         if n_groups == 1:
-            values, axes = torch.linalg.eigh(spread.cpu())
+            values, axes = torch.linalg.eigh((squares - means.outer(means)).cpu())
             gains = (values.clamp(min=0) + _RIDGE * values.mean() + 1e-12) ** -_EXPONENT
             gains /= (gains**2 @ values + 1e-12).sqrt()
             self._whitener = (axes * gains).T.contiguous().to(kernel.device, dtype)
         else:
-            spread = (spread + _RIDGE * spread.mean() + 1e-12) * kernel.shape[1]
+            variances = (squares - means**2).relu()
+            spread = (variances + _RIDGE * variances.mean() + 1e-12) * kernel.shape[1]
             self._factors = self._factors * by_output(spread.rsqrt())
 
     def weights(self) -> tuple[Tensor, Tensor]:
@@ -256,14 +242,25 @@ class WhitenedChange:
 def whitened_changes(
     student: Student, start: Weights, crops: Sequence[Pixels], span: tuple[float, float]
 ) -> dict[str, WhitenedChange]:
-    """One for each convolution in a span, from what it is fed for some crops."""
-    names, inputs = student.convolutions(span), dict[str, _Inputs]()
+    """A change for each convolution in a span, whitened by its inputs for some crops."""
+    sums = {name: [torch.zeros(())] * 3 for name in student.convolutions(span)}
+    n_batches = dict.fromkeys(sums, 0)
 
     def watch(name: str, fed: Tensor, made: Tensor) -> None:
-        if name in names:
-            is_dense = fed.shape[1] == start[name][0].shape[1]
-            inputs.setdefault(name, _Inputs(is_dense)).add(fed, made)
+        if name in sums:
+            found = _moments(fed, made, is_dense=fed.shape[1] == start[name][0].shape[1])
+            sums[name] = list(map(torch.add, sums[name], found))
+            n_batches[name] += 1
 
     student.describe(crops, student.network.cast(start), watch)
-    dtype = student.network.dtype
-    return {name: WhitenedChange(*start[name], inputs[name], dtype) for name in names}
+    means = {name: [each / n for each in sums[name]] for name, n in n_batches.items()}
+    return {name: WhitenedChange(*start[name], means[name], student.network.dtype) for name in sums}
+
+
+def _moments(fed: Tensor, made: Tensor, is_dense: bool) -> _Moments:
+    """The inputs' means and mean squares (all products, if dense), and the outputs' deviations."""
+    rows = fed.movedim(1, 3).flatten(0, 2)
+    # An odd stride visits every column.
+    rows = rows[:: len(rows) // _SAMPLES_A_BATCH | 1].float()
+    squares = rows.T @ rows / len(rows) if is_dense else rows.square().mean(dim=0)
+    return [rows.mean(dim=0), squares, made[..., ::2, ::2].float().std(dim=(0, 2, 3))]

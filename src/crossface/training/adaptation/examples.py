@@ -33,16 +33,7 @@ Examples: TypeAlias = Callable[[Generator, int], tuple[list[Pixels], Taps]]
 _MIXED_SHARE = 0.6
 
 
-def portrait(face: Face, crop: Crop) -> Face:
-    """A face with a margin round it, upright, and no larger than `crop` needs."""
-    zoom = max(crop.size[1] / 112, 1)
-    frame = Crop((round(_SIDE * zoom),) * 2, zoom * (MEAN_FACE + _MARGINS))
-    to_frame = frame.transform(face.place.points)
-    pixels = warp(face.decoded, to_frame, frame.size)
-    return Face(pixels, Place(move_points(face.place.points, to_frame)))
-
-
-def read_faces(store: FeatureStore, keep: Callable[[Face], Face]) -> list[Face]:
+def read_faces(store: FeatureStore, keep: Callable[[Face], Face] = lambda face: face) -> list[Face]:
     """The faces that can be found, each through `keep`."""
     store.extract([])
 
@@ -52,20 +43,23 @@ def read_faces(store: FeatureStore, keep: Callable[[Face], Face]) -> list[Face]:
     return [face for face in run_batches(read, range(len(store)), "Reading faces") if face]
 
 
-def read_portraits(store: FeatureStore, crop: Crop) -> list[Face]:
-    """A portrait of each face that can be found."""
-    return read_faces(store, lambda face: portrait(face, crop))
+def read_portraits(store: FeatureStore, crop: Crop, keep_small: bool = False) -> list[Face]:
+    """Each face that can be found, upright, with a margin, and no larger than `crop` needs.
 
+    With `keep_small`, a smaller image keeps its own pixels, since restoration reads them.
+    """
+    zoom = max(crop.size[1] / 112, 1)
+    frame = Crop((round(_SIDE * zoom),) * 2, zoom * (MEAN_FACE + _MARGINS))
 
-def read_probes(store: FeatureStore, crop: Crop) -> list[Face]:
-    """As `read_portraits`, but a small image keeps its own pixels, which restoration reads."""
-
-    def smaller(face: Face) -> Face:
-        framed = portrait(face, crop)
+    def portrait(face: Face) -> Face:
+        to_frame = frame.transform(face.place.points)
+        pixels = warp(face.decoded, to_frame, frame.size)
         is_plain = not (face.place.turn or face.place.aligned)
-        return face if is_plain and face.decoded.size < framed.decoded.size else framed
+        if keep_small and is_plain and face.decoded.size < pixels.size:
+            return face
+        return Face(pixels, Place(move_points(face.place.points, to_frame)))
 
-    return read_faces(store, smaller)
+    return read_faces(store, portrait)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +69,7 @@ class DegradedPhotos:
     Attributes:
         photos: Portraits.
         preparations: The view's, and the gallery's.
-        varied: Whether new faces are made of the photos.
+        varied: Whether the photos are blended, spliced and distorted into new faces.
     """
 
     student: Student
@@ -123,7 +117,7 @@ class LabelledProbes:
 
 
 def _mixed(first: Face, second: Face, random: Generator) -> Face:
-    """Perhaps a new person: a blend of two portraits, or the top of one over the other's bottom."""
+    """At random: the first portrait, a blend of both, or its top over the second's bottom."""
     choice, side = random.random(), len(first.decoded)
     if choice >= _MIXED_SHARE:
         return first
@@ -147,6 +141,5 @@ def _varied(face: Face, random: Generator) -> Face:
     height, width = pixels.shape[:2]
     transform = np.array([[stretch, 0, (1 - stretch) * (width - 1) / 2], [0, 1, 0]])
     points = move_points(face.place.points, transform)
-    return Face(
-        warp(pixels, transform, (width, height)), Place(points[MIRRORED] if stretch < 0 else points)
-    )
+    points = points[MIRRORED] if stretch < 0 else points
+    return Face(warp(pixels, transform, (width, height)), Place(points))

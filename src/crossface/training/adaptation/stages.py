@@ -19,6 +19,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from crossface import __version__
 from crossface.arrays import Indices
 from crossface.datasets import Sample
 from crossface.errors import CrossfaceWarning
@@ -28,7 +29,7 @@ from crossface.features.records import Record
 from crossface.features.store import FeatureStore
 from crossface.runtime.weight_change import WeightChange
 from crossface.training.adaptation.camera import Camera, is_grey
-from crossface.training.adaptation.checkpoints import Checkpoints
+from crossface.training.adaptation.checkpoints import work_file
 from crossface.training.adaptation.course import BATCH, Course, descend
 from crossface.training.adaptation.effort import Effort
 from crossface.training.adaptation.examples import (
@@ -36,7 +37,6 @@ from crossface.training.adaptation.examples import (
     LabelledProbes,
     read_faces,
     read_portraits,
-    read_probes,
 )
 from crossface.training.adaptation.student import Student, Taps, mean_change
 from crossface.training.adaptation.verdict import Channels, Verdict, is_memorised
@@ -62,9 +62,7 @@ _N_FOLDS = 3
 _FEWEST_SUBJECTS, _MOST_IMAGES = 30, 8
 
 
-def adapt(
-    student: Student, effort: Effort, store: FeatureStore, plan: Plan, checkpoints: Checkpoints
-) -> Plan:
+def adapt(student: Student, effort: Effort, store: FeatureStore, plan: Plan) -> Plan:
     """The plan again, with an adapted network for each view that gains by one.
 
     Args:
@@ -79,7 +77,7 @@ def adapt(
         roster = plan.roster.take(rows)
         codes = roster.in_view(gallery_view).astype(np.intp)
         roster = replace(roster, codes=codes, views=(name, gallery_view))
-        view = AdaptedView(plan.store.take(rows), roster, channels, student, effort, checkpoints)
+        view = AdaptedView(plan.store.take(rows), roster, channels, student, effort)
         learn_from_photos(view, store.in_view(gallery_view))
         learn_from_pairs(view)
         channels = view.channels_with(view.change)
@@ -101,8 +99,8 @@ class AdaptedView:
         roster: Of `store`, in that view and the gallery's.
         channels: The channels with this view's network frozen.
         change: The last change that won.
-        is_explained: Whether degraded photos are so like the view that its own images, which are
-            far fewer, have nothing to add.
+        is_explained: Whether degraded photos imitate the view so well that its own images, which
+            are far fewer, would add nothing.
         memorised: The probes that the model must be fitted without.
         flattered: The probes of subjects whose photos were trained on.
         lines: What the user is told of each stage.
@@ -113,7 +111,6 @@ class AdaptedView:
     channels: Channels
     student: Student
     effort: Effort
-    checkpoints: Checkpoints
     change: WeightChange | None = None
     is_explained: bool = False
     memorised: set[Record] = field(default_factory=set)
@@ -164,11 +161,11 @@ class AdaptedView:
     def train(
         self, course: Course, faces: Sequence[Face], description: str, *labels: Any
     ) -> WeightChange:
-        """Run a course, or resume it. `faces` and `labels` tell its checkpoint from others'."""
+        """Run a course, or resume it. Its checkpoint's name depends on `faces` and `labels`."""
         settings = self.student.file, self.student.network.dtype, self.preparations, course.start
         schedule = course.span, course.n_steps, course.rate, course.seed
         arrays = [*(part for face in faces for part in (face.decoded, face.place.points)), *labels]
-        checkpoint = self.checkpoints.open((settings, schedule), arrays)
+        checkpoint = work_file(".checkpoint", repr((__version__, (settings, schedule))), arrays)
         change = descend(self.student, course, checkpoint, description)
         self.student.check_agreement(change)
         return change
@@ -181,7 +178,7 @@ class AdaptedView:
         return Verdict.of(store, roster, before, after, judged)
 
     def settle(self, change: WeightChange, verdict: Verdict, how: str) -> None:
-        """Keep a change if it won, and say so either way."""
+        """Keep a change if it won, and report the verdict."""
         self.change = change if verdict.wins else self.change
         self.lines.append(f"{how}: {'kept' if verdict.wins else 'dropped'}; {verdict}")
 
@@ -203,7 +200,7 @@ def learn_from_photos(view: AdaptedView, photos: FeatureStore) -> None:
 
     is_shown = ~is_photo & ~is_held
     shown = view.store.take(is_shown if is_shown.sum() >= _FEWEST_HELD_OUT else ~is_photo)
-    probes = read_faces(_draw(view, shown, _N_FOR_CAMERA), lambda face: face)
+    probes = read_faces(_draw(view, shown, _N_FOR_CAMERA))
     sharp = read_portraits(_draw(view, view.store.take(is_photo), _N_FOR_CAMERA), crop)
     assert view.store.locator
     camera = Camera.estimate(probes, sharp, view.store.locator)
@@ -290,7 +287,7 @@ def _judge_on_copies(
 
 
 def _set_aside_seen(view: AdaptedView, held: Indices) -> None:
-    """Mark the probes of subjects who were trained on, and drop them if they are copies."""
+    """Mark the probes of subjects who were trained on. Drop them if they copy those photos."""
     store, roster, first = view.store, view.roster, view.layers[0]
     is_seen = (roster.codes == 0) & ~np.isin(roster.subjects, held) & roster.is_paired
     view.flattered = set(store.take(is_seen).records)
@@ -316,7 +313,7 @@ def learn_from_pairs(view: AdaptedView) -> None:
     rows = roster.sample(_PAIR_STEPS * BATCH, _MOST_IMAGES)
     learnt, taught = store.take(rows), roster.take(rows)
     numbers, is_probe = np.searchsorted(taught.paired, taught.subjects), taught.codes == 0
-    probes = read_probes(learnt.take(is_probe), student.crop)
+    probes = read_portraits(learnt.take(is_probe), student.crop, keep_small=True)
     targets = _mean_taps(view, learnt.take(~is_probe), numbers[~is_probe])
 
     changes, folds = [], list(roster.folds(_N_FOLDS, seed))
@@ -339,7 +336,7 @@ def learn_from_pairs(view: AdaptedView) -> None:
 
 
 def _mean_taps(view: AdaptedView, photos: FeatureStore, subjects: Indices) -> Taps:
-    """Each subject's mean over its photos and their mirror images."""
+    """Each subject's mean taps, over its photos and their mirror images."""
     student, preparation = view.student, view.preparations[1]
     faces = read_portraits(photos, student.crop)
     crops = [
@@ -356,7 +353,7 @@ def _mean_taps(view: AdaptedView, photos: FeatureStore, subjects: Indices) -> Ta
 def _describe_as(
     view: AdaptedView, probes: FeatureStore, used: WeightChange, named: WeightChange
 ) -> None:
-    """Give some probes the features of one network, under the name of another."""
+    """Extract probes' features with the change `used`, and store them as those of `named`."""
     view.extract(probes, used)
     for record in probes.records:
         for feature in list(record.vectors):
