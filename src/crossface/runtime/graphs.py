@@ -37,6 +37,8 @@ _REACH = 11
 _QUANTILES = np.array([[NormalDist().inv_cdf((i + 0.5) / 64)] for i in range(64)])
 _names = (f"crossface/{number}" for number in count())
 
+_ValuesOf = Callable[[list[str]], list[tuple[Floats, Floats]]]
+
 
 def rewrite(
     path: Path,
@@ -72,16 +74,12 @@ def rewrite(
     if steps[:2] == ["Sub", "Mul"]:
         helper.set_model_props(model, {"scales_input": "yes"})
     activations = activation_maps(model)
-    if depths and (maps := _inner_layers(model, activations, start, fed)):
+    if depths and (maps := _inner_layers(graph, activations, partial(_values, model, start, fed))):
         for depth in depths:
             name, height = at_depth(maps, depth)
-            window, floats = (
-                [max(1, height // INNER_SIDE)] * 2,
-                _add(graph, "Cast", name, to=_FLOAT),
-            )
-            _add_output(
-                graph, f"inner{depth}", "AveragePool", floats, kernel_shape=window, strides=window
-            )
+            window = dict.fromkeys(("kernel_shape", "strides"), [max(1, height // INNER_SIDE)] * 2)
+            floats = _add(graph, "Cast", name, to=_FLOAT)
+            _add_output(graph, f"inner{depth}", "AveragePool", floats, **window)
         _add_moments(graph, list(dict.fromkeys(at_depth(maps, d) for d in _EARLY_DEPTHS)))
     if change:
         _add_change(graph, change)
@@ -105,32 +103,29 @@ def rewrite(
     return bytes(model.SerializeToString())
 
 
-def _inner_layers(
-    model: onnx.ModelProto, named: Maps, start: Callable[[bytes], Any], fed: Sequence[int]
-) -> Maps:
-    """The pictures inside a network that change with its image, in order.
+def _inner_layers(graph: onnx.GraphProto, named: Maps, values_of: _ValuesOf) -> Maps:
+    """The feature maps inside a network that change with its image, in order.
 
-    An activation's operator may serve another end, such as clipping a norm. The nearest real layer
+    An activation's operator may have another use, such as clipping a norm. The nearest real layer
     then takes its place, so that the others keep their depths.
     """
-    values = _values(model, [name for name, _ in named], start, fed)
+    values = values_of([name for name, _ in named])
     if real := [place for place, pair in enumerate(values) if _is_layer(*pair)]:
         return [named[min(real, key=lambda at: abs(at - place))] for place in range(len(named))]
-    return _other_maps(model, start, fed)
+    return _other_maps(graph, values_of)
 
 
 def _is_layer(first: Floats, second: Floats) -> bool:
-    """Whether a value, for two images, is a picture of about their shape that tells them apart."""
+    """Whether a value is a roughly square feature map, and differs between two images."""
     height, width = first.shape[2:]
     return bool(max(height, width) <= 2 * min(height, width) and (first != second).any())
 
 
-def _other_maps(model: onnx.ModelProto, start: Callable[[bytes], Any], fed: Sequence[int]) -> Maps:
+def _other_maps(graph: onnx.GraphProto, values_of: _ValuesOf) -> Maps:
     """The layers of a network with no real `_ACTIVATIONS`, such as one with GELU or SiLU.
 
     They are what its convolutions read, and a transformer's residual sums, laid out as pictures.
     """
-    graph = model.graph
     from_image, convolved = {graph.input[0].name}, set[str]()
     sums, pictures = set(), set()
     for node in graph.node:
@@ -145,29 +140,24 @@ def _other_maps(model: onnx.ModelProto, start: Callable[[bytes], Any], fed: Sequ
         from_image.update(filter(None, node.output))
     names = [name for node in graph.node for name in node.output if name in sums | pictures]
     maps = []
-    for name, (value, _) in zip(names, _values(model, names, start, fed), strict=True):
+    for name, (value, _) in zip(names, values_of(names), strict=True):
         shape = value.shape
         if name in pictures and len(shape) == 4 and min(shape[2:]) > 1:
             maps.append((name, shape[2]))
         elif name in sums and len(shape) == 3 and (side := math.isqrt(shape[1])) > 1:
             # Class and register tokens come before the patches.
             last = _constant(graph, range(-side * side, 0), np.int64)
-            patches = _add(
-                graph, "Transpose", _add(graph, "Gather", name, last, axis=1), perm=[0, 2, 1]
-            )
-            maps.append(
-                (
-                    _add(graph, "Reshape", patches, _constant(graph, (0, 0, side, side), np.int64)),
-                    side,
-                )
-            )
+            patches = _add(graph, "Gather", name, last, axis=1)
+            channels = _add(graph, "Transpose", patches, perm=[0, 2, 1])
+            square = _constant(graph, (0, 0, side, side), np.int64)
+            maps.append((_add(graph, "Reshape", channels, square), side))
     return maps
 
 
 def _values(
-    model: onnx.ModelProto, names: list[str], start: Callable[[bytes], Any], fed: Sequence[int]
+    model: onnx.ModelProto, start: Callable[[bytes], Any], fed: Sequence[int], names: list[str]
 ) -> list[tuple[Floats, Floats]]:
-    """Some values, for two images of noise. ONNX can't infer most transformers' shapes."""
+    """The named values for two images of noise. ONNX can't infer most transformers' shapes."""
     if not names:
         return []
     outputs, image = model.graph.output, model.graph.input[0]
@@ -213,19 +203,17 @@ def _add_drifts(graph: onnx.GraphProto) -> None:
     They are how far the channels' means are from the batch norm's own in the 15th and 23rd
     layers, and the channels' mean deviation before the 23rd activation and after the last.
     """
-    channels = _add(graph, "Constant", value_ints=[1])
+    add = partial(_add, graph)
+    channels = add("Constant", value_ints=[1])
 
     def shift(source: str) -> str:
-        errors = _add(graph, "Sub", _channel_means(graph, source), f"{source}_beta")
-        squares = _add(graph, "Mul", errors, errors)
-        return _add(graph, "Sqrt", _add(graph, "ReduceMean", squares, channels))
+        errors = add("Sub", _channel_means(graph, source), f"{source}_beta")
+        return add("Sqrt", add("ReduceMean", add("Mul", errors, errors), channels))
 
     def deviation(source: str) -> str:
         means, squares = (_channel_means(graph, source, squared) for squared in (False, True))
-        variances = _add(
-            graph, "Relu", _add(graph, "Sub", squares, _add(graph, "Mul", means, means))
-        )
-        return _add(graph, "ReduceMean", _add(graph, "Sqrt", variances), channels)
+        variances = add("Relu", add("Sub", squares, add("Mul", means, means)))
+        return add("ReduceMean", add("Sqrt", variances), channels)
 
     layers = [node for node in graph.node if node.op_type == "PRelu"]
     early, late, last = layers[14].input[0], layers[22].input[0], layers[-1].output[0]
@@ -318,7 +306,7 @@ def _add_product(
     rounded = add("QuantizeLinear", add("Transpose", levels, perm=[0, 2, 3, 1]), one, zero)
     factors = rounded, constant(codes.T, np.int8), one, constant(scales), zero, "", constant(bias)
     product = add("MatMulIntegerToFloat", *factors, domain="com.microsoft")
-    # The runtime skips this transposition only if it has one reader, so a copy stands between.
+    # The runtime skips this transposition only if it has one reader, so a copy is that reader.
     _scaled(graph, add("Transpose", product, perm=[0, 3, 1, 2]), np.ones(len(bias), np.float32))
     graph.node[-1].output[0] = norm.output[0]
 

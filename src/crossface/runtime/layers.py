@@ -65,7 +65,7 @@ def split_nodes(graph: onnx.GraphProto) -> tuple[list[onnx.NodeProto], list[onnx
 
 
 def constants_of(model: onnx.ModelProto, start: Callable[[bytes], Any]) -> dict[str, Any]:
-    """The values that the image's path reads, with quantised weights worked out as floats."""
+    """The constants read by nodes that depend on the image. Quantised ones become floats."""
     graph = model.graph
     varying, fixed = split_nodes(graph)
     from_image = {graph.input[0].name, *(name for node in varying for name in node.output)}
@@ -81,7 +81,7 @@ def constants_of(model: onnx.ModelProto, start: Callable[[bytes], Any]) -> dict[
 
 
 def activation_maps(model: onnx.ModelProto) -> Maps:
-    """The name and height of each activation that is still a picture, in order."""
+    """The name and height of each activation that has a height and a width, in order."""
     shapes = {
         entry.name: entry.type.tensor_type.shape.dim
         for entry in onnx.shape_inference.infer_shapes(model).graph.value_info

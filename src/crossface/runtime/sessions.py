@@ -18,7 +18,7 @@ from crossface import __version__
 from crossface.errors import CrossfaceWarning, InputError
 from crossface.files import cache_folder, work_folder, write_bytes
 
-# Official builds report home unless this is set before the first import.
+# Official builds send telemetry unless this is set before the first import.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import onnxruntime
@@ -122,7 +122,7 @@ def chosen_device() -> str:
 
 
 def _warn_of_hidden_gpu() -> None:
-    """Every build installs into one folder, so the last to be installed replaces the others."""
+    """Warn if the CPU build has overwritten a GPU build, as all install into one folder."""
     packages = Path(onnxruntime.__file__).parent.parent
     is_listed = set(_GPU_PROVIDERS) & set(onnxruntime.get_available_providers())
     for build in () if _sessions or is_listed else packages.glob("onnxruntime_*.dist-info"):

@@ -12,7 +12,7 @@ from crossface.arrays import Floats, Labels
 
 @dataclass(frozen=True)
 class WeightChange:
-    """Two are equal if their numbers are.
+    """A change in a network's weights. Two changes are equal if their digests are.
 
     Attributes:
         network: The digest of the network that it changes.

@@ -95,20 +95,18 @@ def audit(
     lines += [
         f"{part.dataset.samples[row].name} {why}, and was left out" for row, why in dropped.items()
     ]
-    records = tuple(
-        replace(r, sample=replace(r.sample, subject=name))
-        if (name := renamed.get(r.sample.subject))
-        else r
-        for r in store.records
-    )
+    records = list(store.records)
+    for row, record in enumerate(records):
+        if name := renamed.get(record.sample.subject):
+            records[row] = replace(record, sample=replace(record.sample, subject=name))
     kept = np.setdiff1d(np.arange(len(store)), rows[list(dropped)])
-    return replace(store, records=records).take(kept), tuple(lines)
+    return replace(store, records=tuple(records)).take(kept), tuple(lines)
 
 
 def check_outcome(model: Model, source: str) -> None:
     """Stop if the labels did no better than guessing, or if the default method did harm.
 
-    A method that the user named is theirs to keep, so its harm is a warning.
+    Harm from a method that the user named gives only a warning.
     """
     assert model.account is not None
     is_auto = model.account.method == AUTO
@@ -133,7 +131,7 @@ def check_outcome(model: Model, source: str) -> None:
 
 
 def _duplicates(cosines: Floats, views: Sequence[_View]) -> Iterator[tuple[int, int]]:
-    """Each subject who seems to be an earlier one, after that one.
+    """Pairs of subjects who seem to be one person, with the earlier subject first.
 
     Merging two look-alikes would lower the thresholds. So their probes must match each other's
     gallery images too, unless those are near copies.

@@ -30,10 +30,9 @@ from crossface.training.unpaired import (
 from crossface.training.whitening import fit_whitening
 
 MAX_EMBEDDING_SIZE = 1024
-
-_MIN_UNPAIRED = 10
 MAX_TEMPLATE_VALUES = 8192
 
+_MIN_UNPAIRED = 10
 # Choices are made on a sample this large; the channels are then fitted on everything.
 _CHOOSING_SUBJECTS = 1000
 _CHOOSING_IMAGES = 2400
@@ -57,7 +56,7 @@ class Plan:
         flattered: Probes whose subjects' photos a network was trained on. They are learnt from,
             and serve as impostors, but their genuine scores are too high to count.
         replan: Makes the plan again from other samples and candidates, if the method can.
-        unlike: Unpaired samples of another kind than the pairs. They calibrate, and don't teach.
+        unlike: Unpaired samples of another kind than the pairs. They are used only to calibrate.
     """
 
     store: FeatureStore
@@ -82,12 +81,12 @@ def roster_of(store: FeatureStore, views: Sequence[str]) -> Roster:
                 f"image in both {view} and {views[-1]}; a threshold takes at least {MIN_SUBJECTS}, "
                 "and ten or more are needed to learn much. Without pairs, use --unpaired"
             )
-    check_enough_people(roster, store.source)
+    _check_enough_people(roster, store.source)
     return roster
 
 
-def check_enough_people(roster: Roster, source: str) -> None:
-    """Refuse a view that has no labelled pairs to rely on, and too few people to do without."""
+def _check_enough_people(roster: Roster, source: str) -> None:
+    """Refuse a view that has neither enough labelled pairs nor enough unlabelled people."""
     for probes in roster.views[:-1]:
         for view in () if probes in roster.measurable else (probes, roster.views[-1]):
             if (n_people := len(roster.subjects_in(view))) < _MIN_UNPAIRED:
@@ -110,10 +109,8 @@ def plan_auto(store: FeatureStore, views: tuple[str, ...], asked: Sequence[Featu
     else:
         features = default_channels(asked)
         # Preparations are judged on the first feature, and those that share its network's pass.
-        networks = [each.network if isinstance(each, Layer) else each for each in features]
-        judged = [
-            f for f, network in zip(features, networks, strict=True) if network == networks[0]
-        ]
+        sources = [each.network if isinstance(each, Layer) else each for each in features]
+        judged = [f for f, source in zip(features, sources, strict=True) if source == sources[0]]
         preparations = choose_preparations(limit_unlabelled(store)[0], views, judged)
     prepared = [{v: feature.prepared(preparations[v]) for v in views} for feature in features]
     return _plan_channels(views, features, preparations, store, prepared)
@@ -149,15 +146,13 @@ def _plan_channels(
             if way.ridge is not None:
                 projection = fit_whitening(matrix, roster.take(rows), total, way.ridge)
             for view, weight in _weights(fusion, way, views).items():
-                channels[view].append(
-                    Channel(prepared[way.source][view], projection, weight, width)
-                )
+                feature = prepared[way.source][view]
+                channels[view].append(Channel(feature, projection, weight, width))
         return Model({view: Encoder(view, tuple(own)) for view, own in channels.items()})
 
     def learn(roster: Roster) -> Floats:
-        fusion = choose_fusion(
-            matrices, priors, replace(roster, guessed=np.ones(len(roster), bool))
-        )
+        unlabelled = replace(roster, guessed=np.ones(len(roster), bool))
+        fusion = choose_fusion(matrices, priors, unlabelled)
         return learnt_vectors(whitened(fusion, np.arange(len(roster)), roster), store)
 
     def fit(rows: Indices) -> Model:
@@ -175,7 +170,7 @@ def _plan_channels(
     if unlike.any():
         store, roster = store.take(~unlike), roster.take(~unlike)
         matrices = [matrix[~unlike] for matrix in matrices]
-    check_enough_people(roster, store.source)
+    _check_enough_people(roster, store.source)
 
     rows = _choosing_rows(roster)
     fusion = choose_fusion([matrix[rows] for matrix in matrices], priors, roster.take(rows))

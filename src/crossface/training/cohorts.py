@@ -42,7 +42,7 @@ Group: TypeAlias = tuple[Template, ...]
 
 
 def calibrate(model: Model, records: Sequence[Record]) -> tuple[Model, list[Failure]]:
-    """The model with the cohorts that some images and videos make, and those that it couldn't use.
+    """The model with the cohorts that some images and videos make, and the images that failed.
 
     Raises:
         InputError: They show too few people, or are in a view that the model doesn't have.
@@ -73,7 +73,7 @@ def calibrated_on(model: Model, templates: Sequence[Template]) -> Model:
 
 
 def with_cohorts(model: Model, cohorts: Sequence[Cohort]) -> Model:
-    """The model with those of the cohorts that it lacks.
+    """The model with these cohorts added, apart from any that it has already.
 
     A model that has no threshold yet reports its scores on the first one's scale.
     """
@@ -152,8 +152,8 @@ def _calibration(scores: Floats, is_one_group: bool) -> tuple[Calibration, Mask]
     strangers = deviates < np.where(are_best, _LEAST_FOR_BEST, beyond_chance(scores.size))
     if is_one_group:
         strangers = np.triu(strangers, 1)
-    # Centring makes all the scores sum to 0, so true pairs push the others down. They push new
-    # people's up by as much, through the error that they leave in both means.
+    # Centred scores sum to 0, so true pairs lower the strangers' scores here. They also shift both
+    # groups' means, which raises new people's scores by as much. So the mean is removed twice.
     impostors = scores[strangers] - 2 * scores[strangers].mean()
     return Calibration.fit_unlabelled(impostors, min(scores.shape)), strangers
 
@@ -193,8 +193,8 @@ def _halves(rows: Floats) -> tuple[float, Mask]:
 
 
 def _are_one_person(model: Model, templates: Sequence[Template]) -> bool:
-    """Whether most pairs match. Among themselves, one person's images look like a cohort."""
-    # Of plain vectors, the model can't tell how much a whole population may share.
+    """Whether most pairs match. Once centred, one person's images would pass for many people's."""
+    # With a user's own vectors, high scores may be normal between strangers.
     if not model.calibrations or model.locator is None:
         return False
     some, views = templates[:: len(templates) // _N_CHECKED + 1], (templates[0].view,) * 2

@@ -1,4 +1,4 @@
-"""Who is in which view, their folds, and their scores from models that were fitted without them."""
+"""Samples' subjects and views, their subject-disjoint folds, and their held-out scores."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -44,7 +44,7 @@ class Roster:
     Attributes:
         codes: Each sample's view, as its place in `views`.
         views: The probes' views, then the gallery's.
-        guessed: Which samples have no label. Their subjects are guesses, and prove no accuracy.
+        guessed: Which samples have no label. Their subjects are guesses, so accuracy omits them.
     """
 
     subjects: Indices

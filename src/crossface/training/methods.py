@@ -38,8 +38,8 @@ class Method:
         defaults: Settings of a recipe, which `asked` and `sweep` override.
         space: Settings to try, if the method is tuned.
         budget: How many of them are tried.
-        unpaired: Whether the training subjects' labels are ignored. Only `auto` can do without.
-        adapt: How hard to adapt the network to each view, if at all. Only `auto` can.
+        unpaired: Whether the training subjects' labels are ignored. It needs `auto`.
+        adapt: How hard to adapt the network to each view, if at all. It needs `auto`.
     """
 
     name: str
@@ -153,7 +153,7 @@ def call_with_view(function: Callable[..., Any], *arguments: Any, view: Any) -> 
 
 
 def distinct(methods: Iterable[Method]) -> list[Method]:
-    """The methods, with a number after the name of each further estimator of one class."""
+    """The methods without repeats. A user's estimators of one class are numbered instead."""
     found: dict[str, Method] = {}
     for method in methods:
         if method.label not in found:

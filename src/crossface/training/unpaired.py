@@ -1,4 +1,4 @@
-"""The images beyond the labelled pairs: which are learnt from, and who they seem to show."""
+"""Images outside the labelled pairs: choose those to learn from, and guess their subjects."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -25,7 +25,7 @@ _BEYOND_CHANCE, _LARGE_GAP = 2.5, 0.2
 
 
 def limit_unlabelled(store: FeatureStore) -> tuple[FeatureStore, list[str]]:
-    """The store with a seeded draw of each view's unlabelled images, and a line if any are left."""
+    """The store with a seeded draw of each view's unlabelled images, and a note on each draw."""
     dataset, kept, notes = store.dataset, np.ones(len(store), bool), []
     for view in dict.fromkeys(dataset.views.tolist()):
         rows = np.flatnonzero((dataset.views == view) & ~dataset.labelled)

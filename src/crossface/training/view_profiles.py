@@ -7,7 +7,7 @@ from itertools import chain, combinations
 import numpy as np
 
 from crossface.arrays import Floats, Indices
-from crossface.features.extractors import Feature, extractors_of
+from crossface.features.extractors import extractors_of
 from crossface.features.records import vectors_of
 from crossface.features.store import FeatureStore
 from crossface.features.traits import STRANGENESS, Texture, Tone
@@ -32,16 +32,13 @@ _Inputs = Mapping[str, tuple[Embedding, ...]]
 
 
 def fit_view_classifier(model: Model, store: FeatureStore) -> ViewClassifier | None:
-    """From the usable training images of a model's views."""
+    """The classifier of a model's views, fitted on its usable training images."""
     if store.locator is None:
         return None
     order = np.random.default_rng(0).permutation(len(store))
     drawn = [order[store.dataset.views[order] == view][:_MOST_IMAGES] for view in model.views]
     store = store.take(np.sort(np.concatenate(drawn)))
-    features = _shared_features(model)
-    inputs = [
-        {v: tuple(Embedding(f, _FEATURE_WIDTH) for f in each) for v, each in features.items()}
-    ]
+    inputs = [_shared_inputs(model)]
     traits = {}
     if not store.saved:
         textures = {view: Texture.beside(each.features) for view, each in model.encoders.items()}
@@ -68,7 +65,7 @@ def fit_view_classifier(model: Model, store: FeatureStore) -> ViewClassifier | N
     return ViewClassifier(profiles, _LIMIT, confusable, traits, tone)
 
 
-def _shared_features(model: Model) -> dict[str, list[Feature]]:
+def _shared_inputs(model: Model) -> _Inputs:
     """For each view, its embedding and the features of the channels that every view uses."""
     used = np.all([[c.weight for c in each.channels] for each in model.encoders.values()], axis=0)
     shared = {}
@@ -76,7 +73,7 @@ def _shared_features(model: Model) -> dict[str, list[Feature]]:
         features = [each.feature for each, kept in zip(encoder.channels, used, strict=True) if kept]
         features += [encoder.embedding.feature] if encoder.embedding else []
         parts = (extractors_of([each]) if each.is_trainable else [each] for each in features)
-        shared[view] = list(dict.fromkeys(chain(*parts)))
+        shared[view] = tuple(Embedding(f, _FEATURE_WIDTH) for f in dict.fromkeys(chain(*parts)))
     return shared
 
 

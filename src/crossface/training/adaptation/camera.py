@@ -31,7 +31,7 @@ _LARGEST_EYES = 44
 _N_COMPARED, _N_LOCATED = 96, 100
 _QUALITIES = (5, 8, 10, 12, 15, 20, 25, 30, 35, 40, 50, 60, 70)
 _UNCOMPRESSED = 100
-# The values that each setting may take, the harmless one first.
+# The values that each setting may take. The first leaves a photo unchanged.
 _GRIDS: dict[str, tuple[float, ...]] = {
     "blur": (0, 0.5, 0.8, 1.2, 1.6, 2, 2.5, 3, 3.6, 4.3, 5.2, 6.5, 8),
     "noise": (0, 1, 2, 3, 5, 8, 12, 17, 24, 32, 42, 55),
@@ -39,7 +39,7 @@ _GRIDS: dict[str, tuple[float, ...]] = {
     "gamma": (1, 1.3, 1.7, 2.2, 0.75, 0.55, 0.4),
     "shading": (0, 0.3, 0.6, 1, 1.5, 2.2),
 }
-# A setting leaves its harmless value only for this gain, in squared deviations of the probes.
+# A setting leaves its first value only for this gain, in squared deviations of the probes.
 # Photos from another source than the probes' people can account for half of it.
 _WORTHWHILE = 0.2
 
@@ -118,22 +118,13 @@ class Camera:
         source = cv2.cvtColor(photo.decoded, cv2.COLOR_RGB2GRAY) if grey else photo.decoded
         large = warp(np.asarray(source), chain(to_shot, scaling(step, step)), (side * step,) * 2)
         # Each setting is a little more or less than the estimate.
-        blur, noise, shading = np.exp(random.normal(0, 0.12, 3)) * [
-            self.blur,
-            self.noise,
-            self.shading,
-        ]
-        shade = np.exp(
-            random.choice((-1, 1)) * shading * np.tanh(1.5 * (np.arange(side) - side / 2) / eyes)
-        )
-        grain = (
-            noise * random.standard_normal((side, side, *large.shape[2:]), np.float32)
-            if noise
-            else 0
-        )
-        pixels = degrade(
-            large, (side, side), blur * eyes / _CROP_EYES, self.gamma, self.gain * shade, grain
-        )
+        estimates = self.blur, self.noise, self.shading
+        blur, noise, shading = np.exp(random.normal(0, 0.12, 3)) * estimates
+        across = np.tanh(1.5 * (np.arange(side) - side / 2) / eyes)
+        gain = self.gain * np.exp(random.choice((-1, 1)) * shading * across)
+        shape = side, side, *large.shape[2:]
+        grain = noise * random.standard_normal(shape, np.float32) if noise else 0
+        pixels = degrade(large, (side, side), blur * eyes / _CROP_EYES, self.gamma, gain, grain)
         pixels = ~pixels if self.negative else pixels
         if quality < _UNCOMPRESSED:
             pixels = _compressed(pixels, int(quality))
@@ -161,7 +152,7 @@ class Camera:
 
 
 def _jpeg_quality(pixels: Pixels) -> int:
-    """The lowest quality at which compressing again changes little, unless the blocks are moved."""
+    """The JPEG quality: the lowest that changes the image far less than a shifted copy of it."""
     top, left = (max(side // 2 - 64, 0) // 16 * 16 for side in pixels.shape[:2])
     gray: Any = cv2.cvtColor(pixels[top : top + 128, left : left + 128], cv2.COLOR_RGB2GRAY)
     for quality in _QUALITIES if min(gray.shape) >= 16 else ():
@@ -184,18 +175,12 @@ def _statistics(face: Face) -> list[float]:
     sidelight = abs(np.log((halves[0].mean() + 1) / (halves[1].mean() + 1)))
     brightness, contrast = np.log(64 * tone[BRIGHTNESS] + 1), tone[CONTRAST]
     detail = np.log(np.expm1(tone[DETAIL]) + 0.1) - contrast
-    return [
-        tone[POLARITY],
-        brightness,
-        contrast - brightness,
-        sidelight,
-        *detail,
-        np.log(_grain(face) + 0.5),
-    ]
+    grain = np.log(_grain(face) + 0.5)
+    return [tone[POLARITY], brightness, contrast - brightness, sidelight, *detail, grain]
 
 
 def _grain(face: Face) -> float:
-    """How rough the smoothest pixels round a face are. Unlike detail, noise leaves none smooth."""
+    """The noise, measured in the smoothest pixels round a face, where there is no detail."""
     (x, y), reach = face.place.points.mean(axis=0), 2 * eye_distance(face.place.points) + 2
     top, left = (max(int(each - reach), 0) for each in (y, x))
     around = face.decoded[top : int(y + reach), left : int(x + reach), 1]

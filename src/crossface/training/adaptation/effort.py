@@ -1,4 +1,4 @@
-"""What a user asks of adaptation, and when it is worth asking. Nothing here needs PyTorch."""
+"""The settings of `--adapt`, its checks, and when to suggest it. Nothing here needs PyTorch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from crossface.features.store import FeatureStore
 from crossface.model.model import Model
 
 _MOST_EFFORT = 100
-# A view's images are worth imitating if they are this much more damaged than the gallery's.
+# Adapting is suggested for a view whose images are this much more damaged than the gallery's.
 _DAMAGED = 0.3
 _FEWEST_SUBJECTS_TO_SUGGEST = 50
 

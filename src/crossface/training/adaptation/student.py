@@ -1,4 +1,4 @@
-"""A copy of a face network that learns to give what the frozen one gives."""
+"""A trainable copy of a face network, whose targets are the frozen network's activations."""
 
 from collections.abc import Sequence
 from math import ceil, floor

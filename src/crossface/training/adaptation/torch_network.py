@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -27,17 +27,11 @@ Weights: TypeAlias = dict[str, tuple[Tensor, Tensor]]
 """The kernel and bias of each convolution, by the name of its output in the ONNX file."""
 
 Watch: TypeAlias = Callable[[str, Tensor, Tensor], None] | None
-"""Is shown each convolution's name, input and output."""
+"""A function that is called with each convolution's name, input and output."""
 
 _Sizes = list[int] | tuple[int, ...]
-
-
-class _Step(NamedTuple):
-    operator: str
-    inputs: list[str]
-    outputs: list[str]
-    attributes: dict[str, Any]
-    conv: str = ""
+# A node's function, its inputs, its outputs, and its name in `Weights` if it is a convolution.
+_Step = tuple[Callable[..., Any], list[str], list[str], str]
 
 
 class TorchNetwork:
@@ -46,7 +40,7 @@ class TorchNetwork:
     Attributes:
         weights: The file's own, each with the batch norm that follows it folded in.
         factors: What that folding multiplied each output channel by.
-        maps: The name of each activation that is still a picture, in order.
+        maps: The name of each activation that has a height and a width, in order.
     """
 
     def __init__(self, path: Path, name: str, device: torch.device, dtype: torch.dtype) -> None:
@@ -67,20 +61,18 @@ class TorchNetwork:
         norms = {n.input[0]: n for n in nodes if n.op_type == "BatchNormalization"}
         norms = {name: norm for name, norm in norms.items() if n_readers[name] == 1}
         for node in nodes:
-            step = _Step(node.op_type, [*node.input], [*node.output], attributes_of(node))
+            inputs, outputs, conv = [*node.input], [*node.output], ""
+            if inputs[0] in norms and inputs[0] in self.weights:
+                continue  # This batch norm is folded into its convolution.
             if node.op_type == "Conv":
-                conv, norm = node.output[0], norms.get(node.output[0])
-                parts = (
-                    torch.tensor(a, device=device) for a in fold_batch_norm(constants, node, norm)
-                )
-                kernel, bias, self.factors[conv] = parts
+                conv, norm = outputs[0], norms.get(outputs[0])
+                folded = fold_batch_norm(constants, node, norm)
+                kernel, bias, self.factors[conv] = (torch.tensor(a, device=device) for a in folded)
                 self.weights[conv] = kernel, bias
-                step = step._replace(
-                    inputs=step.inputs[:1], outputs=[*(norm or node).output], conv=conv
-                )
-            if not (node.input[0] in norms and node.input[0] in self.weights):  # Else it is folded.
-                self._steps.append(step)
-        read = constants.keys() & {name for step in self._steps for name in step.inputs}
+                inputs, outputs = inputs[:1], [*(norm or node).output]
+            function = partial(OPERATORS[node.op_type], **attributes_of(node))
+            self._steps.append((function, inputs, outputs, conv))
+        read = constants.keys() & {name for _, inputs, *_ in self._steps for name in inputs}
         tensors = {name: torch.tensor(np.array(constants[name]), device=device) for name in read}
         self._constants = {
             k: v.to(dtype) if v.is_floating_point() else v for k, v in tensors.items()
@@ -96,13 +88,11 @@ class TorchNetwork:
     def run(
         self, blobs: Floats, weights: Weights, outputs: Sequence[str], watch: Watch
     ) -> list[Tensor]:
-        """Some of the graph's values."""
+        """The graph's values that `outputs` names, for a batch of images."""
         image = torch.from_numpy(blobs).contiguous(memory_format=torch.channels_last)
         values = {**self._constants, self._image: image.to(self.device, self.dtype)}
-        for operator, inputs, names, attributes, conv in self._steps:
-            made = OPERATORS[operator](
-                *map(values.get, inputs), *weights.get(conv, ()), **attributes
-            )
+        for function, inputs, names, conv in self._steps:
+            made = function(*map(values.get, inputs), *weights.get(conv, ()))
             values.update(zip(names, [made] if torch.is_tensor(made) else made, strict=False))
             if watch and conv:
                 watch(conv, values[inputs[0]], made)
@@ -174,7 +164,7 @@ def _gemm(a: Tensor, b: Tensor, c: Any = 0, alpha: float = 1, beta: float = 1, *
 
 def _reshape(x: Tensor, shape: Tensor, allowzero: int = 0) -> Tensor:
     sizes = [size or x.shape[axis] for axis, size in enumerate(shape.tolist())]
-    # A network that was exported for one image at a time says so here.
+    # A network that was exported for one image at a time has a fixed batch size of 1 here.
     return x.reshape([len(x), *sizes[1:]] if sizes[0] == 1 else sizes)
 
 

@@ -33,8 +33,8 @@ _MEMORISED = 0.1
 class Verdict:
     """The rise in TAR, its standard error, and the equal error rate before and after.
 
-    Each pair counts by how far it is from the threshold, and not only by its side. So every probe
-    shows a change, and a few dozen subjects can show a gain of a point.
+    The TAR is smoothed: a pair counts by its distance from the threshold. So every probe adds
+    evidence, and a few dozen subjects can show a gain of one percentage point.
     """
 
     gain: float
