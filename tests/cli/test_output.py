@@ -1,4 +1,4 @@
-from crossface.cli.output import print_table
+from crossface.cli.console import print_table
 
 
 def test_columns_line_up_whatever_the_cells_hold(capsys):

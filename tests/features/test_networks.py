@@ -13,7 +13,7 @@ from crossface.datasets import load_dataset, make_faces
 from crossface.errors import InputError, MissingDependencyError
 from crossface.features.names import parse_feature
 from crossface.features.network_file import NetworkFile
-from crossface.features.restoration import Restorer
+from crossface.features.preparations import Restorer
 from crossface.learners.steps import compress
 from crossface.matcher import FeatureStore
 from crossface.runtime.graphs import rewrite

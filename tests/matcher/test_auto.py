@@ -12,7 +12,7 @@ from crossface.model.calibration import count_repeats
 from crossface.model.encoder import Normaliser
 from crossface.training import preparation_choice as preparation
 from crossface.training.cross_validation import Roster
-from crossface.training.separation import separate
+from crossface.training.fusion import separate
 from tests.matcher.vectors import rank1, saved, scores, two_views
 
 

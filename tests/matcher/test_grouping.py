@@ -15,7 +15,7 @@ from crossface.errors import ImageError, InputError
 from crossface.matcher import collection as groups
 from crossface.model import grouping
 from crossface.model.embed import embed
-from crossface.model.linkage import link
+from crossface.model.grouping import link
 from crossface.model.template import Origin, Template
 from crossface.vision.images import read_image
 from tests.matcher.vectors import saved, two_views

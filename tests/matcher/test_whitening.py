@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from crossface import HDA
-from crossface.learners.cells import Cells
 from crossface.learners.steps import unit_rows
+from crossface.learners.views import Cells
 from crossface.training.cross_validation import Fold, Roster
 from crossface.training.whitening import RIDGES, fit_whitening, held_out_scores
 

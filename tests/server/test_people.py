@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from crossface import FaceSet
-from crossface.server import uploads
+from crossface.server import access
 from tests.server.test_api import connect, encoded, post
 
 
@@ -97,7 +97,7 @@ def test_videos_are_capped(gallery, monkeypatch, limit):
         animation(*[Image.linear_gradient("L").rotate(90)] * 4, milliseconds=1000),
     )
     assert post(client, "preview", video).status_code == 200
-    monkeypatch.setattr(uploads, limit, 2)
+    monkeypatch.setattr(access, limit, 2)
     for route in ("preview", "identify", "identify-all"):
         assert post(client, route, video).status_code == 413
 

@@ -14,7 +14,7 @@ from fastapi import UploadFile
 from PIL import Image
 
 from crossface.server import access, make_app
-from crossface.server.uploads import PixelBudget
+from crossface.server.access import PixelBudget
 from tests.server.test_api import connect, encoded, post
 
 FORM = {"Content-Type": "multipart/form-data; boundary=b"}

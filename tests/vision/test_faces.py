@@ -7,11 +7,10 @@ from PIL import Image
 from crossface.datasets import load_dataset, make_faces
 from crossface.errors import ImageError
 from crossface.vision.alignment import MEAN_FACE, eye_distance, fit_similarity, move_points, warp
-from crossface.vision.detection import turn_image, turn_of
+from crossface.vision.detection import complete_landmarks, turn_image, turn_of
 from crossface.vision.enhancement import denoise, expose
 from crossface.vision.faces import Locator, Place
 from crossface.vision.images import read_image
-from crossface.vision.landmarks import complete_landmarks
 
 
 @pytest.fixture(scope="module")

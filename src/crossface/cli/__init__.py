@@ -17,7 +17,7 @@ import click
 
 import crossface
 from crossface.cli import evaluation_commands, gallery_commands, match_commands, model_commands
-from crossface.cli.output import say, say_coded, tolerant_streams
+from crossface.cli.console import say, say_coded, tolerant_streams
 from crossface.errors import CrossfaceError, CrossfaceWarning
 from crossface.parallel import show_progress
 

@@ -9,7 +9,7 @@ import click
 
 import crossface
 from crossface.cli import options
-from crossface.cli.output import print_json, print_lines, print_table, say
+from crossface.cli.console import print_json, print_lines, print_table, say
 from crossface.errors import InputError
 from crossface.files import file_digest
 

@@ -7,21 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import crossface
-from crossface.cli import options
-from crossface.cli.output import (
-    by_view,
-    check_sheet,
-    counted,
-    odds_of,
-    print_json,
-    print_lines,
-    print_outcome,
-    print_table,
-    say,
-    say_failures,
-    say_notes,
-    with_codes,
-)
+from crossface.cli import console, options
 from crossface.errors import Failure, InputError, missing_extra
 
 if TYPE_CHECKING:
@@ -59,16 +45,18 @@ def enroll(path: Path, model: Path | None, log: Path | None, **given: Any) -> No
         if is_new:
             discard_if_empty(path)
         raise
-    say_failures(done.failures)
-    say_notes(done.notes)
+    console.say_failures(done.failures)
+    console.say_notes(done.notes)
     held, n_failed = gallery.info(), len(done.failures)
     counts = {"n_subjects": held.n_subjects, "n_templates": held.n_templates}
-    added = counted(done.added, "face" if given["all_faces"] else "image")
-    templates = f"{counted(held.n_templates, 'template')} ({by_view(held.templates)})"
-    print_outcome(
-        with_codes(asdict(done)) | counts | vars(gallery.provenance()),
+    added = console.counted(done.added, "face" if given["all_faces"] else "image")
+    templates = (
+        f"{console.counted(held.n_templates, 'template')} ({console.by_view(held.templates)})"
+    )
+    console.print_outcome(
+        console.with_codes(asdict(done)) | counts | vars(gallery.provenance()),
         f"Added {added}; {done.already_enrolled:,} already enrolled, {n_failed:,} left out.",
-        f"{path} holds {counted(held.n_subjects, 'subject')} and {templates}.",
+        f"{path} holds {console.counted(held.n_subjects, 'subject')} and {templates}.",
         *[f"The gallery view is {held.gallery_view}."] * held.trained,
     )
 
@@ -102,16 +90,16 @@ def identify(path: Path, probes: Any, html: Path | None, log: Path | None, **giv
     if same_person and given["all_faces"]:
         raise InputError("one image's faces aren't one person; give --all-faces or --same-person")
     if html:
-        check_sheet("--html", html, [path, *probes])
+        console.check_sheet("--html", html, [path, *probes])
     probes = crossface.FaceSet(probes, force=force) if same_person else probes
     gallery = crossface.Gallery(path, log=log)
     answers = gallery.identify_all(probes, where=wanted, thumbnails=bool(html), **given)
     searched = [answer for answer in answers if not isinstance(answer, Failure)]
     failures = [answer for answer in answers if isinstance(answer, Failure)]
-    say_failures(failures)
+    console.say_failures(failures)
     shared = shared_notes(searched)
     own = (note.about(each.probe) for each in searched for note in each.notes if note not in shared)
-    say_notes([*shared, *own])
+    console.say_notes([*shared, *own])
     seen = {
         name: [each.metadata for each in gallery.images(name) if "n_faces" in each.metadata]
         for name in {answer.match for answer in searched if answer.match}
@@ -119,12 +107,14 @@ def identify(path: Path, probes: Any, html: Path | None, log: Path | None, **giv
     if options.is_given("json"):
         results = [_as_json(a) | {"seen_in": seen.get(a.match or "", [])} for a in searched]
         provenance = vars(searched[0].provenance)
-        print_json({"results": results, "failures": list(map(asdict, failures)), **provenance})
+        console.print_json(
+            {"results": results, "failures": list(map(asdict, failures)), **provenance}
+        )
     else:
         _print_tables(searched, seen)
     if html:
         write_sheet(answers, html, gallery)
-        say(f"Wrote {html}")
+        console.say(f"Wrote {html}")
 
 
 def _as_json(answer: "Identification") -> dict[str, Any]:
@@ -132,7 +122,7 @@ def _as_json(answer: "Identification") -> dict[str, Any]:
         hidden = "thumbnail", "thumbnails", "landmarks"
         return {name: value for name, value in fields if name not in hidden}
 
-    entry = with_codes(asdict(answer, dict_factory=without_faces))
+    entry = console.with_codes(asdict(answer, dict_factory=without_faces))
     origin = entry.pop("origin") or {}
     return entry | {name: value for name, value in origin.items() if value is not None}
 
@@ -143,28 +133,30 @@ def _print_tables(answers: "list[Identification]", seen: dict[str, list[dict[str
 
     n_templates, where = answers[0].n_templates, answers[0].provenance.where or {}
     only = " and ".join(f"{key}={' or '.join(values)}" for key, values in where.items())
-    searched = f"Searched {counted(n_templates, 'template')} at FPIR {answers[0].fpir:g}."
-    print_lines(
+    searched = f"Searched {console.counted(n_templates, 'template')} at FPIR {answers[0].fpir:g}."
+    console.print_lines(
         searched + f" Only where {only}." * bool(only) if n_templates else "The gallery is empty."
     )
     for answer in answers:
         verdict = "no match" if answer.match is None else f"match: {answer.match}"
-        print_lines("", f"{answer.probe} ({answer.view}): {verdict}")
+        console.print_lines("", f"{answer.probe} ({answer.view}): {verdict}")
         for first in answer.candidates[:1]:
             needed = answer.thresholds[first.view]
             print(f"A match needs {needed:.3f}. Evidence: {SOURCES[first.evidence]}.")
         if answer.origin and (facts := answer.origin.facts()):
             print("; ".join(map(" ".join, facts.items())).capitalize())
         rows = [
-            (str(c.rank), c.subject, c.view, f"{c.score:.3f}", *odds_of(c), "yes" * c.match)
+            (str(c.rank), c.subject, c.view, f"{c.score:.3f}", *console.odds_of(c), "yes" * c.match)
             for c in answer.candidates
         ]
         if rows:
-            print_table(("Rank", "Subject", "View", "Score", "Est. FMR", "LR", "Match"), rows, 3)
+            console.print_table(
+                ("Rank", "Subject", "View", "Score", "Est. FMR", "LR", "Match"), rows, 3
+            )
         for each in seen.get(answer.match or "", []):
             times = [clock(each[key]) for key in ("first_time", "last_time") if key in each]
             when = f", {' to '.join(times)}" * bool(times)
-            print_lines(f"Seen in {each.get('file')}{when}, box {each.get('box')}")
+            console.print_lines(f"Seen in {each.get('file')}{when}, box {each.get('box')}")
 
 
 @gallery.command("list")
@@ -174,11 +166,11 @@ def list_subjects(path: Path) -> None:
     """List the subjects, with their templates and metadata."""
     subjects = crossface.Gallery(path).subjects()
     if options.is_given("json"):
-        print_json({"subjects": [vars(subject) for subject in subjects]})
+        console.print_json({"subjects": [vars(subject) for subject in subjects]})
         return
     notes = (", ".join(f"{k}={v}" for k, v in each.metadata.items()) for each in subjects)
-    rows = ((each.name, by_view(each.templates), next(notes)) for each in subjects)
-    print_table(("Subject", "Templates", "Metadata"), rows, n_labels=3)
+    rows = ((each.name, console.by_view(each.templates), next(notes)) for each in subjects)
+    console.print_table(("Subject", "Templates", "Metadata"), rows, n_labels=3)
 
 
 @gallery.command()
@@ -190,8 +182,11 @@ def remove(path: Path, subjects: tuple[str, ...], log: Path | None) -> None:
     from crossface.tables import tidy
 
     n_templates = crossface.Gallery(path, log=log).remove(*subjects)
-    erased = counted(len(set(map(tidy, subjects))), "subject"), counted(n_templates, "template")
-    print_outcome({"removed": n_templates}, f"Erased {', '.join(erased)}.")
+    erased = (
+        console.counted(len(set(map(tidy, subjects))), "subject"),
+        console.counted(n_templates, "template"),
+    )
+    console.print_outcome({"removed": n_templates}, f"Erased {', '.join(erased)}.")
 
 
 @gallery.command()
@@ -201,10 +196,10 @@ def duplicates(path: Path) -> None:
     """List the pairs of subjects who seem to be one person, surest first."""
     found = (opened := crossface.Gallery(path)).duplicates()
     if options.is_given("json"):
-        print_json({"results": list(map(asdict, found)), **vars(opened.provenance())})
+        console.print_json({"results": list(map(asdict, found)), **vars(opened.provenance())})
     elif found:
         rows = ((*each.subjects, f"{each.score:.3f}") for each in found)
-        print_table(("Subject", "Seems to be", "Score"), rows, n_labels=2)
+        console.print_table(("Subject", "Seems to be", "Score"), rows, n_labels=2)
     else:
         print("No two subjects seem to be one person.")
 
@@ -218,7 +213,9 @@ def duplicates(path: Path) -> None:
 def merge(path: Path, keep: str, others: tuple[str, ...], force: bool, log: Path | None) -> None:
     """Make several subjects one. It can't be undone."""
     n_moved = crossface.Gallery(path, log=log).merge(keep, *others, force=force)
-    print_outcome({"moved": n_moved}, f"Moved {counted(n_moved, 'template')} to {keep}.")
+    console.print_outcome(
+        {"moved": n_moved}, f"Moved {console.counted(n_moved, 'template')} to {keep}."
+    )
 
 
 @gallery.command()
@@ -229,7 +226,7 @@ def merge(path: Path, keep: str, others: tuple[str, ...], force: bool, log: Path
 def rename(path: Path, old: str, new: str, log: Path | None) -> None:
     """Give a subject another name."""
     crossface.Gallery(path, log=log).rename(old, new)
-    print_outcome({"subject": new}, f"Renamed {old} to {new}.")
+    console.print_outcome({"subject": new}, f"Renamed {old} to {new}.")
 
 
 @gallery.command()
@@ -243,12 +240,12 @@ def info(path: Path, check: bool) -> None:
         opened.check()
     held = opened.info()
     if options.is_given("json"):
-        print_json(asdict(held))
+        console.print_json(asdict(held))
         return
     kind = "trained" if held.trained else "untrained"
     rows = [
         ("Subjects", f"{held.n_subjects:,}"),
-        ("Templates", by_view(held.templates) or "0"),
+        ("Templates", console.by_view(held.templates) or "0"),
         ("Probe view", ", ".join(opened.matcher.views[:-1])),
         ("Gallery view", held.gallery_view),
         ("Model", f"{held.model[:12]} ({kind})"),
@@ -256,7 +253,7 @@ def info(path: Path, check: bool) -> None:
         ("Thumbnails", "stored" if held.thumbnails else "not stored"),
         ("File", f"{held.file_bytes / 1e6:,.1f} MB{', no damage found' * check}"),
     ]
-    print_table(("Gallery", str(path)), rows, n_labels=2)
+    console.print_table(("Gallery", str(path)), rows, n_labels=2)
 
 
 @gallery.command()
@@ -267,9 +264,9 @@ def info(path: Path, check: bool) -> None:
 def reenroll(path: Path, model: Path, log: Path | None) -> None:
     """Move to a new model, from the stored paths. Nothing changes if an image is missing."""
     n_templates = crossface.Gallery(path, log=log).reenroll(model)
-    print_outcome(
+    console.print_outcome(
         {"reenrolled": n_templates},
-        f"Re-enrolled {counted(n_templates, 'image')} under the new model.",
+        f"Re-enrolled {console.counted(n_templates, 'image')} under the new model.",
     )
 
 
@@ -298,7 +295,7 @@ def serve(path: Path, host: str, port: int, log: Path | None, **access: Any) -> 
         raise missing_extra("crossface serve", "serve") from error
 
     def announce(address: str) -> None:
-        say(f"Serving {path} at {address} (Ctrl-C stops it)")
+        console.say(f"Serving {path} at {address} (Ctrl-C stops it)")
 
     serve(path, host, port, Access(host, **access), announce, log)
 

@@ -11,20 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import crossface
-from crossface.cli import options
-from crossface.cli.output import (
-    check_sheet,
-    counted,
-    odds_of,
-    print_json,
-    print_lines,
-    print_outcome,
-    print_table,
-    say,
-    say_failures,
-    say_notes,
-    with_codes,
-)
+from crossface.cli import console, options
 from crossface.errors import InputError
 from crossface.files import check_output
 from crossface.log import Log, Provenance
@@ -83,7 +70,7 @@ def verify(probe: Path | None, other: Path | None, model: Path | None, **given: 
         matcher = (gallery := crossface.Gallery(other, log=log)).matcher
         decision = gallery.verify(first, subject, fmr=given["fmr"], view=given["probe_view"])
     _print_decision(decision, given["fmr"], matcher.trained)
-    say_notes(decision.notes)
+    console.say_notes(decision.notes)
     if not decision:
         raise SystemExit(1)
 
@@ -91,13 +78,14 @@ def verify(probe: Path | None, other: Path | None, model: Path | None, **given: 
 def _print_decision(decision: "Decision", fmr: float, has_views: bool) -> None:
     from crossface.model.scoring import SOURCES
 
-    threshold, (estimated, ratio) = decision.threshold, odds_of(decision)
+    threshold, (estimated, ratio) = decision.threshold, console.odds_of(decision)
     about = {"fmr": fmr, "basis": threshold.basis, "miss_rate": threshold.miss_rate}
     qualities = (
         f"{q:.2f}" if q else "unknown" for q in (decision.probe_quality, decision.gallery_quality)
     )
-    print_outcome(
-        options.is_given("json") and with_codes(vars(decision)) | about | vars(decision.provenance),
+    console.print_outcome(
+        options.is_given("json")
+        and console.with_codes(vars(decision)) | about | vars(decision.provenance),
         "match" if decision else "no match",
         *[f"views      {decision.probe_view} against {decision.gallery_view}"] * has_views,
         f"quality    {' and '.join(qualities)}",
@@ -136,27 +124,29 @@ def _verify_pairs(
         verdict = "match" if each else "no match" if isinstance(each, Decision) else "declined"
         row: dict[str, Any] = {"probe": first.name, "gallery": second.name, "verdict": verdict}
         if isinstance(each, Decision):
-            cells.append([*row.values(), f"{each.score: .3f}", *odds_of(each), each.evidence])
+            cells.append(
+                [*row.values(), f"{each.score: .3f}", *console.odds_of(each), each.evidence]
+            )
             fields = vars(each) | {"basis": each.threshold.basis, "reason": None, "code": None}
         else:
             cells.append([*row.values(), "", "", "", "", str(each)])
             fields = dict.fromkeys([*Decision.__dataclass_fields__, "basis"])
             fields |= {"match": False, "notes": [], "reason": str(each), "code": each.code}
-        results.append(row | with_codes(fields))
+        results.append(row | console.with_codes(fields))
     if output:
         ours, table = [*SIDES, *_PAIR_COLUMNS.split()], pairs.table
         others = [c for c in table.columns if c and c not in ours and table.columns.count(c) == 1]
         rows = zip(results, *map(table.text, others), strict=True)
         write_table(output, ours + others, ([*map(row.get, ours), *more] for row, *more in rows))
     if options.is_given("json"):
-        print_json({"results": results, "fmr": given["fmr"], **vars(provenance)})
+        console.print_json({"results": results, "fmr": given["fmr"], **vars(provenance)})
     elif not output:
         header = "Probe", "Gallery", "Verdict", "Score", "Est. FMR", "LR", "Evidence", "Reason"
-        print_table(header, cells, n_labels=len(header))
-    say_notes(note for result in results for note in result["notes"])
+        console.print_table(header, cells, n_labels=len(header))
+    console.say_notes(note for result in results for note in result["notes"])
     counts = Counter(result["verdict"] for result in results)
     tally = ", ".join(f"{counts[each]:,} {each}" for each in ("match", "no match", "declined"))
-    say(f"At FMR {one_in(given['fmr'])}: {tally}." + (f" Wrote {output}" if output else ""))
+    console.say(f"At FMR {one_in(given['fmr'])}: {tally}." + (f" Wrote {output}" if output else ""))
 
 
 @click.command()
@@ -172,7 +162,7 @@ def group(files: tuple[Path, ...], model: Path | None, view: str | None, **writt
 
     inputs, output, html = [*files, *filter(None, [model])], written["output"], written["html"]
     if html:
-        check_sheet("--html", html, inputs)
+        console.check_sheet("--html", html, inputs)
     if output:
         check_output(output, inputs)
         if output.suffix.lower() != ".csv":
@@ -181,7 +171,7 @@ def group(files: tuple[Path, ...], model: Path | None, view: str | None, **writt
     starts = {each.absolute(): each for path in files for each in (path.parent, path)}
     faces = [replace(f, name=_as_given(f.path, starts)) if f.path else f for f in found.results]
     found = replace(found, results=faces)
-    say_failures(found.failures)
+    console.say_failures(found.failures)
     if options.is_given("json"):
         hidden = "origin", "landmarks", "path", "thumbnails", "scene"
         fields = (vars(face) | vars(face.origin) for face in faces)
@@ -189,7 +179,7 @@ def group(files: tuple[Path, ...], model: Path | None, view: str | None, **writt
             {k: v for k, v in each.items() if k not in hidden and v is not None} for each in fields
         ]
         failures = list(map(asdict, found.failures))
-        print_json(
+        console.print_json(
             {"results": results, "failures": failures, **vars(Provenance(matcher.fingerprint))}
         )
     else:
@@ -197,14 +187,16 @@ def group(files: tuple[Path, ...], model: Path | None, view: str | None, **writt
             (str(face.group), face.name, *(face.origin.facts().get(k, "") for k in ("box", "seen")))
             for face in sorted(faces, key=lambda face: face.group)
         )
-        print_table(("Person", "File", "Box", "Seen"), rows, n_labels=4)
+        console.print_table(("Person", "File", "Box", "Seen"), rows, n_labels=4)
     if output:
         found.write_manifest(output)
     if html:
         write_groups(found, html)
     wrote = " and ".join(map(str, filter(None, (output, html))))
-    counts = f"{counted(len(faces), 'face')} in {counted(len(found.people), 'group')}."
-    say(counts + f" Wrote {wrote}" * bool(wrote))
+    counts = (
+        f"{console.counted(len(faces), 'face')} in {console.counted(len(found.people), 'group')}."
+    )
+    console.say(counts + f" Wrote {wrote}" * bool(wrote))
 
 
 def _as_given(file: Path, starts: dict[Path, Path]) -> str:
@@ -234,13 +226,13 @@ def inspect(
         _show_model(options.matcher_in(paths[0]))
         return
     if output:
-        check_sheet("-o", output, paths)
+        console.check_sheet("-o", output, paths)
     images = inspect_images(options.matcher_in(model), paths, view)
     if output:
         write_inspection(images, output)
-        say(f"Wrote {output}")
+        console.say(f"Wrote {output}")
     if options.is_given("json"):
-        print_json({"results": list(map(_image_json, images))})
+        console.print_json({"results": list(map(_image_json, images))})
     else:
         _print_faces(images)
 
@@ -267,7 +259,9 @@ def _print_faces(images: "list[InspectedImage]") -> None:
             place = f"{face.eye_distance:.0f} px", ",".join(map(str, face.box))
             notes = "; ".join([*refused, *declined, *face.notes])
             rows.append((image.name, which, face.view or "", quality, *place, notes))
-    print_table(("Image", "Face", "View", "Quality", "Eyes", "Box", "Notes"), rows, n_labels=7)
+    console.print_table(
+        ("Image", "Face", "View", "Quality", "Eyes", "Box", "Notes"), rows, n_labels=7
+    )
 
 
 def _show_model(matcher: "Matcher") -> None:
@@ -280,10 +274,10 @@ def _show_model(matcher: "Matcher") -> None:
         thresholds = [vars(row) | vars(row.threshold) for row in rows]
         about = {"account": account and asdict(account), "fingerprint": matcher.fingerprint}
         record = {"views": matcher.views, **settings, "thresholds": thresholds, **about}
-        print_json(record | {"cohorts": list(map(vars, cohorts))})
+        console.print_json(record | {"cohorts": list(map(vars, cohorts))})
         return
     *probe_views, gallery_view = matcher.views
-    print_lines(
+    console.print_lines(
         f"Probe view: {', '.join(probe_views)}. Gallery view: {gallery_view}.",
         # The last line counts the failed images, and a model file doesn't record those.
         *(account.lines()[:-1] if account else ["Untrained."]),
@@ -296,10 +290,12 @@ def _show_model(matcher: "Matcher") -> None:
         space = "plain embedding" if row.plain or not account else "learnt space"
         figures = f"{row.threshold:.4g}", "unknown" if missed is None else f"{missed:.1%}"
         cells.append((views, space, one_in(row.fmr), row.threshold.basis, *figures))
-    print_table(("Views", "Judged by", "FMR", "Basis", "Threshold", "Expected misses"), cells, 4)
+    console.print_table(
+        ("Views", "Judged by", "FMR", "Basis", "Threshold", "Expected misses"), cells, 4
+    )
     if cohorts:
         print()
-        print_table(cohorts[0].HEADER, (each.cells() for each in cohorts))
+        console.print_table(cohorts[0].HEADER, (each.cells() for each in cohorts))
 
 
 COMMANDS = verify, group, inspect

@@ -8,15 +8,7 @@ from typing import Any
 import click
 
 import crossface
-from crossface.cli import options
-from crossface.cli.output import (
-    print_json,
-    print_lines,
-    print_outcome,
-    print_table,
-    say,
-    say_failures,
-)
+from crossface.cli import console, options
 from crossface.errors import Failure, InputError, unknown
 from crossface.files import check_output, work_folder
 from crossface.runtime.weights import DEFAULT_WEIGHTS, PREFIX, WEIGHTS, HubFile
@@ -32,18 +24,20 @@ def demo(output: Path) -> None:
     if output.is_file():
         raise InputError(f"{output} is a file; name a folder to write into")
     output.mkdir(parents=True, exist_ok=True)
-    say(f"Learning from {N_TRAIN} drawn subjects, then matching sketches of {N_TEST} others.")
+    console.say(
+        f"Learning from {N_TRAIN} drawn subjects, then matching sketches of {N_TEST} others."
+    )
     stages = run_demo(picture := output / "candidates.jpg")
     if options.is_given("json"):
         results = [
             {"stage": s.name, "rank1": s.rank1, "eer": s.eer, "tar_at_fmr": {"0.01": s.tar}}
             for s in stages
         ]
-        print_json({"results": results, "picture": str(picture)})
+        console.print_json({"results": results, "picture": str(picture)})
         return
     rows = ((s.name, f"{s.rank1:.1%}", f"{s.tar:.1%}", f"{s.eer:.1%}") for s in stages)
-    print_table(("Sketch to photo, dsift", "Rank-1", "TAR at FMR 1%", "EER"), rows)
-    print_lines("", f"Probes beside their best candidates: {picture}")
+    console.print_table(("Sketch to photo, dsift", "Rank-1", "TAR at FMR 1%", "EER"), rows)
+    console.print_lines("", f"Probes beside their best candidates: {picture}")
     print("These faces are drawn, so the figures say nothing of accuracy on real ones.")
     print("\nFor your own images, as faces/<view>/<subject>.jpg in two views, run:")
     print("  crossface evaluate faces")
@@ -85,7 +79,7 @@ def train(data: tuple[Path, ...], output: Path, subject_pattern: str | None, **g
     thresholds = {view: matcher.threshold(1e-3, view) for view in probe_views}
     views = {"views": matcher.views, "probe_view": probe_views[0], "gallery_view": gallery_view}
     before, after = asdict(account)["figures"].get(probe_views[0], (None, None))
-    print_outcome(
+    console.print_outcome(
         {"model": str(output), **views, **asdict(account), "before": before, "after": after},
         f"Probe view: {', '.join(probe_views)}. Gallery view: {gallery_view}.",
         *account.lines(),
@@ -97,7 +91,7 @@ def train(data: tuple[Path, ...], output: Path, subject_pattern: str | None, **g
     )
     notes = dict.fromkeys(each.note for each in thresholds.values() if each.note)
     for note in [*notes, *([] if matcher.adapt else suggest_adapting(matcher.model))]:
-        say(f"note: {note}")
+        console.say(f"note: {note}")
 
 
 @click.command()
@@ -129,9 +123,9 @@ def calibrate(
     n_known = len(cohorts_of(matcher))
     matcher.calibrate(images, view).save(output)
     if (added := cohorts_of(matcher)[n_known:]) and not options.is_given("json"):
-        print_table(added[0].HEADER, (each.cells() for each in added))
+        console.print_table(added[0].HEADER, (each.cells() for each in added))
     saved = f"Saved {output}" if added else f"Saved {output}; it knew these images already"
-    print_outcome({"model": str(output), "cohorts": list(map(vars, added))}, saved)
+    console.print_outcome({"model": str(output), "cohorts": list(map(vars, added))}, saved)
 
 
 @click.command()
@@ -168,11 +162,11 @@ def extract(data: Path, output: Path, model: Path | None, view: str | None, **gi
     check_output(output, [data, *store.files(features)])
     wanted = list(map(store.feature, features)) or default_channels()
     widths = (store := store.for_features(wanted)).save(output, wanted)
-    say_failures(failures := list(store.failures.values()))
+    console.say_failures(failures := list(store.failures.values()))
     n_images = len(store) - len(failures)
     listed = ", ".join(f"{name} ({width:,} values)" for name, width in widths.items())
     counts = {"n_images": n_images, "features": widths, "failures": list(map(vars, failures))}
-    print_outcome(counts, f"Saved {listed} of {n_images:,} images to {output}")
+    console.print_outcome(counts, f"Saved {listed} of {n_images:,} images to {output}")
 
 
 def _save_templates(
@@ -182,9 +176,9 @@ def _save_templates(
     options.refuse_others(allowed, "a model has its own features and detector")
     check_output(output, [data, model])
     header = options.matcher_in(model).save_templates(data, output, view, subject_pattern=pattern)
-    say_failures(Failure(**each) for each in header["failures"])
+    console.say_failures(Failure(**each) for each in header["failures"])
     n_templates, size = header["n_templates"], f"{header['size']:,} × {header['dtype']}"
-    print_outcome(
+    console.print_outcome(
         header,
         f"Saved {n_templates:,} templates of {size} to {output}",
         "Metric: inner product. Don't normalise the vectors, or use cosine or L2.",
@@ -207,9 +201,9 @@ def list_models() -> None:
         (k, w.status(), w.licence, w.source.repository, str(w.path)) for k, w in WEIGHTS.items()
     ]
     if options.is_given("json"):
-        print_json({"models": [dict(zip(header, row, strict=True)) for row in rows]})
+        console.print_json({"models": [dict(zip(header, row, strict=True)) for row in rows]})
     else:
-        print_table(header, rows, n_labels=len(header))
+        console.print_table(header, rows, n_labels=len(header))
 
 
 @models.command()
@@ -235,7 +229,7 @@ def show() -> None:
     (n_entries, n_bytes), path = cache_contents(), str(cache_path())
     size = f"{n_bytes / 1e6:,.0f} MB of at most {MAX_BYTES / 1e6:,.0f}"
     counts = {"path": path, "entries": n_entries, "bytes": n_bytes, "limit": MAX_BYTES}
-    print_outcome(counts, f"{path}: {n_entries:,} entries, {size}")
+    console.print_outcome(counts, f"{path}: {n_entries:,} entries, {size}")
 
 
 @cache.command()

@@ -3,8 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from crossface.datasets.checks import check_dataset
-from crossface.datasets.dataset import Dataset, Sample, choose_views, resolve_view
+from crossface.datasets.dataset import Dataset, Sample, check_dataset, choose_views, resolve_view
 from crossface.datasets.loading import gather_images, load_dataset
 
 if TYPE_CHECKING:

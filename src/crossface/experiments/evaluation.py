@@ -11,18 +11,12 @@ from typing import Any
 import numpy as np
 
 from crossface.datasets import Dataset, Sample, load_dataset
-from crossface.datasets.checks import check_leaks
-from crossface.datasets.dataset import choose_gallery_view
+from crossface.datasets.dataset import check_leaks, choose_gallery_view
 from crossface.errors import CrossfaceWarning, Failure, InputError, unknown
+from crossface.experiments import protocols
 from crossface.experiments.labels import command_line
 from crossface.experiments.measurement import check_groups, measure_fold
-from crossface.experiments.protocols import (
-    Setup,
-    distractors_of,
-    find_protocol,
-    given_views,
-    resized_views,
-)
+from crossface.experiments.protocols import Setup
 from crossface.experiments.recipes import Recipe, find_recipe
 from crossface.experiments.results import (
     Evaluation,
@@ -115,7 +109,7 @@ def evaluate(
         raise InputError(f"the seed is {seed}; use a whole number from 0")
     if pool is not None and pool not in POOLS:
         raise unknown("side to pool", pool, POOLS)
-    rules, paper = find_protocol(protocol), find_recipe(recipe) if recipe else None
+    rules, paper = protocols.find_protocol(protocol), find_recipe(recipe) if recipe else None
     typed = _listed(features) or list(paper.features if paper else ())
     specs = _listed(methods) or list(paper.methods if paper else [AUTO])
     asked, baselines, tune = _methods(specs, paper, sweep or {}, tune)
@@ -132,10 +126,10 @@ def evaluate(
         data = load_dataset(data, subject_pattern=subject_pattern, one_view=True)
     store = FeatureStore.open(data, detector, fast, cache, subject_pattern)
     if rules.sizes:
-        setups = resized_views(store, rules, gallery_view, seed)
+        setups = protocols.resized_views(store, rules, gallery_view, seed)
     else:
         store = store.for_features(list(map(store.feature, typed)), exact=paper is not None)
-        setups = [given_views(store, rules, gallery_view, seed)]
+        setups = [protocols.given_views(store, rules, gallery_view, seed)]
     check_groups(setups[0].store.dataset, columns)
     setups = [each.with_distractors(distractors) if distractors else each for each in setups]
     store = setups[0].store
@@ -272,7 +266,7 @@ def evaluate_model(
     in_gallery = views == enrolled
     if in_gallery.all():
         in_gallery = np.isin(range(len(store)), np.unique(subjects, return_index=True)[1])
-    added = distractors_of(distractors, store, enrolled) if distractors else []
+    added = protocols.distractors_of(distractors, store, enrolled) if distractors else []
     store = replace(store, records=(*store.records, *added))
     in_gallery, dataset = np.append(in_gallery, [True] * len(added)) == 1, store.dataset
     gallery, sides = np.flatnonzero(in_gallery), {}

@@ -8,8 +8,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 import numpy as np
 
 from crossface.arrays import Floats, Indices
-from crossface.datasets.checks import bare_name
-from crossface.datasets.dataset import Dataset
+from crossface.datasets.dataset import Dataset, bare_name
 from crossface.errors import CrossfaceWarning, unknown
 from crossface.experiments.results import FMR_GRID, FoldResult, OperatingPoint
 from crossface.metrics import (

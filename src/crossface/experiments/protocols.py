@@ -13,8 +13,7 @@ from PIL import Image
 
 from crossface.arrays import Mask
 from crossface.datasets import Dataset, Sample, check_dataset, choose_views
-from crossface.datasets.checks import check_leaks
-from crossface.datasets.dataset import choose_gallery_view
+from crossface.datasets.dataset import check_leaks, choose_gallery_view
 from crossface.datasets.folders import natural_order
 from crossface.datasets.manifest import FOLD_COLUMN
 from crossface.errors import CrossfaceWarning, ImageError, InputError, unknown

@@ -11,8 +11,7 @@ from crossface.features.extractors import Descriptor, Feature, Layer, Lcsse, Sto
 from crossface.features.network_file import NetworkFile, split_output
 from crossface.features.network_function import Function, NetworkFunction
 from crossface.features.networks import DEPTHS, PRESETS
-from crossface.features.preparations import PREPARATIONS, RESTORE, Preparation
-from crossface.features.restoration import Restorer
+from crossface.features.preparations import PREPARATIONS, RESTORE, Preparation, Restorer
 from crossface.learners.projection import Projection
 from crossface.runtime.weights import PREFIX
 from crossface.vision.descriptors import CROPS, DESCRIPTORS

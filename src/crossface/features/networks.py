@@ -16,7 +16,8 @@ from crossface.learners.steps import unit_rows
 from crossface.runtime.sessions import is_quicker_in_eight_bits, open_session
 from crossface.runtime.weight_change import WeightChange
 from crossface.runtime.weights import WEIGHTS
-from crossface.vision.alignment import MEAN_FACE, Crop, fit_similarity, move_points, scaling
+from crossface.vision import alignment
+from crossface.vision.alignment import MEAN_FACE, SQUARE_CROP, Crop
 from crossface.vision.descriptors.intensity import five_point_crop, to_gray
 from crossface.vision.images import read_image
 
@@ -67,28 +68,29 @@ class _LevelEyesCrop(Crop):
         eyes, mouth = landmarks[:2].mean(axis=0), landmarks[3:].mean(axis=0)
         across = landmarks[1] - landmarks[0]
         down = np.array([-across[1], across[0]]) / np.hypot(*across)
-        return fit_similarity(np.array([eyes, eyes + (mouth - eyes) @ down * down]), self.points)
+        return alignment.fit_similarity(
+            np.array([eyes, eyes + (mouth - eyes) @ down * down]), self.points
+        )
 
 
 def _face_crop(width: int, height: int) -> Crop:
     """The usual 112 px framing, scaled to this height and centred in this width."""
-    points = move_points(MEAN_FACE, scaling(height / 112, height / 112))
+    points = alignment.move_points(MEAN_FACE, alignment.scaling(height / 112, height / 112))
     points[:, 0] += (width - height) / 2
     return Crop((width, height), points)
 
 
-_SQUARE_CROP = Crop((112, 112), MEAN_FACE)
 _LIGHTCNN_CROP = _LevelEyesCrop((128, 128), np.array([(64.0, 40.0), (64.0, 88.0)]))
 
-ARCFACE = Preset(_SQUARE_CROP, "rgb", (127.5,), (127.5,))
+ARCFACE = Preset(SQUARE_CROP, "rgb", (127.5,), (127.5,))
 # They follow the inference code of deepinsight/insightface, mk-minchul/AdaFace and CVLface, and
 # AlfredXiangWu/LightCNN; and third parties' copies of the demos of VGG-Face and center loss.
 PRESETS = {
-    "sface": Preset(_SQUARE_CROP, "rgb"),
+    "sface": Preset(SQUARE_CROP, "rgb"),
     "auraface": ARCFACE,
     "buffalo_l": ARCFACE,
     "arcface": ARCFACE,
-    "adaface": Preset(_SQUARE_CROP, "bgr", (127.5,), (127.5,)),
+    "adaface": Preset(SQUARE_CROP, "bgr", (127.5,), (127.5,)),
     "cvlface": ARCFACE,
     "lightcnn": Preset(_LIGHTCNN_CROP, "gray", divisor=(255,)),
     # Its publisher crops a detector's box and gives no template; this one frames a face alike.

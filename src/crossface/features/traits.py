@@ -21,7 +21,7 @@ from crossface.features.network_file import NetworkFile
 from crossface.files import cache_folder, write_bytes
 from crossface.learners.steps import unit_rows
 from crossface.runtime.weights import WEIGHTS
-from crossface.vision.alignment import MEAN_FACE, Crop, align
+from crossface.vision.alignment import SQUARE_CROP, align
 from crossface.vision.enhancement import sketchiness
 from crossface.vision.faces import Face
 
@@ -50,7 +50,6 @@ coarse shading, such as a pair of glasses or one studio's pose and light.
 LOOK_UNITS = np.array([30, 0.25, 6, 6, 0.3, 0.25], np.float32)
 """How much each value of the look varies among one camera's images."""
 
-_CROP = Crop((112, 112), MEAN_FACE)
 # An ordinary photograph's drifts (see `runtime.graphs`), the last two as logarithms, and the
 # length of its output.
 _ORDINARY = np.array([0.14, 0.16, 0.04, -0.68, 12.4])
@@ -88,7 +87,9 @@ class Traits(Measurement):
 
     def describe(self, batch: FaceBatch) -> Floats:
         traits = np.zeros((len(batch.faces), N_TRAITS))
-        traits[:, LOOK.start :] = [_look_and_pattern(face.crop(_CROP)) for face in batch.faces]
+        traits[:, LOOK.start :] = [
+            _look_and_pattern(face.crop(SQUARE_CROP)) for face in batch.faces
+        ]
         if self.network is None:
             traits[:, QUALITY] = list(map(_pixel_quality, batch.faces))
             return traits
@@ -174,7 +175,9 @@ def _cartoon_direction() -> Floats:
     from crossface.datasets import make_faces
 
     faces = make_faces(3, ("photo", "sketch"), seed=7).samples
-    crops = [align(np.asarray(face.image), np.asarray(face.landmarks), _CROP) for face in faces]
+    crops = [
+        align(np.asarray(face.image), np.asarray(face.landmarks), SQUARE_CROP) for face in faces
+    ]
     made = _mean_direction(SFACE.load(inner=False).run(crops)[0])
     with suppress(OSError):
         write_bytes(path, made.tobytes(), private=False)
@@ -230,7 +233,7 @@ def tone_of(face: Face) -> Floats:
 
     Saved models depend on these values.
     """
-    colour = cv2.cvtColor(face.crop(_CROP)[40:104, 24:88], cv2.COLOR_RGB2YCrCb)
+    colour = cv2.cvtColor(face.crop(SQUARE_CROP)[40:104, 24:88], cv2.COLOR_RGB2YCrCb)
     means, deviations = (each.ravel() for each in cv2.meanStdDev(colour))
     gray = colour[..., 0].astype(np.float32)
     # Eyes are darker than cheeks, except in a negative.

@@ -12,17 +12,8 @@ from scipy import sparse
 from scipy.linalg import block_diag
 
 from crossface.arrays import Floats, Indices
+from crossface.learners import eigen
 from crossface.learners.base import Learner, output_size
-from crossface.learners.eigen import (
-    at_unit_size,
-    mean_eigenvalue,
-    noise_floor,
-    principal_axes,
-    shrunk_whitener,
-    spectrum,
-    split_by_view,
-    training_span,
-)
 from crossface.learners.kernel import Kernelized
 from crossface.learners.projection import Projection
 from crossface.learners.rows import row_blocks
@@ -49,19 +40,21 @@ class CCA(Learner):
         pairs = np.multiply(*(view.counts for view in data))
         shares = (pairs / pairs.sum()).astype(data.dtype)
         centering = data.each(Center(shares @ view.subject_means()) for view in data)
-        spanned, span = training_span(data.through(centering))
+        spanned, span = eigen.training_span(data.through(centering))
         whiteners = []
         for view in spanned:
             # A row counts once for each pair that it is in.
             weights = (shares[view.subjects] / view.counts[view.subjects]).astype(data.dtype)
             rows = view.X * np.sqrt(weights)[:, None]
-            whiteners.append(shrunk_whitener(rows.T @ rows, self.shrinkage, data.dtype))
+            whiteners.append(eigen.shrunk_whitener(rows.T @ rows, self.shrinkage, data.dtype))
         a, b = (view.subject_means() for view in spanned)
         cross = (a.T * shares) @ b
         left, correlations, right = np.linalg.svd(
             whiteners[0].T @ cross @ whiteners[1], full_matrices=False
         )
-        rank = max((correlations**2 > correlations[0] ** 2 * noise_floor(data.dtype)).sum(), 1)
+        rank = max(
+            (correlations**2 > correlations[0] ** 2 * eigen.noise_floor(data.dtype)).sum(), 1
+        )
         size = min(output_size(self.n_components, data.n_subjects) or rank, rank)
         steps = (
             Linear((whitener @ axes[:, :size]).astype(data.dtype))
@@ -102,17 +95,17 @@ class CSR(Learner):
 
     def solve(self, data: Views) -> Projection:
         centering = data.centering(self.center)
-        spanned, span = training_span(data.through(centering))
+        spanned, span = eigen.training_span(data.through(centering))
         weights = data.each(map(Linear, self.weights(spanned)))
         return data.projection(centering, *span, weights, metric=self.metric)
 
     def weights(self, data: Views) -> list[Floats]:
         """Each view's weights for centred rows."""
         covariances = [(view.X.T @ view.X).astype(np.float64) / len(view) for view in data]
-        units = [mean_eigenvalue(covariance) for covariance in covariances]
+        units = [eigen.mean_eigenvalue(covariance) for covariance in covariances]
         if data.comparable:
             units = [sum(units) / len(data)] * len(data)
-        ridge = max(self.ridge, noise_floor(data.dtype))
+        ridge = max(self.ridge, eigen.noise_floor(data.dtype))
         ridged = [C + ridge * u * np.eye(len(C)) for C, u in zip(covariances, units, strict=True)]
         # The centred identity is the embedding up to a rotation, which changes no score.
         targets = [v.subject_means().T * (v.counts / len(v)) for v in data]
@@ -125,11 +118,11 @@ class CSR(Learner):
         else:
             weights = [np.linalg.solve(A, B) for A, B in zip(ridged, targets, strict=True)]
         unit_free = np.concatenate([W * unit**0.5 for W, unit in zip(weights, units, strict=True)])
-        axes = principal_axes(unit_free)[1]
+        axes = eigen.principal_axes(unit_free)[1]
         if size := output_size(self.n_components, data.n_subjects):
             kept = (W @ axes for W in weights)
             outputs = np.sum([W.T @ C @ W for W, C in zip(kept, covariances, strict=True)], axis=0)
-            axes = axes @ spectrum(outputs)[1][:, :size]
+            axes = axes @ eigen.spectrum(outputs)[1][:, :size]
         return [(W @ axes).astype(data.dtype) for W in weights]
 
 
@@ -166,12 +159,12 @@ class CDFE(Learner):
 
     def solve(self, data: Views) -> Projection:
         centering = data.centering(self.center)
-        spanned, span = training_span(data.through(centering))
-        balanced, sizes = at_unit_size(spanned)
-        gains, axes = spectrum(-self._cost(balanced))
-        useful = max(int((gains > np.abs(gains).max() * noise_floor(data.dtype)).sum()), 1)
+        spanned, span = eigen.training_span(data.through(centering))
+        balanced, sizes = eigen.at_unit_size(spanned)
+        gains, axes = eigen.spectrum(-self._cost(balanced))
+        useful = max(int((gains > np.abs(gains).max() * eigen.noise_floor(data.dtype)).sum()), 1)
         size = output_size(self.n_components, data.n_subjects) or useful
-        weights = split_by_view(axes[:, :size].astype(data.dtype), spanned)
+        weights = eigen.split_by_view(axes[:, :size].astype(data.dtype), spanned)
         steps = data.each(Linear(W / size) for W, size in zip(weights, sizes, strict=True))
         return data.projection(centering, *span, steps, metric=self.metric)
 

@@ -8,21 +8,13 @@ import numpy as np
 
 from crossface.arrays import Floats
 from crossface.errors import InputError
+from crossface.learners import eigen
 from crossface.learners.base import AUTO_SHRINKAGE, Learner, output_size
-from crossface.learners.cells import Cells, averaging
-from crossface.learners.eigen import (
-    leading_directions,
-    principal_axes,
-    require_square,
-    shrinkage_target,
-    shrunk_whitener,
-    spectrum,
-)
 from crossface.learners.held_out import Solver
 from crossface.learners.kernel import Kernelized
 from crossface.learners.projection import Projection, Stage
 from crossface.learners.steps import Center, Linear, LowRank
-from crossface.learners.views import Views
+from crossface.learners.views import Cells, Views, averaging
 from crossface.memory import require_memory
 
 
@@ -36,7 +28,7 @@ class CrossViewScatter:
     def __init__(self, first: Views, with_between: bool) -> None:
         self.views, self.width, self.with_between = first.names, first.width, with_between
         size = self.width + len(first)
-        require_square(size, n_copies=8 + len(first))
+        eigen.require_square(size, n_copies=8 + len(first))
         self._means = np.array([view.source[view.rows[0]] for view in first])
         self._equations = np.zeros((len(first) + 1, size))
         self._sums = np.zeros((len(first), size))
@@ -138,9 +130,9 @@ class HeterogeneousDiscriminant(Learner):
         within = scatter.within(means)
         norm = np.linalg.norm(within)
         self.shrinkage_ = self._shrinkage(np.trace(within), norm, scatter.n_freedoms, data)
-        weights = shrunk_whitener(within, self.shrinkage_, data.dtype)
+        weights = eigen.shrunk_whitener(within, self.shrinkage_, data.dtype)
         if size := output_size(self.n_components, scatter.n_subjects):
-            weights = leading_directions(scatter.between(means), weights, size)
+            weights = eigen.leading_directions(scatter.between(means), weights, size)
         centering = dict(zip(scatter.views, map(Center, means.astype(data.dtype)), strict=True))
         stages = centering, Linear(weights.astype(data.dtype))
         return Projection(stages, scatter.views, self.metric)
@@ -154,11 +146,11 @@ class HeterogeneousDiscriminant(Learner):
         )
         centering = data.centering(self.center)
         centered, cells = data.through(centering), data.cells()
-        values, axes = principal_axes(cells.residuals(centered.pooled().X))
+        values, axes = eigen.principal_axes(cells.residuals(centered.pooled().X))
         norm = np.linalg.norm(values)
         self.shrinkage_ = self._shrinkage(values.sum(), norm, cells.n_freedoms, data)
         mean, kept = float(values.sum()) / data.width or 1.0, (1 - self.shrinkage_) * values
-        target = shrinkage_target(self.shrinkage_, mean, np.linalg.norm(kept), data.dtype)
+        target = eigen.shrinkage_target(self.shrinkage_, mean, np.linalg.norm(kept), data.dtype)
         whiten = LowRank(axes, ((1 + kept / target) ** -0.5 - 1).astype(data.dtype), target**-0.5)
         stage: Stage = whiten
         if size := output_size(self.n_components, data.n_subjects):
@@ -185,12 +177,12 @@ class HeterogeneousDiscriminant(Learner):
 
 def between_axes(data: Views, size: int) -> Floats:
     """S_B's leading eigenvectors, found in the span of the subjects' means."""
-    span = principal_axes(np.concatenate([view.subject_means() for view in data]))[1]
+    span = eigen.principal_axes(np.concatenate([view.subject_means() for view in data]))[1]
     data = data.through(Linear(span))
     scatter = CrossViewScatter(data, with_between=True)
     scatter.add(data)
     between = scatter.between(np.zeros((len(data), data.width)))
-    axes: Floats = spectrum(between)[1].astype(data.dtype)
+    axes: Floats = eigen.spectrum(between)[1].astype(data.dtype)
     return span @ axes[:, :size]
 
 

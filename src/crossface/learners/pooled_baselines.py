@@ -9,15 +9,8 @@ from scipy.special import softmax
 from sklearn.neighbors import NeighborhoodComponentsAnalysis
 
 from crossface.arrays import Floats
+from crossface.learners import eigen
 from crossface.learners.base import SHARE_OF_VARIANCE, Learner, output_size
-from crossface.learners.eigen import (
-    at_unit_size,
-    leading_directions,
-    principal_axes,
-    shrunk_whitener,
-    split_by_view,
-    training_span,
-)
 from crossface.learners.kernel import Kernelized
 from crossface.learners.projection import Projection
 from crossface.learners.steps import Center, Linear, squared_distances, squared_lengths
@@ -54,7 +47,7 @@ class PCA(Learner):
 
     def solve(self, data: Views) -> Projection:
         centering = data.centering(each_view=False)
-        variances, axes = principal_axes(data.through(centering).pooled().X)
+        variances, axes = eigen.principal_axes(data.through(centering).pooled().X)
         size = output_size(self.n_components, data.n_subjects)
         if size is not None and size < 1:
             size = int(np.searchsorted(np.cumsum(variances), size * variances.sum())) + 1
@@ -71,10 +64,10 @@ def fisher_directions(samples: View, shrinkage: float, n_components: int | str |
     means, dtype = samples.subject_means(), samples.X.dtype
     within = samples.X - means[samples.subjects]
     between = (means - samples.X.mean(axis=0)) * np.sqrt(samples.counts).astype(dtype)[:, None]
-    whitener = shrunk_whitener(within.T @ within / len(samples), shrinkage, dtype)
+    whitener = eigen.shrunk_whitener(within.T @ within / len(samples), shrinkage, dtype)
     most = samples.n_subjects - 1
     size = min(output_size(n_components, samples.n_subjects) or most, most)
-    return leading_directions(between.T @ between, whitener, size).astype(dtype)
+    return eigen.leading_directions(between.T @ between, whitener, size).astype(dtype)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -94,7 +87,7 @@ class LDA(Learner):
 
     def solve(self, data: Views) -> Projection:
         centering = data.centering(each_view=False)
-        spanned, span = training_span(data.through(centering))
+        spanned, span = eigen.training_span(data.through(centering))
         weights = fisher_directions(spanned.pooled(), self.shrinkage, self.n_components)
         return data.projection(centering, *span, Linear(weights), metric=self.metric)
 
@@ -125,11 +118,11 @@ class MvDA(Learner):
 
     def solve(self, data: Views) -> Projection:
         centering = data.centering(self.center)
-        spanned, span = training_span(data.through(centering))
-        balanced, sizes = at_unit_size(spanned)
+        spanned, span = eigen.training_span(data.through(centering))
+        balanced, sizes = eigen.at_unit_size(spanned)
         blocks = data.pooled(block_diag(*(view.X for view in balanced)))
         stacked = fisher_directions(blocks, self.shrinkage, self.n_components)
-        weights = split_by_view(stacked, spanned)
+        weights = eigen.split_by_view(stacked, spanned)
         steps = data.each(Linear(W / size) for W, size in zip(weights, sizes, strict=True))
         return data.projection(centering, *span, steps, metric=self.metric)
 

@@ -14,31 +14,17 @@ from crossface.arrays import Floats, Mask
 from crossface.datasets import Dataset
 from crossface.datasets.pairs import PairList, read_pairs
 from crossface.errors import Code, CrossfaceWarning, Failure, ImageError, InputError, Message
+from crossface.features import sources
 from crossface.features.extractors import Feature
 from crossface.features.names import parse_feature
 from crossface.features.network_function import Function, NetworkFunction, offered
 from crossface.features.records import Record, split_failures
-from crossface.features.sources import (
-    GivenVectors,
-    Images,
-    Probe,
-    are_vectors,
-    gather,
-    names_one_image,
-    record_of,
-    vector_records,
-)
+from crossface.features.sources import GivenVectors, Images, Probe
 from crossface.features.store import FeatureStore, takes_landmarks_exactly
 from crossface.files import StrPath, write_bytes
+from crossface.matcher import decision
 from crossface.matcher.collection import Grouping, group_files
-from crossface.matcher.decision import (
-    Decision,
-    Declined,
-    decide_all,
-    decide_table,
-    embed_pairs,
-    records_of,
-)
+from crossface.matcher.decision import Decision, Declined
 from crossface.model import storage
 from crossface.model.account import Account
 from crossface.model.calibration import Threshold
@@ -262,7 +248,7 @@ class Matcher:
             self._one(gallery_image, gallery_view, "gallery", landmarks[1]),
         ]
         first, second = (split_failures([t])[0][0] for t in list(embed(self.model, records, views)))
-        (outcome,) = decide_all(self.model, [(first, second)], fmr, views)
+        (outcome,) = decision.decide_all(self.model, [(first, second)], fmr, views)
         if isinstance(outcome, Declined):
             raise ImageError(Message.of(outcome.code, f"can't judge {outcome}"))
         return outcome
@@ -289,7 +275,7 @@ class Matcher:
         if isinstance(pairs, str | os.PathLike | DataFrame):
             pairs = read_pairs(pairs)
         if isinstance(pairs, PairList):
-            records = records_of(pairs, probe_view, gallery_view)
+            records = decision.records_of(pairs, probe_view, gallery_view)
         else:
             listed = [tuple(pair) if isinstance(pair, Iterable) else () for pair in pairs]
             if any(len(pair) != 2 for pair in listed):
@@ -297,7 +283,9 @@ class Matcher:
             probes = {id(each): self._one(each, probe_view, "probe") for each, _ in listed}
             others = {id(each): self._one(each, gallery_view, "gallery") for _, each in listed}
             records = [(probes[id(first)], others[id(second)]) for first, second in listed]
-        return decide_table(self.model, embed_pairs(self.model, records, views), fmr, views)
+        return decision.decide_table(
+            self.model, decision.embed_pairs(self.model, records, views), fmr, views
+        )
 
     def group(
         self, images: Images, view: str | None = None, *, thumbnails: bool = False
@@ -356,7 +344,7 @@ class Matcher:
         Raises:
             ImageError: Most of the images can't be used.
         """
-        records = gather(
+        records = sources.gather(
             images, self.model.locator, self.views, view, subject_pattern=subject_pattern
         )
         if not records:
@@ -435,17 +423,21 @@ class Matcher:
         return self.views[0] if probe_view is None else self.model.resolve(probe_view), gallery
 
     def _gather(self, images: Any, view: str | None, kind: str) -> list[Record]:
-        if self.model.locator is None and are_vectors(images):
+        if self.model.locator is None and sources.are_vectors(images):
             features = {f: None for each in self.model.encoders.values() for f in each.features}
-            return vector_records(images, list(features), view, kind.replace("image", "vector"))
-        return gather(images, self.model.locator, self.views, view, kind=kind)
+            return sources.vector_records(
+                images, list(features), view, kind.replace("image", "vector")
+            )
+        return sources.gather(images, self.model.locator, self.views, view, kind=kind)
 
     def _one(self, image: Any, view: str | None, side: str, landmarks: Any = None) -> Record:
-        if self.model.locator is None and are_vectors(image):
+        if self.model.locator is None and sources.are_vectors(image):
             if len(records := self._gather(image, view, f"{side} image")) == 1:
                 return records[0]
         elif is_one_image(image):
-            return record_of(image, view, landmarks, None, f"{side} image", self.model.locator)
+            return sources.record_of(
+                image, view, landmarks, None, f"{side} image", self.model.locator
+            )
         raise InputError(
             "verify takes two single images; use compare for lists, or FaceSet to pool one"
         )
@@ -467,7 +459,7 @@ class Matcher:
         if views := {each.view for each in against if isinstance(each, Template)}:
             records = for_search(self.model, records, views)
         outcomes = self._embed_records(records, assumed)
-        if len(outcomes) == 1 and names_one_image(images):
+        if len(outcomes) == 1 and sources.names_one_image(images):
             split_failures(outcomes)
         return outcomes
 

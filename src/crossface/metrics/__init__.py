@@ -1,15 +1,18 @@
 """Scores to error rates, with the conventions of bob.measure."""
 
-from crossface.metrics.comparisons import Comparisons, Side, failure_to_acquire_rate, split_scores
-from crossface.metrics.figures import Figures, GroupErrors, GroupRates, measure
-from crossface.metrics.intervals import Estimate
-from crossface.metrics.searches import (
+from crossface.metrics.comparisons import (
+    Comparisons,
     Searches,
+    Side,
     cmc,
+    failure_to_acquire_rate,
     fnir_at_fpir,
     mean_average_precision,
     rank_rate,
+    split_scores,
 )
+from crossface.metrics.figures import Figures, GroupErrors, GroupRates, measure
+from crossface.metrics.intervals import Estimate
 from crossface.metrics.verification import (
     Curve,
     Verification,

@@ -8,7 +8,7 @@ import numpy as np
 
 from crossface.arrays import Floats, Indices, Labels
 from crossface.errors import unknown
-from crossface.metrics.comparisons import Comparisons
+from crossface.metrics.comparisons import Comparisons, Searches
 from crossface.metrics.intervals import (
     MIN_SUBJECTS,
     Estimate,
@@ -16,7 +16,6 @@ from crossface.metrics.intervals import (
     clusters_of,
     resample_ratio,
 )
-from crossface.metrics.searches import Searches
 from crossface.metrics.verification import Verification
 
 FMRS = (0.01, 0.001)

@@ -21,7 +21,7 @@ from safetensors import SafetensorError
 from crossface.errors import InputError
 from crossface.features.extractors import Extractor, Feature, Layer, Lcsse
 from crossface.features.names import read_feature
-from crossface.features.restoration import Restorer
+from crossface.features.preparations import Restorer
 from crossface.features.traits import LOOK_UNITS, N_TRAITS, Texture, Tone
 from crossface.learners.projection import Projection
 from crossface.memory import require_memory

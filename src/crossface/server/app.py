@@ -37,9 +37,8 @@ from crossface.matcher import Matcher
 from crossface.model.storage import is_model_file
 from crossface.parallel import count_cores, one_blas_thread
 from crossface.server import schemas
-from crossface.server.access import Access, Guard, refusal
+from crossface.server.access import Access, Guard, PixelBudget, refusal
 from crossface.server.routes import add_gallery_routes, add_model_routes
-from crossface.server.uploads import PixelBudget
 from crossface.vision.images import image_name
 
 _MEDIA_TYPES = {".css": "text/css", ".js": "text/javascript"}

@@ -16,9 +16,9 @@ from crossface.html_pages import data_uri
 from crossface.log import Log, Provenance
 from crossface.matcher import Matcher
 from crossface.server import schemas
-from crossface.server.uploads import PixelBudget, frame_of, one_person
+from crossface.server.access import PixelBudget, frame_of, one_person
+from crossface.vision.detection import find_pupils
 from crossface.vision.images import image_size, preview_jpeg, read_image
-from crossface.vision.landmarks import find_pupils
 from crossface.vision.video import is_video
 
 MAX_LISTED = 1000

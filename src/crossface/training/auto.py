@@ -17,16 +17,11 @@ from crossface.learners.projection import Projection
 from crossface.learners.steps import Center, condition
 from crossface.model.encoder import Channel, Encoder, Normaliser
 from crossface.model.model import Model
+from crossface.training import unpaired
 from crossface.training.cross_validation import MIN_SUBJECTS, Roster, learnt_vectors
 from crossface.training.data import copies_in
 from crossface.training.fusion import Whitening, choose_fusion, priors_of
 from crossface.training.preparation_choice import choose_preparations
-from crossface.training.unpaired import (
-    describe_unpaired,
-    guess_subjects,
-    limit_unlabelled,
-    unlike_the_pairs,
-)
 from crossface.training.whitening import fit_whitening
 
 MAX_EMBEDDING_SIZE = 1024
@@ -111,7 +106,7 @@ def plan_auto(store: FeatureStore, views: tuple[str, ...], asked: Sequence[Featu
         # Preparations are judged on the first feature, and those that share its network's pass.
         sources = [each.network if isinstance(each, Layer) else each for each in features]
         judged = [f for f, source in zip(features, sources, strict=True) if source == sources[0]]
-        preparations = choose_preparations(limit_unlabelled(store)[0], views, judged)
+        preparations = choose_preparations(unpaired.limit_unlabelled(store)[0], views, judged)
     prepared = [{v: feature.prepared(preparations[v]) for v in views} for feature in features]
     return _plan_channels(views, features, preparations, store, prepared)
 
@@ -123,7 +118,7 @@ def _plan_channels(
     store: FeatureStore,
     prepared: Sequence[Mapping[str, Feature]],
 ) -> Plan:
-    store, notes = limit_unlabelled(store)
+    store, notes = unpaired.limit_unlabelled(store)
     store.extract({view: [each[view] for each in prepared] for view in views})
     store = store.take(store.usable)
     roster = roster_of(store, views)
@@ -163,9 +158,9 @@ def _plan_channels(
         return _normalised(model, learnt_vectors(model, store.take(shown)), roster.take(shown))
 
     if roster.guessed.any():
-        roster = guess_subjects(roster, matrices[0], learn, copies_in(store.dataset))
-    unlike = unlike_the_pairs(roster, matrices[0])
-    notes += describe_unpaired(roster, unlike)
+        roster = unpaired.guess_subjects(roster, matrices[0], learn, copies_in(store.dataset))
+    unlike = unpaired.unlike_the_pairs(roster, matrices[0])
+    notes += unpaired.describe_unpaired(roster, unlike)
     others = store.take(unlike).records
     if unlike.any():
         store, roster = store.take(~unlike), roster.take(~unlike)

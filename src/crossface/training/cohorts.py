@@ -18,8 +18,8 @@ from crossface.features.traits import LOOK, LOOK_UNITS
 from crossface.learners.steps import unit_rows
 from crossface.model.calibration import Calibration
 from crossface.model.embed import embed_people
+from crossface.model.grouping import beyond_chance, first_of_each, link_rows, standardise
 from crossface.model.impostors import FEWEST_PEOPLE, RULES, Cohort, Population
-from crossface.model.linkage import beyond_chance, first_of_each, link_rows, standardise
 from crossface.model.model import Model, untrained, view_pairs
 from crossface.model.scoring import Stack, score_matrix
 from crossface.model.template import Template

@@ -10,13 +10,12 @@ import numpy as np
 
 from crossface.arrays import Floats, Indices
 from crossface.features.extractors import Feature
-from crossface.features.preparations import PLAIN, PREPARATIONS, RESTORE, Preparation
-from crossface.features.restoration import Restorer
+from crossface.features.preparations import PLAIN, PREPARATIONS, RESTORE, Preparation, Restorer
 from crossface.features.store import FeatureStore
 from crossface.features.traits import SFACE
 from crossface.learners.steps import unit_rows
 from crossface.training.cross_validation import MIN_SUBJECTS, Roster
-from crossface.training.separation import Separation, gain, separate
+from crossface.training.fusion import Separation, gain, separate
 from crossface.vision.alignment import eye_distance
 from crossface.vision.faces import Face
 

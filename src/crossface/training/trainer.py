@@ -20,21 +20,15 @@ from crossface.model.embed import embed
 from crossface.model.encoder import Channel, Embedding, Encoder
 from crossface.model.model import Model, ViewPair
 from crossface.model.template import Template
+from crossface.training import cross_validation
 from crossface.training.adaptation.checkpoints import resumable, work_file
 from crossface.training.adaptation.effort import network_to_adapt
 from crossface.training.audit import audit
 from crossface.training.auto import MAX_EMBEDDING_SIZE, Plan, plan_auto, roster_of
 from crossface.training.cohorts import calibrated_on
-from crossface.training.cross_validation import (
-    Pairs,
-    Roster,
-    ScoredFold,
-    cross_validate,
-    measure,
-    plain_folds,
-)
+from crossface.training.cross_validation import Pairs, Roster, ScoredFold
+from crossface.training.fusion import gain, separate
 from crossface.training.methods import AUTO, Method
-from crossface.training.separation import gain, separate
 from crossface.training.unpaired import without_strays
 from crossface.training.view_profiles import fit_view_classifier
 
@@ -78,7 +72,7 @@ def _finish(
     plan: Plan, method: Method, failures: tuple[Failure, ...], mistakes: tuple[str, ...]
 ) -> Model:
     views = plan.roster.views
-    model, folds = cross_validate(plan.fit, plan.store, plan.roster)
+    model, folds = cross_validation.cross_validate(plan.fit, plan.store, plan.roster)
 
     embeddings = plan.store.matrix(plan.embeddings, MAX_EMBEDDING_SIZE)
     encoders = {
@@ -148,7 +142,7 @@ def _calibrate(
     plain embeddings, unless held-out subjects show that the learnt space does better. SFace's are
     always used, since only they are known to be safe on people unlike the training ones.
     """
-    plain = plain_folds(embeddings, folds)
+    plain = cross_validation.plain_folds(embeddings, folds)
     calibrations, plain_calibrations = {}, {}
     for first, second in combinations_with_replacement(roster.views, 2):
         learnt, unlearnt = (Pairs.between(roster, each, first, second) for each in (folds, plain))
@@ -189,9 +183,12 @@ def _figures(
         scores = fold.scores[np.ix_(kept, kept)]
         narrowed.append(ScoredFold(np.searchsorted(rows, fold.rows[kept]), scores))
     baseline = plan.store.take(rows).matrix(dict.fromkeys(roster.views, plan.baseline))
-    plain = plain_folds(baseline, narrowed)
+    plain = cross_validation.plain_folds(baseline, narrowed)
     shown = roster.take(rows)
     return {
-        view: (measure(shown, plain, view), measure(shown, narrowed, view))
+        view: (
+            cross_validation.measure(shown, plain, view),
+            cross_validation.measure(shown, narrowed, view),
+        )
         for view in roster.measurable
     }

@@ -12,9 +12,9 @@ from crossface.arrays import Floats, Indices, Mask
 from crossface.features.names import first_feature
 from crossface.features.store import FeatureStore
 from crossface.features.traits import Tone
-from crossface.learners.cells import averaging
 from crossface.learners.steps import unit_rows
-from crossface.model.linkage import first_of_each, link_rows, pair_up
+from crossface.learners.views import averaging
+from crossface.model.grouping import first_of_each, link_rows, pair_up
 from crossface.training.cross_validation import Roster
 
 _MOST_UNLABELLED = _MOST_LABELLED = 2000

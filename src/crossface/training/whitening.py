@@ -15,10 +15,10 @@ import numpy as np
 from scipy import sparse
 
 from crossface.arrays import Floats, Indices
-from crossface.learners.cells import Cells, averaging
 from crossface.learners.eigen import mean_eigenvalue, principal_axes, shrunk_whitener
 from crossface.learners.projection import Projection, Stage
 from crossface.learners.steps import Center, Linear, LowRank
+from crossface.learners.views import Cells, averaging
 from crossface.training.cross_validation import Fold, Roster
 
 # Ridges in units of the scatter's typical large eigenvalue, which suits any width and roster.

@@ -48,6 +48,10 @@ class Crop:
         return fit_similarity(anchors @ landmarks, self.points)
 
 
+SQUARE_CROP = Crop((112, 112), MEAN_FACE)
+"""The framing of most face networks, and of thumbnails."""
+
+
 def fit_similarity(source: Floats, target: Floats) -> Floats:
     """The least-squares rotation, scale and shift from `source` points to `target`, as 2 × 3."""
     (start, centred), (end, spread) = _centred(source), _centred(target)

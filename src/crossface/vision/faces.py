@@ -13,37 +13,11 @@ from numpy.typing import ArrayLike
 
 from crossface.arrays import Floats, Pixels
 from crossface.errors import ImageError, Message, unknown
-from crossface.vision.alignment import (
-    MEAN_FACE,
-    Crop,
-    align,
-    eye_distance,
-    fit_similarity,
-    invert,
-    move_points,
-    scaling,
-)
-from crossface.vision.detection import (
-    SURE,
-    UPRIGHT,
-    Detection,
-    Detector,
-    count_others,
-    find_faces,
-    pick_subject,
-    turn_image,
-    turn_of,
-)
+from crossface.vision import alignment, detection
+from crossface.vision.alignment import MEAN_FACE, SQUARE_CROP, Crop
+from crossface.vision.detection import SURE, SWAPPED, UPRIGHT, Detection, Detector
 from crossface.vision.enhancement import expose, sketchiness
 from crossface.vision.images import ImageSource, image_size, largest_reduction, read_image
-from crossface.vision.landmarks import (
-    SWAPPED,
-    check_landmarks,
-    complete_landmarks,
-    find_pupils,
-    is_swapped,
-    refine_given,
-)
 
 DETECTORS = {"yunet": "crossface.vision.yunet", "haar": "crossface.vision.haar", "none": ""}
 NO_FACE = Message.of(
@@ -62,7 +36,6 @@ _SEARCH_SIDES = (480, 1280)
 _LARGEST_UNTILED, _TILE, _TILE_OVERLAP, _TILE_ZOOM = 2560, 1024, 128, 1.25
 # The middle and the half axes of the mean face's outline, from the forehead to the chin.
 _OUTLINE_CENTRE, _OUTLINE_RADII = np.array((56.0, 62)), (40, 54)
-_THUMBNAIL = Crop((112, 112), MEAN_FACE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +62,7 @@ class Place:
     @property
     def landmarks(self) -> Floats:
         """The points in the full-size image."""
-        return move_points(self.points, scaling(self.reduction, self.reduction))
+        return alignment.move_points(self.points, alignment.scaling(self.reduction, self.reduction))
 
     def to_array(self) -> Floats:
         """Every field, in one row of float64."""
@@ -138,7 +111,9 @@ class Face:
     @property
     def pupils(self) -> Floats:
         """Where to draw the eyes on `pixels`. YuNet's own eye points lie toward the lower lids."""
-        return replace(self.place, points=find_pupils(self.decoded, self.place.points)).landmarks
+        return replace(
+            self.place, points=detection.find_pupils(self.decoded, self.place.points)
+        ).landmarks
 
     @property
     def box(self) -> tuple[int, int, int, int]:
@@ -146,8 +121,8 @@ class Face:
         size = image_size(self.decoded if self.place.reduction == 1 else self.source)
         if self.place.aligned:
             return 0, 0, *size
-        to_image = fit_similarity(MEAN_FACE, self.landmarks)
-        centre = move_points(_OUTLINE_CENTRE, to_image) + 0.5
+        to_image = alignment.fit_similarity(MEAN_FACE, self.landmarks)
+        centre = alignment.move_points(_OUTLINE_CENTRE, to_image) + 0.5
         radii = np.hypot(*(to_image[:, :2] * _OUTLINE_RADII).T)
         corners = np.clip([centre - radii, centre + radii], 0, size).round().astype(int)
         left, top, right, bottom = corners.ravel().tolist()
@@ -156,14 +131,14 @@ class Face:
     def crop(self, crop: Crop) -> Pixels:
         """The face, aligned to `crop`."""
         if not self.place.aligned:
-            return align(self.decoded, self.place.points, crop)
+            return alignment.align(self.decoded, self.place.points, crop)
         quality = cv2.INTER_AREA if self.decoded.shape[1] > crop.size[0] else cv2.INTER_CUBIC
         pixels = np.asarray(cv2.resize(self.decoded, crop.size, interpolation=quality), np.uint8)
         return crop.filter(pixels) if crop.filter else pixels
 
     def thumbnail(self) -> Pixels:
         """The aligned face at 112 × 112, brightened if it is dark."""
-        return expose(self.crop(_THUMBNAIL))
+        return expose(self.crop(SQUARE_CROP))
 
 
 @dataclass(frozen=True)
@@ -205,13 +180,15 @@ class Locator:
         """
         size = image_size(source)
         if landmarks is not None:
-            return self._locate_given(source, size, check_landmarks(landmarks, size))
+            return self._locate_given(source, size, detection.check_landmarks(landmarks, size))
         if self.detector == "none":
-            points = move_points(MEAN_FACE, scaling(size[0] / 112, size[1] / 112))
+            points = alignment.move_points(
+                MEAN_FACE, alignment.scaling(size[0] / 112, size[1] / 112)
+            )
             return Face(read_image(source), Place(points, aligned=True))
         pixels, faces = self._search(source, size)
-        subject = pick_subject(faces, pixels, strict=True)
-        n_others = count_others(faces, subject)
+        subject = detection.pick_subject(faces, pixels, strict=True)
+        n_others = detection.count_others(faces, subject)
         place = Place(subject.landmarks, round(size[0] / pixels.shape[1]), n_others=n_others)
         face = Face(pixels, place, source)
         if _reduction_for(face.landmarks) < place.reduction:
@@ -223,7 +200,7 @@ class Locator:
             return replace(first_look, is_clear=True)
         refined = self.backend.refine(face.decoded, face.place.points)
         # A tight crop's close-ups are mostly border, so they can't overrule a sure first look.
-        is_tight = eye_distance(face.landmarks) > _TIGHT * min(size)
+        is_tight = alignment.eye_distance(face.landmarks) > _TIGHT * min(size)
         if refined is None and not (is_tight and subject.confidence >= SURE):
             raise ImageError(NO_FACE)
         return _placed(face, refined) if refined else first_look
@@ -239,9 +216,11 @@ class Locator:
         if self.detector == "none":
             return [self.locate(source)]
         pixels = read_image(source)
-        seeds = find_faces(self.backend, pixels) if thorough else []
-        subject = pick_subject(seeds, pixels) if seeds else None
-        turned, back = turn_image(pixels, turn_of(subject.landmarks) if subject else 0)
+        seeds = detection.find_faces(self.backend, pixels) if thorough else []
+        subject = detection.pick_subject(seeds, pixels) if seeds else None
+        turned, back = detection.turn_image(
+            pixels, detection.turn_of(subject.landmarks) if subject else 0
+        )
         scanned = [face.moved(back) for face in self._scan(turned)]
         scanned.sort(key=lambda face: -face.confidence)
         found: list[Detection] = []
@@ -251,7 +230,7 @@ class Locator:
             face = self.confirm(pixels, rough, 0 if rough is subject else SURE)
             if face and not any(map(face.overlaps, found)):
                 found.append(face)
-        found.sort(key=lambda face: -eye_distance(face.landmarks))
+        found.sort(key=lambda face: -alignment.eye_distance(face.landmarks))
         return [_placed(Face(pixels, Place(face.landmarks)), face) for face in found]
 
     def confirm(self, pixels: Pixels, rough: Detection, least: float = SURE) -> Detection | None:
@@ -285,9 +264,9 @@ class Locator:
         best, confidence = None, 0.0
         for side in _SEARCH_SIDES:
             pixels = read_image(source, largest_reduction(max(size) / side))
-            faces = find_faces(self.backend, pixels)
-            if faces and pick_subject(faces, pixels).confidence > confidence:
-                best, confidence = (pixels, faces), pick_subject(faces, pixels).confidence
+            faces = detection.find_faces(self.backend, pixels)
+            if faces and detection.pick_subject(faces, pixels).confidence > confidence:
+                best, confidence = (pixels, faces), detection.pick_subject(faces, pixels).confidence
             if confidence >= SURE or max(pixels.shape[:2]) >= min(max(size), _SEARCH_SIDES[-1]):
                 break
         if best is None:
@@ -296,36 +275,38 @@ class Locator:
 
     def _locate_given(self, source: ImageSource, size: tuple[int, int], given: Floats) -> Face:
         exact = self.exact or self.detector == "none"
-        if exact and is_swapped(given):
+        if exact and detection.is_swapped(given):
             raise ImageError(SWAPPED)
-        face = _read_around(source, size, complete_landmarks(given))
+        face = _read_around(source, size, detection.complete_landmarks(given))
         if exact:
             return _placed(face, Detection(face.place.points, 1))
-        given = move_points(given, invert(scaling(face.place.reduction, face.place.reduction)))
-        return _placed(face, refine_given(self.backend, face.decoded, given))
+        given = alignment.move_points(
+            given, alignment.invert(alignment.scaling(face.place.reduction, face.place.reduction))
+        )
+        return _placed(face, detection.refine_given(self.backend, face.decoded, given))
 
 
 def _is_clear(face: Face) -> bool:
     """Whether it is a large, frontal, photographed face that the detector is sure of."""
     left, right, nose = face.landmarks[:3]
-    distance = eye_distance(face.landmarks)
+    distance = alignment.eye_distance(face.landmarks)
     nose_offset = abs((nose - (left + right) / 2) @ (right - left)) / distance**2
     return (
         face.place.confidence >= UPRIGHT
         and distance >= _CLEAR_EYE_DISTANCE
         and nose_offset < _CLEAR_NOSE_OFFSET
-        and not sketchiness(face.crop(_THUMBNAIL))
+        and not sketchiness(face.crop(SQUARE_CROP))
     )
 
 
 def _placed(face: Face, found: Detection) -> Face:
-    points, turn = found.landmarks, turn_of(found.landmarks)
+    points, turn = found.landmarks, detection.turn_of(found.landmarks)
     place = replace(face.place, points=points, confidence=found.confidence, turn=turn)
     return replace(face, place=place)
 
 
 def _reduction_for(landmarks: Floats) -> int:
-    return largest_reduction(eye_distance(landmarks) / _AMPLE_EYE_DISTANCE)
+    return largest_reduction(alignment.eye_distance(landmarks) / _AMPLE_EYE_DISTANCE)
 
 
 def _read_around(
@@ -334,5 +315,7 @@ def _read_around(
     """Decode the image no larger than the face needs."""
     pixels = read_image(source, _reduction_for(landmarks))
     reduction = round(size[0] / pixels.shape[1])
-    points = move_points(landmarks, invert(scaling(reduction, reduction)))
+    points = alignment.move_points(
+        landmarks, alignment.invert(alignment.scaling(reduction, reduction))
+    )
     return Face(pixels, Place(points, reduction, n_others=n_others), source)

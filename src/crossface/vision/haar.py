@@ -9,26 +9,19 @@ import numpy as np
 
 from crossface.arrays import Floats, Pixels
 from crossface.errors import MissingDependencyError
-from crossface.vision.alignment import (
-    MEAN_FACE,
-    eye_distance,
-    fit_similarity,
-    invert,
-    move_points,
-    scaling,
-    warp,
-)
+from crossface.vision import alignment
+from crossface.vision.alignment import MEAN_FACE
 from crossface.vision.detection import Detection
 from crossface.vision.enhancement import expose, exposures
 
 # Where the landmarks lie on average in the face cascade's box, as shares of its side.
-_IN_BOX = fit_similarity(MEAN_FACE[:2], np.array([(0.305, 0.385), (0.695, 0.385)]))
-_BOX_LANDMARKS = move_points(MEAN_FACE, _IN_BOX)
+_IN_BOX = alignment.fit_similarity(MEAN_FACE[:2], np.array([(0.305, 0.385), (0.695, 0.385)]))
+_BOX_LANDMARKS = alignment.move_points(MEAN_FACE, _IN_BOX)
 _LARGEST_SCAN = 1280
 # A close-up is searched in finer steps than a whole image, and twice.
 _CLOSE_UP_BOXES_PER_VOTE = 5
 _WINDOW = 160
-_WINDOW_FACE = (MEAN_FACE - (56, 62)) * 40 / eye_distance(MEAN_FACE) + _WINDOW / 2
+_WINDOW_FACE = (MEAN_FACE - (56, 62)) * 40 / alignment.eye_distance(MEAN_FACE) + _WINDOW / 2
 
 # A cascade keeps its working memory inside itself, so each thread needs its own.
 _cascades = threading.local()
@@ -61,8 +54,12 @@ def search(image: Pixels) -> Iterator[list[Detection]]:
         best = faces or best
         yield best
         # Near the smallest size that the first attempt sees, it may have missed an equal face.
-        largest = max((eye_distance(face.landmarks) for face in faces), default=0) * side / longest
-        if best and (side > 128 or largest > 43.5 * eye_distance(_BOX_LANDMARKS)):
+        largest = (
+            max((alignment.eye_distance(face.landmarks) for face in faces), default=0)
+            * side
+            / longest
+        )
+        if best and (side > 128 or largest > 43.5 * alignment.eye_distance(_BOX_LANDMARKS)):
             return
 
 
@@ -80,14 +77,14 @@ def glance(image: Pixels, zoom: float) -> list[Detection]:
 def _detect_whole(image: Pixels, side: int, votes: int) -> list[Detection]:
     zoom = side / max(image.shape[:2])
     # The margin lets a box reach past the edge of a tight crop.
-    to_frame = scaling(zoom, zoom) + np.array([(0, 0, 16), (0, 0, 16)])
+    to_frame = alignment.scaling(zoom, zoom) + np.array([(0, 0, 16), (0, 0, 16)])
     size = (np.array(image.shape[1::-1]) * zoom).astype(int) + 32
-    for frame in exposures(warp(image, to_frame, (size[0], size[1]))):
+    for frame in exposures(alignment.warp(image, to_frame, (size[0], size[1]))):
         boxes = _boxes("frontalface_alt2", frame, (32, side + 32), 1.1, votes)
         if len(boxes):
             break
     faces = [Detection(_BOX_LANDMARKS * box[2] + box[:2], _confidence(box[3])) for box in boxes]
-    return [face.moved(invert(to_frame)) for face in faces]
+    return [face.moved(alignment.invert(to_frame)) for face in faces]
 
 
 def _confidence(votes: float) -> float:
@@ -117,8 +114,8 @@ def refine(image: Pixels, landmarks: Floats) -> Detection:
 
 def _close_up(image: Pixels, landmarks: Floats) -> tuple[Pixels, Floats]:
     """An upright window on the face, and the matrix that leads back to the image."""
-    to_window = fit_similarity(landmarks, _WINDOW_FACE)
-    return expose(warp(image, to_window, (_WINDOW, _WINDOW))), invert(to_window)
+    to_window = alignment.fit_similarity(landmarks, _WINDOW_FACE)
+    return expose(alignment.warp(image, to_window, (_WINDOW, _WINDOW))), alignment.invert(to_window)
 
 
 def _mean_box(window: Pixels) -> Detection:

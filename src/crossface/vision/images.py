@@ -17,15 +17,7 @@ from PIL import Image
 
 from crossface.arrays import Pixels
 from crossface.errors import ImageError
-from crossface.vision.image_file import (
-    check_size,
-    decode_file,
-    decode_pil,
-    decoder_errors,
-    file_size,
-    to_rgb,
-    upright_size,
-)
+from crossface.vision import image_file
 
 ImageSource: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
 
@@ -102,15 +94,15 @@ def read_image(source: ImageSource, reduce: int = 1) -> Pixels:
     source = as_image(source)
     if isinstance(source, np.ndarray):
         _array_size(source)
-        with decoder_errors():
-            pixels = to_rgb(source)
+        with image_file.decoder_errors():
+            pixels = image_file.to_rgb(source)
     elif isinstance(source, Image.Image):
-        with decoder_errors(), _lock_of(source):
-            check_size(source.size)
-            pixels = decode_pil(source)
+        with image_file.decoder_errors(), _lock_of(source):
+            image_file.check_size(source.size)
+            pixels = image_file.decode_pil(source)
     else:
-        with decoder_errors(), open_file(source) as stream:
-            pixels = decode_file(stream, reduce)
+        with image_file.decoder_errors(), open_file(source) as stream:
+            pixels = image_file.decode_file(stream, reduce)
     # A sparse sample shows that nearly every image isn't blank, without a pass over all of it.
     if _is_flat(pixels[:: len(pixels) // 8 + 1, :: pixels.shape[1] // 8 + 1]) and _is_flat(pixels):
         raise ImageError("the image is blank; use one that shows a face")
@@ -122,12 +114,12 @@ def image_size(source: ImageSource) -> tuple[int, int]:
     source = as_image(source)
     if isinstance(source, np.ndarray):
         return _array_size(source)
-    with decoder_errors():
+    with image_file.decoder_errors():
         if isinstance(source, Image.Image):
             with _lock_of(source):
-                return upright_size(source)
+                return image_file.upright_size(source)
         with open_file(source) as stream:
-            return file_size(stream)
+            return image_file.file_size(stream)
 
 
 def image_digest(source: ImageSource) -> bytes:
@@ -196,7 +188,7 @@ def open_file(source: str | os.PathLike[str] | bytes) -> IO[bytes]:
 
 
 def _file_digest(source: str | os.PathLike[str] | bytes) -> bytes:
-    with decoder_errors(), open_file(source) as stream:
+    with image_file.decoder_errors(), open_file(source) as stream:
         return hashlib.file_digest(cast(io.BufferedReader, stream), "sha256").digest()
 
 
@@ -235,7 +227,7 @@ def _array_size(array: NDArray[Any]) -> tuple[int, int]:
             f"a {array.dtype} array of shape {array.shape} isn't an image; "
             "give numbers of shape (height, width) or (height, width, 3)"
         )
-    return check_size((array.shape[1], array.shape[0]))
+    return image_file.check_size((array.shape[1], array.shape[0]))
 
 
 def _is_flat(pixels: Pixels) -> bool:

@@ -11,18 +11,8 @@ import numpy as np
 from crossface.arrays import Floats, Pixels
 from crossface.runtime.sessions import open_session
 from crossface.runtime.weights import WEIGHTS
-from crossface.vision.alignment import (
-    MEAN_FACE,
-    MIRRORED,
-    chain,
-    eye_distance,
-    fit_similarity,
-    invert,
-    mirroring,
-    move_points,
-    scaling,
-    warp,
-)
+from crossface.vision import alignment
+from crossface.vision.alignment import MEAN_FACE, MIRRORED
 from crossface.vision.detection import LEAST, SURE, Detection, pick_subject
 from crossface.vision.enhancement import clean, denoise, exposures, tint
 
@@ -64,7 +54,10 @@ def search(image: Pixels) -> Iterator[list[Detection]]:
         for faces in _detect_whole(image, zoom, fill, change):
             subject = pick_subject(faces, image)
             # A face of a few pixels is worth a try at a larger size, if the image has one.
-            legible = eye_distance(subject.landmarks) * zoom >= _LEGIBLE_EYE_DISTANCE or zoom >= 1
+            legible = (
+                alignment.eye_distance(subject.landmarks) * zoom >= _LEGIBLE_EYE_DISTANCE
+                or zoom >= 1
+            )
             confidence = subject.confidence if legible else min(subject.confidence, SURE - 0.01)
             if confidence > best_confidence:
                 best, best_confidence = faces, confidence
@@ -108,12 +101,14 @@ def _detect_whole(
     """Yield any faces in the exposure-corrected image, and then any sure ones in the original."""
     extent = np.array(image.shape[1::-1]) * zoom
     size = np.ceil(extent / fill / 32 - 1e-6).astype(int) * 32
-    to_frame = scaling(zoom, zoom)
+    to_frame = alignment.scaling(zoom, zoom)
     to_frame[:, 2] += (size - extent) / 2
-    frames = exposures(warp(image, to_frame, (size[0], size[1])))
+    frames = exposures(alignment.warp(image, to_frame, (size[0], size[1])))
     for frame, least in zip(frames, (LEAST, SURE), strict=False):
         (faces,) = _detect(change, denoise(frame))
-        if faces := [face.moved(invert(to_frame)) for face in faces if face.confidence > least]:
+        if faces := [
+            face.moved(alignment.invert(to_frame)) for face in faces if face.confidence > least
+        ]:
             yield faces
 
 
@@ -128,7 +123,7 @@ def refine(image: Pixels, landmarks: Floats) -> Detection | None:
     seen, change = _first_close_up(image, landmarks)
     # The detector sees only part of a head's tilt, so a tilted one is righted in several steps.
     for _ in range(4):
-        turn = fit_similarity(landmarks, _average(seen, landmarks))
+        turn = alignment.fit_similarity(landmarks, _average(seen, landmarks))
         if abs(turn[1, 0] / turn[0, 0]) < _SETTLED_TILT:
             break
         landmarks = _average(seen, landmarks)
@@ -143,7 +138,7 @@ def refine(image: Pixels, landmarks: Floats) -> Detection | None:
 def _first_close_up(image: Pixels, landmarks: Floats) -> tuple[list[Detection], _Filter]:
     """What the smallest close-up shows through the filter that suits the face, and that filter."""
     seen, best = _close_up(image, landmarks, *_CLOSE_UPS[0], _PLAIN), _PLAIN
-    is_portrait = eye_distance(landmarks) > _PORTRAIT_SHARE * max(image.shape[:2])
+    is_portrait = alignment.eye_distance(landmarks) > _PORTRAIT_SHARE * max(image.shape[:2])
     for change, enough in ((_NEGATIVE, _NOT_NEGATIVE), (_TINTED, LEAST if is_portrait else 0)):
         if _confidence(seen) < enough:
             changed = _close_up(image, landmarks, *_CLOSE_UPS[0], change)
@@ -156,18 +151,18 @@ def _close_up(
     image: Pixels, landmarks: Floats, eyes: int, side: int, change: _Filter
 ) -> list[Detection]:
     """The face in the middle of an upright window, and in that of its mirror image."""
-    target = (MEAN_FACE - (56, 62)) * eyes / eye_distance(MEAN_FACE) + side / 2
-    to_window = fit_similarity(landmarks, target)
-    window = clean(warp(image, to_window, (side, side), black=True))
+    target = (MEAN_FACE - (56, 62)) * eyes / alignment.eye_distance(MEAN_FACE) + side / 2
+    to_window = alignment.fit_similarity(landmarks, target)
+    window = clean(alignment.warp(image, to_window, (side, side), black=True))
     upright, mirrored = _detect(change, window, np.asarray(cv2.flip(window, 1), np.uint8))
     seen = []
     for faces, transform, order in (
         (upright, to_window, slice(None)),
-        (mirrored, chain(to_window, mirroring(side)), MIRRORED),
+        (mirrored, alignment.chain(to_window, alignment.mirroring(side)), MIRRORED),
     ):
         for face in faces:
             if math.hypot(*(face.landmarks - target).sum(axis=0)) / 5 < 0.7 * eyes:
-                points = move_points(face.landmarks[order], invert(transform))
+                points = alignment.move_points(face.landmarks[order], alignment.invert(transform))
                 seen.append(Detection(points, face.confidence))
                 break
     return seen

@@ -15,7 +15,7 @@ from crossface.features.traits import BRIGHTNESS, CONTRAST, DETAIL, POLARITY, to
 from crossface.parallel import run_jobs
 from crossface.vision.alignment import (
     MEAN_FACE,
-    Crop,
+    SQUARE_CROP,
     chain,
     eye_distance,
     move_points,
@@ -25,7 +25,6 @@ from crossface.vision.alignment import (
 from crossface.vision.enhancement import degrade
 from crossface.vision.faces import Face, Locator, Place
 
-_CROP = Crop((112, 112), MEAN_FACE)
 _CROP_EYES = eye_distance(MEAN_FACE)
 _LARGEST_EYES = 44
 _N_COMPARED, _N_LOCATED = 96, 100
@@ -114,7 +113,7 @@ class Camera:
         angle = np.degrees(random.normal(0, 0.06))
         pose = cv2.getRotationMatrix2D((56, 60), angle, eyes / _CROP_EYES).astype(np.float64)
         pose[:, 2] += side / 2 - np.array((56, 60)) + min(8, eyes / 4) * (random.random(2) - 0.5)
-        to_shot = chain(_CROP.transform(photo.place.points), pose)
+        to_shot = chain(SQUARE_CROP.transform(photo.place.points), pose)
         source = cv2.cvtColor(photo.decoded, cv2.COLOR_RGB2GRAY) if grey else photo.decoded
         large = warp(np.asarray(source), chain(to_shot, scaling(step, step)), (side * step,) * 2)
         # Each setting is a little more or less than the estimate.
@@ -137,7 +136,7 @@ class Camera:
             shot = self.shoot(photos[number % len(photos)], np.random.default_rng(number))
             with suppress(ImageError):
                 found = locator.locate(shot.decoded).landmarks
-                to_crop = _CROP.transform(shot.landmarks)
+                to_crop = SQUARE_CROP.transform(shot.landmarks)
                 return move_points(found, to_crop) - move_points(shot.landmarks, to_crop)
             return np.full((5, 2), np.inf)
 
@@ -171,7 +170,7 @@ def _compressed(pixels: Pixels, quality: int) -> Pixels:
 
 def _statistics(face: Face) -> list[float]:
     """Polarity, brightness, contrast, sidelight, the detail at four scales, and the grain."""
-    tone, halves = tone_of(face), np.hsplit(face.crop(_CROP)[32:112, 16:96], 2)
+    tone, halves = tone_of(face), np.hsplit(face.crop(SQUARE_CROP)[32:112, 16:96], 2)
     sidelight = abs(np.log((halves[0].mean() + 1) / (halves[1].mean() + 1)))
     brightness, contrast = np.log(64 * tone[BRIGHTNESS] + 1), tone[CONTRAST]
     detail = np.log(np.expm1(tone[DETAIL]) + 0.1) - contrast

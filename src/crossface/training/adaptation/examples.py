@@ -15,15 +15,8 @@ from crossface.features.store import FeatureStore
 from crossface.parallel import run_batches
 from crossface.training.adaptation.camera import Camera
 from crossface.training.adaptation.student import Student, Taps
-from crossface.vision.alignment import (
-    MEAN_FACE,
-    MIRRORED,
-    Crop,
-    eye_distance,
-    jitter,
-    move_points,
-    warp,
-)
+from crossface.vision import alignment
+from crossface.vision.alignment import MEAN_FACE, MIRRORED, Crop
 from crossface.vision.faces import Face, Place
 
 _SIDE, _MARGINS = 160, np.array((24, 20))
@@ -53,11 +46,11 @@ def read_portraits(store: FeatureStore, crop: Crop, keep_small: bool = False) ->
 
     def portrait(face: Face) -> Face:
         to_frame = frame.transform(face.place.points)
-        pixels = warp(face.decoded, to_frame, frame.size)
+        pixels = alignment.warp(face.decoded, to_frame, frame.size)
         is_plain = not (face.place.turn or face.place.aligned)
         if keep_small and is_plain and face.decoded.size < pixels.size:
             return face
-        return Face(pixels, Place(move_points(face.place.points, to_frame)))
+        return Face(pixels, Place(alignment.move_points(face.place.points, to_frame)))
 
     return read_faces(store, portrait)
 
@@ -110,7 +103,7 @@ class LabelledProbes:
         rows, crops = random.integers(len(self.probes), size=n), []
         for row in rows.tolist():
             face, shown = _varied(self.probes[row], random), random.integers(2)
-            face = Face(face.decoded, Place(jitter(face.place.points, 1, random)))
+            face = Face(face.decoded, Place(alignment.jitter(face.place.points, 1, random)))
             crops.append(self.preparation.crop(face, self.student.crop, bool(shown)))
         chosen = torch.from_numpy(self.subjects[rows])
         return crops, [each[chosen] for each in self.targets]
@@ -126,7 +119,7 @@ def _mixed(first: Face, second: Face, random: Generator) -> Face:
         shares = np.full(side, random.uniform(0.3, 0.7))
     else:
         seam = random.uniform(points[:2, 1].mean(), points[3:, 1].mean())
-        shares = np.clip((rows - seam) / (0.45 * eye_distance(points)) + 0.5, 0, 1)
+        shares = np.clip((rows - seam) / (0.45 * alignment.eye_distance(points)) + 0.5, 0, 1)
     weights = np.repeat(shares.astype(np.float32)[:, None], side, axis=1)
     pixels = cv2.blendLinear(first.decoded, second.decoded, 1 - weights, weights)
     moved = np.interp(points[:, 1], rows, shares)[:, None] * (second.place.points - points)
@@ -140,6 +133,6 @@ def _varied(face: Face, random: Generator) -> Face:
     stretch = random.choice((-1, 1)) * np.exp(random.normal(0, 0.04))
     height, width = pixels.shape[:2]
     transform = np.array([[stretch, 0, (1 - stretch) * (width - 1) / 2], [0, 1, 0]])
-    points = move_points(face.place.points, transform)
+    points = alignment.move_points(face.place.points, transform)
     points = points[MIRRORED] if stretch < 0 else points
-    return Face(warp(pixels, transform, (width, height)), Place(points))
+    return Face(alignment.warp(pixels, transform, (width, height)), Place(points))

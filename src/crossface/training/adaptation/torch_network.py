@@ -13,14 +13,7 @@ from torch.nn import functional
 
 from crossface.arrays import Floats
 from crossface.errors import InputError
-from crossface.runtime.layers import (
-    activation_maps,
-    attributes_of,
-    constants_of,
-    fold_batch_norm,
-    load_graph,
-    split_nodes,
-)
+from crossface.runtime import layers
 from crossface.runtime.sessions import starter
 
 Weights: TypeAlias = dict[str, tuple[Tensor, Tensor]]
@@ -44,8 +37,11 @@ class TorchNetwork:
     """
 
     def __init__(self, path: Path, name: str, device: torch.device, dtype: torch.dtype) -> None:
-        model = load_graph(path)
-        nodes, constants = split_nodes(model.graph)[0], constants_of(model, starter(path))
+        model = layers.load_graph(path)
+        nodes, constants = (
+            layers.split_nodes(model.graph)[0],
+            layers.constants_of(model, starter(path)),
+        )
         if unknown := sorted({node.op_type for node in nodes} - OPERATORS.keys()):
             raise InputError(
                 f"--adapt takes convolutional networks, and can't train {name}, which uses "
@@ -53,7 +49,7 @@ class TorchNetwork:
             )
         self.device, self.dtype, self._image = device, dtype, model.graph.input[0].name
         self.outputs = [output.name for output in model.graph.output]
-        self.maps = [name for name, _ in activation_maps(model)]
+        self.maps = [name for name, _ in layers.activation_maps(model)]
         self.weights: Weights = {}
         self.factors: dict[str, Tensor] = {}
         self._steps: list[_Step] = []
@@ -66,11 +62,11 @@ class TorchNetwork:
                 continue  # This batch norm is folded into its convolution.
             if node.op_type == "Conv":
                 conv, norm = outputs[0], norms.get(outputs[0])
-                folded = fold_batch_norm(constants, node, norm)
+                folded = layers.fold_batch_norm(constants, node, norm)
                 kernel, bias, self.factors[conv] = (torch.tensor(a, device=device) for a in folded)
                 self.weights[conv] = kernel, bias
                 inputs, outputs = inputs[:1], [*(norm or node).output]
-            function = partial(OPERATORS[node.op_type], **attributes_of(node))
+            function = partial(OPERATORS[node.op_type], **layers.attributes_of(node))
             self._steps.append((function, inputs, outputs, conv))
         read = constants.keys() & {name for _, inputs, *_ in self._steps for name in inputs}
         tensors = {name: torch.tensor(np.array(constants[name]), device=device) for name in read}

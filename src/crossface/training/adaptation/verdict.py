@@ -14,8 +14,7 @@ from crossface.features.store import FeatureStore
 from crossface.learners.steps import unit_rows
 from crossface.metrics import Verification
 from crossface.training.cross_validation import Pairs, Roster
-from crossface.training.fusion import priors_of, score_channels
-from crossface.training.separation import separate
+from crossface.training.fusion import priors_of, score_channels, separate
 
 Channels: TypeAlias = Sequence[Mapping[str, Feature]]
 """Each channel's feature in every view."""
