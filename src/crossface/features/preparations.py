@@ -41,10 +41,7 @@ _N_BLOCKS, _BLOCK, _WINDOW = 14, 4, 10
 _DETAIL_POINTS = move_points(MEAN_FACE, scaling(0.5, 0.5))
 _DETAIL_SIZE = (_N_BLOCKS * _BLOCK,) * 2
 _N_ORIENTATIONS, _N_CELLS = 6, 12
-_SHAPES = (
-    (_N_ORIENTATIONS * _N_CELLS**2 + 1, 10),
-    (_N_BLOCKS**2, _WINDOW**2 + 1, _BLOCK**2),
-)
+_SHAPES = ((_N_ORIENTATIONS * _N_CELLS**2 + 1, 10), (_N_BLOCKS**2, _WINDOW**2 + 1, _BLOCK**2))
 RESTORE = "restore"
 # The mirror image is also framed a little wider, since two different crops average out more noise.
 _MIRROR_ZOOM = 0.94

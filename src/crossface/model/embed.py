@@ -11,14 +11,7 @@ from numpy.typing import ArrayLike
 
 from crossface.arrays import Indices
 from crossface.datasets.dataset import view_name
-from crossface.errors import (
-    Code,
-    Failure,
-    ImageError,
-    InputError,
-    Message,
-    Mismatch,
-)
+from crossface.errors import Code, Failure, ImageError, InputError, Message, Mismatch
 from crossface.features.records import Record, check_failures, extract, in_batches, vectors_of
 from crossface.features.traits import CARTOON, DAMAGE, SFACE_OUTPUT, SKETCH, STRANGENESS, Traits
 from crossface.learners.rows import as_rows

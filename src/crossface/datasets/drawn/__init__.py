@@ -19,10 +19,7 @@ from crossface.tables import write_table
 
 
 def make_faces(
-    n_subjects: int,
-    views: Sequence[str] = ("photo", "sketch"),
-    n_images: int = 1,
-    seed: int = 0,
+    n_subjects: int, views: Sequence[str] = ("photo", "sketch"), n_images: int = 1, seed: int = 0
 ) -> Dataset:
     """Draw subjects s001, s002, … in each view, with their pixels and five landmarks.
 
