@@ -11,7 +11,7 @@ from benchmarks.conditions import strangers
 from benchmarks.grouping import embedded
 from benchmarks.harness import Row, faster, race, under
 from crossface import Matcher
-from crossface.learners.steps import unit_rows
+from crossface.learners.projection import unit_rows
 from crossface.model.grouping import group
 from crossface.training.cohorts import calibrated_on
 

@@ -15,9 +15,9 @@ from benchmarks.harness import faster, race, real_data, within
 from benchmarks.peers import networks
 from crossface import Matcher
 from crossface.datasets import load_dataset
-from crossface.features.names import default_channels
+from crossface.features.extractors import default_channels
 from crossface.features.network_file import NetworkFile
-from crossface.learners.steps import unit_rows
+from crossface.learners.projection import unit_rows
 from crossface.matcher import FeatureStore
 from crossface.parallel import cluster, run_batches
 from crossface.runtime.sessions import onnxruntime

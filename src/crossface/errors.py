@@ -118,12 +118,10 @@ class Failure:
     def message(self) -> Message:
         return Message.of(self.code, str(self))
 
-
-@dataclass(frozen=True)
-class Mismatch(Failure):
-    """A `MismatchError` for one item of a batch."""
-
-    code: Code = field(default="mismatch", compare=False)
+    @property
+    def can_be_forced(self) -> bool:
+        """Whether it failed only because its images or people don't agree."""
+        return self.code in ("mismatch", "several-people")
 
 
 def unknown(kind: str, name: object, known: Iterable[object]) -> InputError:

@@ -19,10 +19,10 @@ def render(name: str, **values: object) -> Iterator[str]:
     return pages.get_template(name).generate(values)
 
 
-def write_page(pieces: Iterator[str], path: StrPath) -> None:
-    """Write a rendered page, readable by its owner only."""
+def write_page(path: StrPath, name: str, **values: object) -> None:
+    """Render a page to a file that is readable by its owner only."""
     with atomic_write(path) as stream:
-        stream.writelines(piece.encode(errors="replace") for piece in pieces)
+        stream.writelines(piece.encode(errors="replace") for piece in render(name, **values))
 
 
 def data_uri(file: bytes, media_type: str = "image/jpeg") -> str:

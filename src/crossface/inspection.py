@@ -15,7 +15,7 @@ from crossface.features.records import Record
 from crossface.features.sources import Images, gather
 from crossface.files import StrPath
 from crossface.gallery.enrolment import refuse_if_poor
-from crossface.html_pages import render, write_page
+from crossface.html_pages import write_page
 from crossface.matcher import Matcher
 from crossface.model.calibration import Threshold
 from crossface.model.embed import embed, find_people
@@ -172,7 +172,7 @@ def _describe(
 
 def write_inspection(images: Sequence[InspectedImage], path: StrPath) -> None:
     """Write each image beside its faces, readable by the file's owner only."""
-    write_page(render("inspection.html", images=images), path)
+    write_page(path, "inspection.html", images=images)
 
 
 @dataclass(frozen=True)

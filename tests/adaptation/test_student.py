@@ -7,14 +7,16 @@ torch = pytest.importorskip("torch", reason="adaptation needs the adapt extra")
 
 from crossface.datasets import make_faces  # noqa: E402
 from crossface.errors import InputError  # noqa: E402
-from crossface.features.names import parse_feature  # noqa: E402
+from crossface.features.extractors import parse_feature  # noqa: E402
 from crossface.training.adaptation.course import (  # noqa: E402
     Course,
     descend,
     whitened_changes,
 )
-from crossface.training.adaptation.student import Student  # noqa: E402
-from crossface.training.adaptation.torch_network import OPERATORS  # noqa: E402
+from crossface.training.adaptation.student import (  # noqa: E402
+    OPERATORS,
+    Student,
+)
 from crossface.vision.enhancement import clean  # noqa: E402
 from crossface.vision.faces import Face, Place  # noqa: E402
 from tests.adaptation import networks  # noqa: E402

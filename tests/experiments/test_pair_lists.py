@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import pytest
 
-from crossface.datasets.pairs import is_pair_list, read_pairs
+from crossface.datasets.manifest import is_pair_list, read_pairs
 from crossface.metrics import cllr, eer
 from tests.gallery.conftest import world  # noqa: F401
 

@@ -14,7 +14,7 @@ import pytest
 from crossface import Matcher
 from crossface.datasets import make_faces
 from crossface.errors import InputError, MissingDependencyError
-from crossface.features.names import parse_feature
+from crossface.features.extractors import parse_feature
 from crossface.runtime.weights import WEIGHTS, HubFile
 from tests.features.test_networks import write_network
 

@@ -14,7 +14,7 @@ from onnx import numpy_helper
 from crossface import Matcher
 from crossface.datasets import make_faces
 from crossface.errors import CrossfaceWarning, InputError
-from crossface.features.names import default_channels, parse_feature, read_feature
+from crossface.features.extractors import default_channels, parse_feature, read_feature
 from crossface.runtime import sessions
 from tests.model_bytes import reloaded
 
@@ -271,7 +271,7 @@ def test_a_gpu_build_that_was_overwritten_is_named_with_its_cure(export, tmp_pat
     (tmp_path / "onnxruntime_gpu-1.22.0.dist-info").mkdir()
     # The warning comes with a process's first network.
     code = f"""
-from crossface.features.names import parse_feature
+from crossface.features.extractors import parse_feature
 from crossface.runtime.sessions import onnxruntime
 onnxruntime.__file__ = {str(tmp_path / "onnxruntime/__init__.py")!r}
 parse_feature({export(RELU)!r})

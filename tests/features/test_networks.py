@@ -11,10 +11,10 @@ from PIL import Image
 from crossface import Matcher
 from crossface.datasets import load_dataset, make_faces
 from crossface.errors import InputError, MissingDependencyError
-from crossface.features.names import parse_feature
+from crossface.features.extractors import parse_feature
 from crossface.features.network_file import NetworkFile
 from crossface.features.preparations import Restorer
-from crossface.learners.steps import compress
+from crossface.learners.projection import compress
 from crossface.matcher import FeatureStore
 from crossface.runtime.graphs import rewrite
 from crossface.runtime.sessions import onnxruntime, starter

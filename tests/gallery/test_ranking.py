@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from crossface.gallery import codes
+from crossface.gallery import search
 from crossface.gallery.search import Ranking, ResidentBlock, to_float32
 
 
@@ -51,7 +51,7 @@ def test_search_equals_a_literal_one(seed, resident):
         for i in rng.permutation(len(parts)):
             some, whose, first = parts[i]
             block, places = ResidentBlock(some, whose, size), first + np.arange(len(some))
-            block.scan(ranking, codes.encode_probes(probes), whose, places)
+            block.scan(ranking, search.encode_probes(probes), whose, places)
     else:
         for some, *whose in parts:
             ranking.scan(np.array_split(some, 3), whose[0], whose[1] + np.arange(len(some)))
@@ -84,9 +84,9 @@ def test_a_shortlist_misses_nothing(kind, size):
     probes = np.vstack([templates[:4], -templates[:2], vectors(rng, kind, 3, size)])
     scores = probes @ templates.T
     for floors in (scores.max(axis=1), np.median(scores, axis=1), scores.min(axis=1)):
-        coded = codes.encode_probes(probes), codes.encode_templates(templates)
+        coded = search.encode_probes(probes), search.encode_templates(templates)
         listed = np.zeros(scores.shape, bool)
-        listed[*codes.shortlist(*coded, floors, scores.size)[::-1]] = True
+        listed[*search.shortlist(*coded, floors, scores.size)[::-1]] = True
         assert listed[scores >= floors[:, None]].all()
 
 
@@ -94,9 +94,9 @@ def test_a_shortlist_is_short_or_says_that_it_has_no_room():
     rng = np.random.default_rng(0)
     templates, probes = vectors(rng, "normal", 5000, 128), vectors(rng, "normal", 5, 128)
     floors = np.sort(probes @ templates.T)[:, -10]
-    coded = codes.encode_probes(probes), codes.encode_templates(templates)
-    assert 50 <= codes.shortlist(*coded, floors, 5000).shape[1] < 500
-    assert codes.shortlist(*coded, floors, 49) is None
+    coded = search.encode_probes(probes), search.encode_templates(templates)
+    assert 50 <= search.shortlist(*coded, floors, 5000).shape[1] < 500
+    assert search.shortlist(*coded, floors, 49) is None
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (4, 1), (1, 4), (31, 2048)])

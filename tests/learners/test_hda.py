@@ -9,7 +9,7 @@ from sklearn.covariance import oas
 from crossface import HDA, KHDA
 from crossface.errors import InputError
 from crossface.learners.hda import CrossViewScatter
-from crossface.learners.steps import LowRank
+from crossface.learners.projection import LowRank
 from crossface.learners.views import parse_views
 from tests.learners.samples import (
     Samples,

@@ -9,8 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from crossface import HDA, KMCM2L
 from crossface.errors import InputError
 from crossface.learners import LEARNERS, make_learner
-from crossface.learners.projection import Projection
-from crossface.learners.steps import Center, Linear
+from crossface.learners.projection import Center, Linear, Projection
 from tests.learners.samples import draw_views, ragged
 
 

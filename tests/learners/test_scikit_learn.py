@@ -11,8 +11,7 @@ from sklearn.utils.estimator_checks import estimator_checks_generator
 from crossface import HDA, KHDA, KMCM2L, MCM2L
 from crossface.errors import CrossfaceWarning, InputError
 from crossface.learners import make_learner
-from crossface.learners.projection import Projection
-from crossface.learners.steps import Scale
+from crossface.learners.projection import Projection, Scale
 from tests.learners.samples import draw_views
 
 NOT_APPLICABLE = {

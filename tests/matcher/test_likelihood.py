@@ -6,9 +6,8 @@ import pytest
 from crossface import Gallery, Matcher
 from crossface.errors import InputError
 from crossface.metrics import cllr
-from crossface.model.calibration import Calibration
+from crossface.model.calibration import Calibration, LikelihoodRatio
 from crossface.model.impostors import RULES
-from crossface.model.likelihood import LikelihoodRatio
 from crossface.model.template import Kind
 from tests.matcher.vectors import saved, two_views
 
@@ -100,10 +99,10 @@ def test_there_is_no_ratio_without_true_pairs_of_that_kind(matcher):
     model = matcher.model
     degraded = replace(model, parameters=replace(model.parameters, degrade="size=32"))
     across, within = model.calibration("sketch", "photo"), model.calibration("photo", "photo")
-    assert LikelihoodRatio.of(model, across)
-    assert LikelihoodRatio.of(model, within) is None
-    assert LikelihoodRatio.of(degraded, across) is None
-    assert LikelihoodRatio.of(model, RULES.calibration) is None
+    assert model.likelihood_ratio(across)
+    assert model.likelihood_ratio(within) is None
+    assert degraded.likelihood_ratio(across) is None
+    assert model.likelihood_ratio(RULES.calibration) is None
 
 
 def test_clipped_figures_say_so(matcher):
@@ -111,7 +110,7 @@ def test_clipped_figures_say_so(matcher):
     pairs = [(sketch, photo) for sketch in sketches[:30] for photo in photos[:30]]
     decisions = sorted(matcher.verify_pairs(pairs), key=lambda each: each.score)
     assert [decisions[i].ratio_bound for i in (0, 800)] == ["under", None]
-    ratio = LikelihoodRatio.of(matcher.model, matcher.model.calibration(*matcher.views))
+    ratio = matcher.model.likelihood_ratio(matcher.model.calibration(*matcher.views))
     assert ratio.bound(ratio(30)) == "at least"
     assert {each.fmr_bound for each in decisions[:800]} == {None}
     # Far beyond any stranger: the photo itself, moved into the other view.
@@ -124,7 +123,7 @@ def test_clipped_figures_say_so(matcher):
 def test_an_unfamiliar_images_low_score_is_no_evidence(matcher):
     across = matcher.model.calibration("sketch", "photo")
     usual, unfamiliar = (
-        LikelihoodRatio.of(matcher.model, across, Kind("sketch", familiar), PHOTO)([0.5, 9])
+        matcher.model.likelihood_ratio(across, Kind("sketch", familiar), PHOTO)([0.5, 9])
         for familiar in (True, False)
     )
     assert usual[0] < 0.5

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from crossface import Matcher
-from crossface.datasets.pairs import read_pairs
+from crossface.datasets.manifest import read_pairs
 from crossface.errors import ImageError, InputError
 from crossface.features.traits import N_TRAITS
 from crossface.matcher import Declined

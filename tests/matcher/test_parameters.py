@@ -10,8 +10,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from crossface import HDA, Matcher
 from crossface.datasets import make_faces
 from crossface.errors import InputError
-from crossface.learners.projection import Projection
-from crossface.learners.steps import Center
+from crossface.learners.projection import Center, Projection
 from crossface.matcher import FeatureStore
 from tests.matcher.vectors import saved, two_views
 from tests.model_bytes import reloaded

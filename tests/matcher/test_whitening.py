@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from crossface import HDA
-from crossface.learners.steps import unit_rows
+from crossface.learners.projection import unit_rows
 from crossface.learners.views import Cells
 from crossface.training.cross_validation import Fold, Roster
 from crossface.training.whitening import RIDGES, fit_whitening, held_out_scores

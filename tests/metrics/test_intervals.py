@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from crossface.metrics import Comparisons, Estimate, GroupErrors, Side, intervals, measure
+from crossface.metrics import Comparisons, Estimate, GroupErrors, Side, measure
+from crossface.metrics.figures import clusters_of, resample_ratio
 
 
 def matcher(n_subjects, n_images=1, seed=0, noise=1.3):
@@ -25,8 +26,8 @@ def rank1_with(n_right, n_subjects=100):
 def test_the_quick_curves_agree_with_weighting_every_pair():
     comparisons = matcher(150, 2)
     # Each subject's share of the weight, in each of 200 draws.
-    clusters = intervals.clusters_of(comparisons.gallery.subjects)
-    shares = [intervals.resample_ratio(own, np.ones(150), clusters) for own in np.eye(150)]
+    clusters = clusters_of(comparisons.gallery.subjects)
+    shares = [resample_ratio(own, np.ones(150), clusters) for own in np.eye(150)]
     of_gallery = np.transpose(shares)[1:201]
     of_probe = of_gallery.repeat(2, axis=1)
     order = np.argsort(-comparisons.scores.ravel())

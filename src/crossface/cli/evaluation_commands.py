@@ -55,7 +55,7 @@ def evaluate(data: Path, model: Path | None, output: Path | None, **given: Any) 
 
     DATA may also be a labelled list of pairs, such as LFW's pairs.txt.
     """
-    from crossface.datasets.pairs import is_pair_list
+    from crossface.datasets.manifest import is_pair_list
     from crossface.experiments.evaluation import evaluate, evaluate_model
     from crossface.experiments.pair_lists import evaluate_pairs
     from crossface.training.methods import parse_setting

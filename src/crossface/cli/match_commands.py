@@ -107,7 +107,7 @@ def _verify_pairs(
     path: Path, model: Path | None, output: Path | None, log: Log, given: Any
 ) -> None:
     """Print or write a verdict on each pair of a table."""
-    from crossface.datasets.pairs import SIDES, read_pairs
+    from crossface.datasets.manifest import SIDES, read_pairs
     from crossface.matcher import Decision
     from crossface.tables import write_table
 

@@ -64,7 +64,7 @@ def demo(output: Path) -> None:
 def train(data: tuple[Path, ...], output: Path, subject_pattern: str | None, **given: Any) -> None:
     """Learn a matcher from two views or more, with labels or without."""
     from crossface.model.storage import check_replaceable
-    from crossface.training.adaptation.effort import suggest_adapting
+    from crossface.training.adaptation.runs import suggest_adapting
     from crossface.training.data import open_data
 
     options.check_training([given["method"]])
@@ -145,7 +145,7 @@ def extract(data: Path, output: Path, model: Path | None, view: str | None, **gi
 
     With --model, save templates for a vector database.
     """
-    from crossface.features.names import default_channels
+    from crossface.features.extractors import default_channels
     from crossface.features.store import FeatureStore
 
     if output.suffix.lower() != ".npz":

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from crossface.datasets import folders
 from crossface.datasets.benchmarks import read_benchmark
 from crossface.datasets.dataset import (
     GALLERY_VIEWS,
@@ -14,15 +15,7 @@ from crossface.datasets.dataset import (
     view_name,
     views_of,
 )
-from crossface.datasets.folders import (
-    Parts,
-    check_pairing,
-    find_images,
-    is_image,
-    names_video,
-    read_folder,
-    subject_from,
-)
+from crossface.datasets.folders import Parts, find_images, names_video, read_folder
 from crossface.datasets.manifest import SPLITS, LabelRule, read_frame, read_manifest
 from crossface.errors import InputError
 from crossface.files import StrPath
@@ -155,9 +148,9 @@ def gather_images(
     sources = list(map(Path, paths))
     labels: LabelRule = "required" if labelled else "paths"
     for path in sources:
-        is_one_image = not path.is_dir() and is_image(str(path))
+        is_one_image = not path.is_dir() and folders.is_image(str(path))
         if is_one_image:
-            subject = subject_from(path.stem, subject_pattern, str(path))
+            subject = folders.subject_from(path.stem, subject_pattern, str(path))
             found: Sequence[Sample] = [Sample(str(path), path.absolute(), subject, view)]
         else:
             found = _read(path, subject_pattern, view, labels, known_views).samples
@@ -223,7 +216,7 @@ def _check_view_folders(dataset: Dataset, check_names: bool) -> None:
         raise too_many_views(dataset.source, views)
     for view in probe_views if check_names else ():
         first, second = sorted((view, gallery), key=views.index)
-        check_pairing(dataset, (first, second))
+        folders.check_pairing(dataset, (first, second))
 
 
 def _has_view_folders(images: Sequence[Parts], views: Sequence[str]) -> bool:

@@ -13,23 +13,16 @@ import numpy as np
 from crossface.datasets import Dataset, Sample, load_dataset
 from crossface.datasets.dataset import check_leaks, choose_gallery_view
 from crossface.errors import CrossfaceWarning, Failure, InputError, unknown
-from crossface.experiments import protocols
+from crossface.experiments import protocols, results
 from crossface.experiments.labels import command_line
 from crossface.experiments.measurement import check_groups, measure_fold
 from crossface.experiments.protocols import Setup
 from crossface.experiments.recipes import Recipe, find_recipe
-from crossface.experiments.results import (
-    Evaluation,
-    FoldResult,
-    OperatingPoint,
-    Result,
-    keeps_warnings,
-)
+from crossface.experiments.results import Evaluation, FoldResult, OperatingPoint, Result
 from crossface.experiments.studies import POOLS, Options, Study, run_studies
-from crossface.features.extractors import Feature
+from crossface.features.extractors import Feature, first_feature
 from crossface.features.feature_file import is_feature_file
-from crossface.features.names import first_feature
-from crossface.features.network_function import Function
+from crossface.features.networks import Function
 from crossface.features.records import Record
 from crossface.features.sources import Images, gather
 from crossface.features.store import FeatureStore
@@ -40,12 +33,11 @@ from crossface.model.embed import embed
 from crossface.model.scoring import score_matrix
 from crossface.odds import check_fmr
 from crossface.tables import column_name
-from crossface.training.adaptation.checkpoints import resumable
-from crossface.training.adaptation.effort import Effort
+from crossface.training.adaptation.runs import Effort, resumable
 from crossface.training.methods import AUTO, UNLEARNT, Method, distinct, find_method, swept
 
 
-@keeps_warnings
+@results.keeps_warnings
 def evaluate(
     data: StrPath | Dataset,
     features: str | Function | Sequence[str | Function] | None = None,
@@ -236,7 +228,7 @@ def _compare(
     return sorted(found, key=lambda pair: methods.index(pair[0]))
 
 
-@keeps_warnings
+@results.keeps_warnings
 def evaluate_model(
     data: StrPath | Dataset,
     matcher: Matcher,

@@ -7,19 +7,12 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
 import numpy as np
 
+from crossface import metrics
 from crossface.arrays import Floats, Indices
 from crossface.datasets.dataset import Dataset, bare_name
 from crossface.errors import CrossfaceWarning, unknown
 from crossface.experiments.results import FMR_GRID, FoldResult, OperatingPoint
-from crossface.metrics import (
-    Comparisons,
-    Estimate,
-    Figures,
-    GroupErrors,
-    Searches,
-    Side,
-    Verification,
-)
+from crossface.metrics.comparisons import Comparisons, Searches, Side
 from crossface.metrics.figures import (
     FMRS,
     FPIR,
@@ -27,6 +20,7 @@ from crossface.metrics.figures import (
     identification_figures,
     verification_figures,
 )
+from crossface.metrics.verification import Verification
 
 _N_BINS = 40
 
@@ -77,7 +71,7 @@ def measure_comparisons(
         fold,
         figures=ranked | fold.figures,
         bounds=comparisons.upper_bounds(threshold) if point else None,
-        groups={column: GroupErrors.at(threshold, comparisons, column) for column in by},
+        groups={column: metrics.GroupErrors.at(threshold, comparisons, column) for column in by},
         failed=frozenset(failed),
         failure_to_acquire=len(failed) / (len(probes) + len(gallery)),
         hardest=_hardest(comparisons, threshold),
@@ -169,7 +163,9 @@ def _hardest(comparisons: Comparisons, threshold: float) -> Comparisons:
     return replace(comparisons, scores=scores[kept].astype(np.float64), pairs=(probes, gallery))
 
 
-def balanced_figures(comparisons: Comparisons, seed: int, threshold: float | None) -> Figures:
+def balanced_figures(
+    comparisons: Comparisons, seed: int, threshold: float | None
+) -> metrics.Figures:
     """The accuracy on every genuine pair and as many impostor pairs, drawn with a fold's seed.
 
     It is given at the best threshold, and at any `threshold` from the training subjects.
@@ -177,7 +173,9 @@ def balanced_figures(comparisons: Comparisons, seed: int, threshold: float | Non
     genuine, impostor = comparisons.split()
     n_drawn = min(len(genuine), len(impostor))
     pairs = Verification(genuine, np.random.default_rng(seed).choice(impostor, n_drawn, False))
-    figures: Figures = {"verification_rate_best": Estimate(pairs.verification_rate())}
+    figures: metrics.Figures = {
+        "verification_rate_best": metrics.Estimate(pairs.verification_rate())
+    }
     if threshold is not None:
-        figures["verification_rate"] = Estimate(pairs.verification_rate(threshold))
+        figures["verification_rate"] = metrics.Estimate(pairs.verification_rate(threshold))
     return figures

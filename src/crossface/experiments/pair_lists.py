@@ -9,7 +9,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from crossface.arrays import Floats, Indices, Labels, Mask
-from crossface.datasets.pairs import SIDES, PairList, read_pairs
+from crossface.datasets.manifest import SIDES, PairList, read_pairs
 from crossface.errors import Failure, InputError
 from crossface.experiments.evaluation import result_of
 from crossface.experiments.measurement import measure_comparisons

@@ -16,7 +16,7 @@ import numpy as np
 
 from crossface.arrays import Floats, Indices, Labels
 from crossface.errors import Failure
-from crossface.learners.steps import unit_rows
+from crossface.learners.projection import unit_rows
 from crossface.metrics import Comparisons, Estimate, Figures, GroupErrors, GroupRates
 
 if TYPE_CHECKING:

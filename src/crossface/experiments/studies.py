@@ -24,7 +24,7 @@ from crossface.experiments.results import (
 from crossface.features.extractors import Feature
 from crossface.features.store import FeatureStore
 from crossface.learners import make_learner
-from crossface.learners.steps import unit_rows
+from crossface.learners.projection import unit_rows
 from crossface.metrics import Comparisons, Searches, Verification
 from crossface.model.calibration import Calibration
 from crossface.model.embed import embed

@@ -7,8 +7,7 @@ from typing import TypeVar
 
 from crossface.experiments import labels
 from crossface.experiments.results import Evaluation, Result
-from crossface.metrics.figures import ErrorCount, Figures, GroupRates
-from crossface.metrics.intervals import MIN_SUBJECTS, Estimate
+from crossface.metrics.figures import MIN_SUBJECTS, ErrorCount, Estimate, Figures, GroupRates
 
 _MAX_LISTED = 12
 _Item = TypeVar("_Item")

@@ -15,8 +15,7 @@ from crossface.arrays import Floats, Labels
 from crossface.datasets import Sample
 from crossface.datasets.dataset import view_name
 from crossface.errors import InputError
-from crossface.features.extractors import Feature
-from crossface.features.names import read_feature
+from crossface.features.extractors import Feature, read_feature
 from crossface.features.records import Record
 from crossface.files import StrPath, atomic_write
 from crossface.memory import require_memory

@@ -10,7 +10,7 @@ import numpy as np
 
 from crossface.arrays import Floats, Pixels
 from crossface.datasets import Sample
-from crossface.errors import Failure, ImageError, InputError, Message, Mismatch, MismatchError
+from crossface.errors import Failure, ImageError, InputError, Message, MismatchError
 from crossface.features.extractors import FaceBatch, Feature, Measurement, extractors_of
 from crossface.vision.faces import Face, Locator, Place
 from crossface.vision.images import image_digest
@@ -144,7 +144,7 @@ def batch_error(failures: Collection[Failure], n_images: int, view: str = "") ->
     """The error that stops a run, with its commonest reason."""
     ((reason, count),) = Counter(failure.reason for failure in failures).most_common(1)
     example = next(failure for failure in failures if failure.reason == reason)
-    kind = MismatchError if all(isinstance(each, Mismatch) for each in failures) else ImageError
+    kind = MismatchError if all(each.can_be_forced for each in failures) else ImageError
     if n_images == 1:
         return kind(example.message)
     text = (

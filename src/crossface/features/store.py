@@ -14,10 +14,17 @@ from crossface.arrays import Floats, Indices, Mask
 from crossface.datasets import Dataset, load_dataset
 from crossface.errors import Failure, InputError
 from crossface.features.cache import FeatureCache
-from crossface.features.extractors import Extractor, Feature, Layer, extractors_of, join
+from crossface.features.extractors import (
+    Extractor,
+    Feature,
+    Layer,
+    extractors_of,
+    join,
+    parse_feature,
+    read_feature,
+)
 from crossface.features.feature_file import is_feature_file, read_features, write_features
-from crossface.features.names import parse_feature, read_feature
-from crossface.features.network_function import Function
+from crossface.features.networks import Function
 from crossface.features.records import (
     Record,
     batch_error,
@@ -28,7 +35,7 @@ from crossface.features.records import (
 )
 from crossface.features.traits import Texture, Traits
 from crossface.files import StrPath
-from crossface.learners.steps import condition
+from crossface.learners.projection import condition
 from crossface.memory import require_memory
 from crossface.parallel import run_batches
 from crossface.vision.faces import Face, Locator

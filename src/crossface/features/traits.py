@@ -9,17 +9,11 @@ import cv2
 import numpy as np
 
 from crossface.arrays import Floats, Mask, Pixels
-from crossface.features.extractors import (
-    AnyNetwork,
-    FaceBatch,
-    Feature,
-    Layer,
-    Measurement,
-    extractors_of,
-)
+from crossface.features import extractors
+from crossface.features.extractors import AnyNetwork, FaceBatch, Feature, Layer, Measurement
 from crossface.features.network_file import NetworkFile
 from crossface.files import cache_folder, write_bytes
-from crossface.learners.steps import unit_rows
+from crossface.learners.projection import unit_rows
 from crossface.runtime.weights import WEIGHTS
 from crossface.vision.alignment import SQUARE_CROP, align
 from crossface.vision.enhancement import sketchiness
@@ -198,7 +192,7 @@ class Texture(Measurement):
     @classmethod
     def beside(cls, features: Sequence[Feature]) -> list["Texture"]:
         """The texture of each pass that these features need, where the network has one."""
-        layers = (each for each in extractors_of(features) if isinstance(each, Layer))
+        layers = (each for each in extractors.extractors_of(features) if isinstance(each, Layer))
         kept = (each for each in layers if each.depth or each.network == SFACE)
         return list(dict.fromkeys(cls(f.network, preparation=f.preparation) for f in kept))
 

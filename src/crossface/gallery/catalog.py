@@ -11,15 +11,10 @@ import numpy as np
 
 from crossface.arrays import Floats
 from crossface.errors import InputError
+from crossface.gallery import entries
 from crossface.gallery.blocks import Blocks, Shelf, by_block
 from crossface.gallery.database import expect, new_stamp
-from crossface.gallery.entries import (
-    Entry,
-    decode_members,
-    decode_metadata,
-    encode_metadata,
-    plain_words,
-)
+from crossface.gallery.entries import Entry, decode_metadata, encode_metadata
 from crossface.model.encoder import Encoder
 from crossface.model.template import Kind, Template
 
@@ -160,10 +155,10 @@ class Catalog:
 
     def subjects(self, containing: str, limit: int | None, after: str = "") -> list[Subject]:
         """The first subjects past the name `after` whose names contain each of some words."""
-        wanted = plain_words(containing)
+        wanted = entries.plain_words(containing)
 
         def is_wanted(name: str) -> bool:
-            return all(map("".join(plain_words(name)).__contains__, wanted))
+            return all(map("".join(entries.plain_words(name)).__contains__, wanted))
 
         self._db.create_function("is_wanted", 1, is_wanted)
         rows = self._db.execute(
@@ -274,7 +269,7 @@ class Catalog:
     def _enrolled_id(self, name: str) -> int:
         if found := self._db.execute("SELECT id FROM subjects WHERE name = ?", (name,)).fetchone():
             return int(found[0])
-        alike = self.subjects(name, 3) if plain_words(name) else []
+        alike = self.subjects(name, 3) if entries.plain_words(name) else []
         spellings = " or ".join(repr(each.name) for each in alike)
         cure = f"did you mean {spellings}?" if alike else "check the spelling"
         raise UnknownSubjectError(
@@ -332,7 +327,7 @@ class Catalog:
                 "DELETE FROM images WHERE id = ? RETURNING block, slot, thumbnail, digest, path",
                 (image,),
             ).fetchone()
-            members = (bytes.fromhex(each.digest or "") for each in decode_members(path))
+            members = (bytes.fromhex(each.digest or "") for each in entries.decode_members(path))
             self.erased_digests += filter(None, [digest, *members])
             slots[block].append(slot)
             # Zeroed and not deleted, since a delete can move rows and leave copies of them behind.

@@ -1,10 +1,11 @@
-"""Enrolment: embed images, check that each subject's agree, and commit about once a second."""
+"""Enrol named subjects' images, or everybody in an archive, and commit as the work goes on."""
 
 import json
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -14,29 +15,24 @@ import numpy as np
 from crossface.arrays import Floats
 from crossface.datasets import Sample
 from crossface.datasets.dataset import view_name
-from crossface.errors import (
-    FORCE_ADVICE,
-    Failure,
-    ImageError,
-    InputError,
-    Message,
-    Mismatch,
-    MismatchError,
-)
+from crossface.errors import FORCE_ADVICE, Failure, ImageError, InputError, Message, MismatchError
 from crossface.features.records import Record, batch_error
 from crossface.features.traits import LEAST_QUALITY
 from crossface.gallery.catalog import Catalog, ImageRow
 from crossface.gallery.database import StoredModel, provenance_of
 from crossface.gallery.entries import Entry, Member, encode_metadata, subject_name
+from crossface.gallery.identification import Search
+from crossface.gallery.search import Searcher
 from crossface.log import Line
-from crossface.model.embed import embed
+from crossface.model.embed import embed, find_people
 from crossface.model.grouping import group, odd_ones
 from crossface.model.impostors import RULES
 from crossface.model.model import Model
-from crossface.model.pooling import describe_odd
-from crossface.model.template import Template
-from crossface.parallel import run_batches
+from crossface.model.pooling import describe_odd, pool
+from crossface.model.template import Origin, Template
+from crossface.parallel import run_batches, run_jobs
 from crossface.tables import tidy
+from crossface.training.cohorts import calibrated_on
 from crossface.vision.alignment import eye_distance
 from crossface.vision.images import image_digest
 from crossface.vision.video import is_video
@@ -45,6 +41,11 @@ ENTRIES_AT_ONCE = 4096
 # An interrupted run loses at most this much work. Each commit briefly blocks readers.
 _COMMIT_SECONDS = 1
 _CURE = f"enrol it under another name, or {FORCE_ADVICE}"
+NUMBERED = "person "
+# Faces are named and stored this many at a time, or after this long, so that a run can be resumed.
+_MOST_WAITING, _SECONDS = 2000, 60
+# A face that is filed under a stranger's name is worse than a person who is listed twice.
+_FPIR = 0.002
 
 
 @dataclass
@@ -115,7 +116,7 @@ def enrol(
         kept = f" Enrolled so far: {done.added}." if commit(stored, pending, done).added else ""
         raise type(error)(Message.of(error.code, f"{error}{kept}")) from error
     if records and len(done.failures) == len(records):
-        are_odd = all(isinstance(each, Mismatch) for each in done.failures)
+        are_odd = all(each.can_be_forced for each in done.failures)
         if are_odd and len(by_subject) == 1 < len(records) and not any(held.values()):
             reason = describe_odd([each.name for each in done.failures], len(records))
             raise MismatchError(f"{reason}; enrol them under their own names, or {FORCE_ADVICE}")
@@ -136,11 +137,11 @@ def _mismatches(
             *theirs, own = group(stored.model, [*known, faces[record]])
             if own not in theirs:
                 reason = f"only its file's name says that it shows the enrolled {subject!r}"
-                yield record, Mismatch(faces[record].name, f"{reason}; {_CURE}")
+                yield record, Failure(faces[record].name, f"{reason}; {_CURE}", "mismatch")
                 records = [each for each in records if each is not record]
     for row in odd_ones(stored.model, [faces[each] for each in records], known):
         reason = f"it doesn't look like the {others} {subject!r}; {_CURE}"
-        yield records[row], Mismatch(faces[records[row]].name, reason)
+        yield records[row], Failure(faces[records[row]].name, reason, "mismatch")
 
 
 def _same_face(
@@ -250,3 +251,96 @@ def commit(stored: StoredModel, entries: Iterable[Entry], done: Enrolment) -> En
                 )
         stored.log.write("enroll", provenance_of(db), *lines)
     return done
+
+
+def index(
+    stored: StoredModel,
+    searcher: Searcher,
+    records: Sequence[Record],
+    metadata: Mapping[str, Any],
+    thumbnails: bool,
+) -> Enrolment:
+    """Add the faces that the gallery lacks. A file is read again only if some are missing."""
+    model, done = stored.model, Enrolment()
+    entries = describe(model, records, NUMBERED, metadata)
+    with stored.transaction() as db:
+        held = Catalog(db).indexed()
+    new, seen = [], set()
+    for record, entry in entries.items():
+        earlier = held.get(entry.digest, [])
+        if entry.digest in seen or (earlier and len(earlier) >= earlier[0]["n_faces"]):
+            done.already_enrolled += len(earlier)
+        else:
+            new.append(record)
+            seen |= {entry.digest} - {None}
+    work = partial(find_people, model, assumed=model.views[-1], thumbnails=thumbnails)
+    waiting, due = list[tuple[Entry, Template]](), time.monotonic() + _SECONDS
+    for record, found in zip(new, run_jobs(work, new, "Finding people"), strict=True):
+        outcomes, entry = [refuse_if_poor(model, each) for each in found], entries[record]
+        done.failures += [each for each in outcomes if isinstance(each, Failure)]
+        faces = [each for each in outcomes if isinstance(each, Template)]
+        present = [nearest(faces, each) for each in held.get(entry.digest, []) if faces]
+        done.already_enrolled += len(present)
+        for face in (each for each in faces if each not in present):
+            about = {"file": str(entry.path or record.sample.name), **whereabouts(face)}
+            about = {**entry.metadata, **about, "n_faces": len(faces)}
+            points = json.dumps(face.place.landmarks.tolist()) if face.place else None
+            waiting.append((replace(entry, metadata=about, landmarks=points), face))
+        if len(waiting) >= _MOST_WAITING or time.monotonic() > due:
+            _store(stored, searcher, waiting, done)
+            waiting, due = [], time.monotonic() + _SECONDS
+    _store(stored, searcher, waiting, done)
+    if done.failures and not (done.added or done.already_enrolled):
+        raise batch_error(done.failures, len(done.failures))
+    return done
+
+
+def whereabouts(face: Template) -> dict[str, Any]:
+    """Where and when a face is seen in its file, as metadata."""
+    origin = face.origin or Origin()
+    fields = {name: getattr(origin, name) for name in ("box", "first_time", "last_time")}
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def nearest(faces: Sequence[Template], metadata: Mapping[str, Any]) -> Template:
+    """Which of a file's faces an enrolled one is, by its `whereabouts`."""
+
+    def distance(face: Template) -> float:
+        own = whereabouts(face)
+        seconds = sum(abs(own.get(k, 0) - metadata.get(k, 0)) for k in ("first_time", "last_time"))
+        box = np.array(own.get("box", (0, 0, 1, 1)))
+        return float(seconds + np.abs(box - metadata.get("box", box)).mean() / (box[2] - box[0]))
+
+    return min(faces, key=distance)
+
+
+def _store(
+    stored: StoredModel,
+    searcher: Searcher,
+    faces: Sequence[tuple[Entry, Template]],
+    done: Enrolment,
+) -> None:
+    """Group some faces, give each group the name of the subject that it matches or a new one."""
+    if not faces:
+        return
+    model, templates, groups = stored.model, [face for _, face in faces], defaultdict(list)
+    for face, number in zip(faces, group(calibrated_on(model, templates), templates), strict=True):
+        groups[number].append(face)
+    pooled = [pool(model, [face for _, face in own]) for own in groups.values()]
+    answers = Search(stored, searcher, 1, _FPIR, False).run(pooled)
+    with stored.transaction() as db:
+        catalog, names = Catalog(db), {each.match for each in answers if each.match}
+        files = {name: set(catalog.indexed(name)) for name in names}
+        number = catalog.highest_number(NUMBERED)
+    entries = []
+    # If two people in one file match the same subject, only the better match gets the name.
+    for own, answer in sorted(
+        zip(groups.values(), answers, strict=True),
+        key=lambda pair: pair[1].candidates[0].estimated_fmr if pair[1] else 1,
+    ):
+        digests, name = {entry.digest for entry, _ in own} - {None}, answer.match
+        if name is None or digests & files[name]:
+            name = f"{NUMBERED}{(number := number + 1)}"
+        files.setdefault(name, set()).update(digests)
+        entries += [with_template(replace(e, subject=name), face) for e, face in own]
+    commit(stored, entries, done)

@@ -17,12 +17,11 @@ from crossface.arrays import Floats
 from crossface.datasets.dataset import choose_gallery_view
 from crossface.errors import CrossfaceWarning, Failure, InputError, Message
 from crossface.features.cache import forget_images
-from crossface.features.network_function import NetworkFunction, offered
+from crossface.features.networks import NetworkFunction, offered
 from crossface.features.records import Record, split_failures
 from crossface.features.sources import Images, Probe, gather, record_of
 from crossface.files import StrPath
 from crossface.gallery import database
-from crossface.gallery.archive import index
 from crossface.gallery.blocks import Blocks
 from crossface.gallery.catalog import Catalog, EnrolledImage, Subject, UnknownSubjectError
 from crossface.gallery.database import (
@@ -33,7 +32,7 @@ from crossface.gallery.database import (
     transaction,
 )
 from crossface.gallery.duplicates import Duplicate, find_duplicates, merge_subjects
-from crossface.gallery.enrolment import Enrolment, commit, enrol
+from crossface.gallery.enrolment import Enrolment, commit, enrol, index
 from crossface.gallery.entries import Entry, subject_name
 from crossface.gallery.identification import Identification, Search, verify_subject
 from crossface.gallery.reenrolment import adopt_cohorts, reenrol, require_model

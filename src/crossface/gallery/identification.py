@@ -24,7 +24,6 @@ from crossface.log import Line, Provenance
 from crossface.matcher.decision import Decision, decision_on
 from crossface.model.calibration import ROUGH, Calibration, Threshold, stated_fmr
 from crossface.model.embed import for_search
-from crossface.model.likelihood import LikelihoodRatio
 from crossface.model.scoring import Source, Stack, by_kind
 from crossface.model.template import Kind, Origin, Template
 from crossface.odds import Odds
@@ -214,7 +213,7 @@ class Search:
         start = 0
         for hits, own in zip(found, judged, strict=True):
             columns = np.s_[:, start : (start := start + hits.scores.shape[1])]
-            ratios = [LikelihoodRatio.of(model, e.calibration, kind, hits.kind) for e in own.listed]
+            ratios = [model.likelihood_ratio(e.calibration, kind, hits.kind) for e in own.listed]
             tables = {each: each(rarities[columns]) for each in ratios if each}
             index = np.nonzero(listed[columns])
             figures = listed[columns], scores[columns], rarities[columns], own.chosen, own.declined

@@ -16,10 +16,9 @@ from crossface.datasets import Sample
 from crossface.errors import Failure, ImageError, InputError
 from crossface.features.records import Record
 from crossface.gallery import database
-from crossface.gallery.archive import nearest
 from crossface.gallery.catalog import Catalog, ImageRow
 from crossface.gallery.database import Settings, load_model, read_settings, transaction
-from crossface.gallery.enrolment import ENTRIES_AT_ONCE, describe, with_template
+from crossface.gallery.enrolment import ENTRIES_AT_ONCE, describe, nearest, with_template
 from crossface.gallery.entries import Entry, decode_members, decode_metadata
 from crossface.matcher import Matcher
 from crossface.model.embed import embed, find_people

@@ -6,7 +6,7 @@ from crossface.errors import Failure
 from crossface.files import StrPath
 from crossface.gallery.gallery import Gallery
 from crossface.gallery.identification import Identification, comparison_fmr, shared_notes
-from crossface.html_pages import render, write_page
+from crossface.html_pages import write_page
 from crossface.matcher import Grouping
 from crossface.model.scoring import SOURCES
 
@@ -22,7 +22,8 @@ def write_sheet(
     searched = [answer for answer in answers if isinstance(answer, Identification)]
     views = gallery.matcher.views if gallery is not None and gallery.matcher.trained else ()
     trained = f"trained on {', '.join(views)}" if views else "untrained"
-    page = render(
+    write_page(
+        path,
         "sheet.html",
         answers=searched,
         failures=[answer for answer in answers if isinstance(answer, Failure)],
@@ -33,11 +34,9 @@ def write_sheet(
         provenance=searched[0].provenance if searched else None,
         gallery=None if gallery is None else (gallery.path.name, trained),
     )
-    write_page(page, path)
 
 
 def write_groups(grouping: Grouping, path: StrPath) -> None:
     """Write each person's faces, files and times, readable by the file's owner only."""
     people = sorted(grouping.people.items(), key=lambda each: -len(each[1]))
-    values = {"people": people, "failures": grouping.failures}
-    write_page(render("groups.html", **values), path)
+    write_page(path, "groups.html", people=people, failures=grouping.failures)

@@ -15,9 +15,8 @@ from crossface.arrays import Floats, Indices
 from crossface.learners import eigen
 from crossface.learners.base import Learner, output_size
 from crossface.learners.kernel import Kernelized
-from crossface.learners.projection import Projection
+from crossface.learners.projection import Center, Linear, Projection, squared_distances
 from crossface.learners.rows import row_blocks
-from crossface.learners.steps import Center, Linear, squared_distances
 from crossface.learners.views import Views
 
 

@@ -6,8 +6,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from crossface.arrays import Floats
-from crossface.learners.projection import Stage
-from crossface.learners.steps import Linear, squared_lengths
+from crossface.learners.projection import Linear, Stage, squared_lengths
 from crossface.learners.views import Views
 from crossface.memory import require_memory
 

@@ -12,8 +12,7 @@ from crossface.learners import eigen
 from crossface.learners.base import AUTO_SHRINKAGE, Learner, output_size
 from crossface.learners.held_out import Solver
 from crossface.learners.kernel import Kernelized
-from crossface.learners.projection import Projection, Stage
-from crossface.learners.steps import Center, Linear, LowRank
+from crossface.learners.projection import Center, Linear, LowRank, Projection, Stage
 from crossface.learners.views import Cells, Views, averaging
 from crossface.memory import require_memory
 

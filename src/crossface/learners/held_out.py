@@ -9,9 +9,8 @@ import numpy as np
 
 from crossface.arrays import Floats, Indices, Mask
 from crossface.errors import InputError
-from crossface.learners.projection import Projection
+from crossface.learners.projection import Projection, Scale
 from crossface.learners.rows import encode_labels, row_blocks
-from crossface.learners.steps import Scale
 from crossface.learners.views import View, Views
 
 Solver: TypeAlias = Callable[[Views], Projection]

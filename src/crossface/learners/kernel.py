@@ -8,10 +8,10 @@ import numpy as np
 from scipy.linalg import lapack
 
 from crossface.arrays import Floats
+from crossface.learners import projection
 from crossface.learners.base import Learner, require_comparable
 from crossface.learners.eigen import noise_floor
-from crossface.learners.projection import Projection, Stage
-from crossface.learners.steps import GaussianKernel, Linear, SplitKernel, Step, nonlinear_terms
+from crossface.learners.projection import GaussianKernel, Linear, Projection, SplitKernel, Step
 from crossface.learners.views import Views
 from crossface.memory import require_memory
 
@@ -46,7 +46,7 @@ class Kernelized(Learner):
         )
         centering = data.centering(self.center)
         centered = data.through(centering)
-        stages: Sequence[Stage]
+        stages: Sequence[projection.Stage]
         if data.comparable and self.anchors != "own":
             # Few anchors span few directions, so keep the linear term exact where that is allowed.
             split = self.can_keep_every_direction and self.get_params()["n_components"] is None
@@ -70,7 +70,11 @@ class Kernelized(Learner):
             return [Linear(anchors.T), Linear(root)]
         sigma = float(self.sigma or self.bandwidth * np.sqrt(2 * exact.var(axis=0).sum()) or 1)
         if split:
-            return [SplitKernel(*_inverse_root(nonlinear_terms(exact, exact, sigma), rows), sigma)]
+            return [
+                SplitKernel(
+                    *_inverse_root(projection.nonlinear_terms(exact, exact, sigma), rows), sigma
+                )
+            ]
         anchors, root = _inverse_root(GaussianKernel(exact, sigma)(exact), rows)
         return [GaussianKernel(anchors, sigma), Linear(root)]
 

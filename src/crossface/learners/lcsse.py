@@ -8,9 +8,8 @@ from scipy import sparse
 from crossface.arrays import Floats, Indices
 from crossface.errors import InputError
 from crossface.learners.descent import lbfgs
-from crossface.learners.projection import Projection
+from crossface.learners.projection import Center, PatchLayer, Projection, Step
 from crossface.learners.rows import as_rows, encode_labels
-from crossface.learners.steps import Center, PatchLayer, Step
 from crossface.memory import require_memory
 
 _SHRINK_PER_LAYER = (0.5, 0.5)

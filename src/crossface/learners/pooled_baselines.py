@@ -9,11 +9,10 @@ from scipy.special import softmax
 from sklearn.neighbors import NeighborhoodComponentsAnalysis
 
 from crossface.arrays import Floats
-from crossface.learners import eigen
+from crossface.learners import eigen, projection
 from crossface.learners.base import SHARE_OF_VARIANCE, Learner, output_size
 from crossface.learners.kernel import Kernelized
-from crossface.learners.projection import Projection
-from crossface.learners.steps import Center, Linear, squared_distances, squared_lengths
+from crossface.learners.projection import Center, Linear, Projection
 from crossface.learners.views import View, Views
 from crossface.memory import require_memory
 
@@ -149,7 +148,7 @@ class NCA(Learner):
         require_memory(48 * data.n_rows**2, f"NCA on {data.n_rows:,} rows", "use LMNN instead")
         components = PCA(None).solve(data)
         pooled = data.through(*components.stages).pooled()
-        unit = self.bandwidth * float(2 * squared_lengths(pooled.X).mean()) ** 0.5 or 1.0
+        unit = self.bandwidth * float(2 * projection.squared_lengths(pooled.X).mean()) ** 0.5 or 1.0
         first = np.eye(pooled.width)[: output_size(self.n_components, data.n_subjects)]
         samples = pooled.holding(pooled.X / unit)
         self.loss_curve_ = [_expected_misses(samples, first)]
@@ -171,6 +170,6 @@ class NCA(Learner):
 def _expected_misses(samples: View, components: Floats) -> float:
     """NCA's objective, which scikit-learn only prints: how many rows pick another subject."""
     mapped = samples.X @ components.T.astype(samples.X.dtype)
-    distances = squared_distances(mapped, mapped)
+    distances = projection.squared_distances(mapped, mapped)
     np.fill_diagonal(distances, np.inf)
     return float(softmax(-distances, axis=1)[samples.subjects[:, None] != samples.subjects].sum())

@@ -17,8 +17,7 @@ from crossface.learners.descent import Descent, Objective, lbfgs
 from crossface.learners.eigen import at_unit_size, principal_axes, training_span
 from crossface.learners.hda import HDA, between_axes
 from crossface.learners.held_out import clear_winner
-from crossface.learners.projection import Projection, Stage
-from crossface.learners.steps import Linear, LowRank, Step, squared_lengths
+from crossface.learners.projection import Linear, LowRank, Projection, Stage, Step, squared_lengths
 from crossface.learners.triplet_loss import TripletLoss, same_subject_pairs
 from crossface.learners.views import Views
 from crossface.memory import require_memory

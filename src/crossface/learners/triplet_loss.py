@@ -14,8 +14,8 @@ from scipy import sparse
 from crossface.arrays import Floats, Indices, Mask
 from crossface.jit import compiled
 from crossface.learners.coupled_baselines import nearest_others
+from crossface.learners.projection import squared_lengths
 from crossface.learners.rows import row_blocks
-from crossface.learners.steps import squared_lengths
 from crossface.learners.views import View
 from crossface.memory import require_memory
 

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from crossface.arrays import Floats, Indices, Mask
 from crossface.errors import InputError
-from crossface.learners.projection import Projection, Stage
+from crossface.learners.projection import Center, Projection, Stage, Step
 from crossface.learners.rows import (
     MISSING_VIEW,
     as_rows,
@@ -22,7 +22,6 @@ from crossface.learners.rows import (
     row_blocks,
     rows_by_view,
 )
-from crossface.learners.steps import Center, Step
 from crossface.memory import require_memory
 
 

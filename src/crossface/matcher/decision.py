@@ -9,24 +9,17 @@ from pathlib import Path
 import numpy as np
 
 from crossface.datasets import Sample
-from crossface.datasets.pairs import PairList
+from crossface.datasets.manifest import PairList
 from crossface.errors import Failure, Message
 from crossface.features.records import Record, split_failures
 from crossface.features.traits import are_copies
 from crossface.log import Line, Provenance, refusal
+from crossface.model import scoring
 from crossface.model.calibration import ROUGH, Threshold, stated_fmr
 from crossface.model.embed import embed
 from crossface.model.impostors import Cohort
-from crossface.model.likelihood import LikelihoodRatio
 from crossface.model.model import Model
-from crossface.model.scoring import (
-    Comparator,
-    Evidence,
-    Outcomes,
-    Source,
-    score_matrix,
-    score_pairs,
-)
+from crossface.model.scoring import Comparator, Evidence, Outcomes, Source
 from crossface.model.template import Template
 from crossface.odds import Odds
 from crossface.training.cohorts import MOST_IMAGES, find_groups, fit_cohorts
@@ -104,7 +97,7 @@ def decide_all(
     model: Model, pairs: Sequence[Outcomes], fmr: float, views: tuple[str, str]
 ) -> list[Decision | Declined]:
     """The decision on each pair, with its score on the scale of `views`, or why there is none."""
-    scale, (scores, evidence) = model.calibration(*views), score_pairs(model, pairs, views)
+    scale, (scores, evidence) = model.calibration(*views), scoring.score_pairs(model, pairs, views)
     threshold = cache(lambda each: each.threshold(fmr, scale))
     rarities = scale.rarity(np.nan_to_num(scores, neginf=0)).tolist()
 
@@ -133,7 +126,7 @@ def decision_on(
     """The decision on a score that impostors reach at the rate exp(−`rarity`)."""
     first, second = pair
     estimated, fmr_bound = stated_fmr(rarity, evidence.calibration.lowest_measured, fmr)
-    ratios = LikelihoodRatio.of(model, evidence.calibration, first.kind, second.kind)
+    ratios = model.likelihood_ratio(evidence.calibration, first.kind, second.kind)
     ratio = float(ratios(rarity)) if ratios else None
     is_copy = are_copies(*(each.traits[None].astype(np.float32) for each in pair))
     notes = [note.about(each.name) for each in pair for note in each.notes]
@@ -163,7 +156,7 @@ def decide_table(
     decisions, scale = decide_all(model, pairs, fmr, views), model.calibration(*views)
     if not (cohorts := tuple(_too_loose(model, pairs, views))):
         return decisions
-    scores, evidence = score_pairs(replace(model, cohorts=cohorts), pairs, views)
+    scores, evidence = scoring.score_pairs(replace(model, cohorts=cohorts), pairs, views)
     for row, (usual, pair) in enumerate(zip(decisions, pairs, strict=True)):
         if isinstance(usual, Decision) and evidence[row].source == "calibration":
             own, rise = Evidence("table", evidence[row].calibration), usual.score - scores[row]
@@ -181,7 +174,7 @@ def _too_loose(model: Model, pairs: Sequence[Outcomes], views: tuple[str, str]) 
     templates = list(listed)[:: len(listed) // MOST_IMAGES + 1]
     tested = model.calibration(*views).threshold(_TESTED_FMR)
     for cohort, first, second, strangers in fit_cohorts(model, find_groups(model, templates)):
-        scores = score_matrix(model, first, second, views)[strangers]
+        scores = scoring.score_matrix(model, first, second, views)[strangers]
         allowed = 2 * _TESTED_FMR * len(scores)
         if np.sum(scores >= tested) > allowed + 2 * math.sqrt(allowed):
             yield cohort

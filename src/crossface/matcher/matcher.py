@@ -12,12 +12,11 @@ from numpy.typing import ArrayLike
 
 from crossface.arrays import Floats, Mask
 from crossface.datasets import Dataset
-from crossface.datasets.pairs import PairList, read_pairs
+from crossface.datasets.manifest import PairList, read_pairs
 from crossface.errors import Code, CrossfaceWarning, Failure, ImageError, InputError, Message
 from crossface.features import sources
-from crossface.features.extractors import Feature
-from crossface.features.names import parse_feature
-from crossface.features.network_function import Function, NetworkFunction, offered
+from crossface.features.extractors import Feature, parse_feature
+from crossface.features.networks import Function, NetworkFunction, offered
 from crossface.features.records import Record, split_failures
 from crossface.features.sources import GivenVectors, Images, Probe
 from crossface.features.store import FeatureStore, takes_landmarks_exactly
@@ -26,10 +25,9 @@ from crossface.matcher import decision
 from crossface.matcher.collection import Grouping, group_files
 from crossface.matcher.decision import Decision, Declined
 from crossface.model import storage
-from crossface.model.account import Account
 from crossface.model.calibration import Threshold
 from crossface.model.embed import embed, embed_vectors, for_search
-from crossface.model.model import Model, Parameters, untrained
+from crossface.model.model import Account, Model, Parameters, untrained
 from crossface.model.scoring import Evidence, score_matrix
 from crossface.model.template import Template
 from crossface.model.template_file import read_templates, write_templates
@@ -65,6 +63,7 @@ class Embedded:
         return ~np.isin(np.arange(len(self.templates)), list(self.failures))
 
 
+@dataclass(eq=False, repr=False)
 class Matcher:
     """Compares faces across views, after learning from people seen in several.
 
@@ -89,30 +88,19 @@ class Matcher:
         seed: Decides the examples that `adapt` draws.
     """
 
-    def __init__(
-        self,
-        features: str | Function | Sequence[str | Function] | None = None,
-        method: Any = "auto",
-        detector: str = "yunet",
-        fast: bool = False,
-        gallery_view: str | None = None,
-        unpaired: bool = False,
-        degrade: str | None = None,
-        adapt: bool = False,
-        effort: float = 1,
-        seed: int = 0,
-    ) -> None:
-        Locator(detector, fast)  # Refuses an unknown detector now, and not at the first image.
-        self.features = features
-        self.method = method
-        self.detector = detector
-        self.fast = fast
-        self.gallery_view = gallery_view
-        self.unpaired = unpaired
-        self.degrade = degrade
-        self.adapt = adapt
-        self.effort = effort
-        self.seed = seed
+    features: str | Function | Sequence[str | Function] | None = None
+    method: Any = "auto"
+    detector: str = "yunet"
+    fast: bool = False
+    gallery_view: str | None = None
+    unpaired: bool = False
+    degrade: str | None = None
+    adapt: bool = False
+    effort: float = 1
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        Locator(self.detector)  # Refuses an unknown detector now, and not at the first image.
         self._model: Model | None = None
         self._loaded: Parameters | None = None
 
@@ -122,7 +110,7 @@ class Matcher:
         A pandas data frame is a manifest, with paths that start from the current folder.
         Images with no subject, and subjects who are in one view only, are learnt from too.
         """
-        from crossface.training.adaptation.effort import Effort
+        from crossface.training.adaptation.runs import Effort
         from crossface.training.audit import check_outcome
         from crossface.training.data import open_data, training_rows
         from crossface.training.trainer import train

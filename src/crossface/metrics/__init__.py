@@ -11,8 +11,7 @@ from crossface.metrics.comparisons import (
     rank_rate,
     split_scores,
 )
-from crossface.metrics.figures import Figures, GroupErrors, GroupRates, measure
-from crossface.metrics.intervals import Estimate
+from crossface.metrics.figures import Estimate, Figures, GroupErrors, GroupRates, measure
 from crossface.metrics.verification import (
     Curve,
     Verification,

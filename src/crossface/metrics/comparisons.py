@@ -13,8 +13,7 @@ from numpy.typing import ArrayLike
 
 from crossface.arrays import Floats, Indices, Labels, Mask
 from crossface.errors import InputError
-from crossface.metrics.intervals import upper_bound
-from crossface.metrics.verification import Verification
+from crossface.metrics.verification import Verification, upper_bound
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from crossface.arrays import Floats, Indices
+from crossface.arrays import Floats, Indices, Mask
 from crossface.errors import InputError
 
 _BLOCK = 1 << 18
@@ -256,3 +256,29 @@ def cllr(genuine: ArrayLike, impostor: ArrayLike) -> float:
         )
     with np.errstate(divide="ignore"):
         return float(np.log2(1 + 1 / same).mean() + np.log2(1 + different).mean()) / 2
+
+
+def upper_bound(errors: Mask, first: Indices, second: Indices) -> float:
+    """The 95% upper confidence bound of an error rate.
+
+    Comparisons that share a subject aren't independent. So the exact binomial bound uses an
+    effective count: the number of independent comparisons that would have the same variance, and
+    at most the number of pairs of subjects.
+
+    Args:
+        first: The subject on one side of each comparison, as a number.
+        second: The subject on its other side.
+    """
+    from scipy.special import betaincinv
+
+    rate, n_subjects = errors.mean(), max(first.max(), second.max()) + 1
+    if rate == 1:
+        return 1.0
+    pairs = np.minimum(first, second) * n_subjects + np.maximum(first, second)
+    by_pair = np.bincount(np.unique(pairs, return_inverse=True)[1], errors - rate)
+    halves = (errors - rate) / (1 + (first == second))
+    by_subject = sum(np.bincount(side, halves, n_subjects) for side in (first, second))
+    # Summing by subject counts each pair's own variance twice.
+    variance = max(np.square(by_subject).sum() - by_pair @ by_pair, by_pair @ by_pair)
+    n = min(len(by_pair), rate * (1 - rate) * len(errors) ** 2 / variance if variance else np.inf)
+    return float(betaincinv(rate * n + 1, (1 - rate) * n, 0.95))

@@ -1,4 +1,4 @@
-"""From a score to its false match rate and back, for one pair of views.
+"""From a score to its false match rate and likelihood ratio, for one pair of views.
 
 The impostor scores' upper tail is measured as far as it goes, and modelled beyond. On the scale
 −log(ceiling − score), impostors are close to a shifted gamma distribution, for cosines and for
@@ -8,7 +8,7 @@ they are far steadier than anything read off the highest few.
 
 import math
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from statistics import NormalDist
 from typing import Literal, Self
 
@@ -46,6 +46,7 @@ _EVEN_TRUST = 700
 _CENTRED_SKEWNESS = 0.2
 # Huber's estimate of spread: a normal distribution, clipped at 1.5, has this variance.
 _CLIP, _CLIPPED_VARIANCE = 1.5, 0.7785
+_N_STEPS = 40
 
 
 class Threshold(float):
@@ -278,3 +279,72 @@ def _gamma_quantiles(rates: Floats, skewness: float) -> Floats:
     normal = -np.array([NormalDist().inv_cdf(rate) for rate in rates])
     cubed: Floats = (1 + skewness * normal / 6 - skewness**2 / 36) ** 3
     return 2 / skewness * (cubed - 1)
+
+
+@dataclass(frozen=True)
+class LikelihoodRatio:
+    """The likelihood ratio as a function of a score's rarity, −ln FMR.
+
+    It is a logistic regression on the scale where impostors are standard normal. It is bounded,
+    since a few hundred subjects can't support very large or very small ratios.
+
+    Attributes:
+        lowest: The lower bound, 1 / (n + 1) for n subjects with a genuine pair.
+        highest: The upper bound: one over the lowest FMR that was measured.
+        one_sided: Whether the ratio is at least 1, as for unfamiliar images, which may score low
+            even for one person.
+    """
+
+    slope: float
+    offset: float
+    lowest: float
+    highest: float
+    one_sided: bool = False
+
+    @classmethod
+    def fit(cls, calibration: Calibration) -> Self:
+        """From a calibration that has genuine scores."""
+        quantiles = np.array(calibration.genuine)
+        centres = _deviates(calibration.rarity((quantiles[1:] + quantiles[:-1]) / 2))
+        # Smoothed by Scott's rule, so that a few well-separated subjects don't give a step.
+        genuine = _density((_DEVIATES[:, None] - centres) * calibration.n_genuine**0.2).sum(axis=1)
+        impostor = _density(_DEVIATES)
+        slope, offset = _logistic(genuine / genuine.sum(), impostor / impostor.sum())
+        bounds = 1 / (calibration.n_genuine + 1), 1 / calibration.lowest_measured
+        # Genuine pairs that score no higher than impostors are no evidence either way.
+        return cls(slope, offset, *bounds) if slope > 0 else cls(0, 0, *bounds)
+
+    def __call__(self, rarities: ArrayLike) -> Floats:
+        ratios = np.exp(self.slope * _deviates(rarities) + self.offset)
+        # Each kind of pair is taken to hold a few that score like the other kind.
+        low, high = self.lowest, 1 / self.highest
+        bounded: Floats = (low + (1 - low) * ratios) / (1 - high + high * ratios)
+        return np.clip(bounded, 1 if self.one_sided else self.lowest, self.highest)
+
+    def bound(self, ratio: float) -> Bound:
+        """Whether a ratio owes more to one of the bounds than to the score."""
+        if 2 * ratio >= self.highest and ratio > 1:
+            return "at least"
+        return "under" if ratio <= 2 * self.lowest and ratio < 1 else None
+
+
+fitted_ratio = lru_cache(64)(LikelihoodRatio.fit)
+
+
+def _deviates(rarities: ArrayLike) -> Floats:
+    return np.clip(NORMAL.score_at(rarities), _DEVIATES[0], _DEVIATES[-1])
+
+
+def _density(deviates: Floats) -> Floats:
+    return np.exp(-(deviates**2) / 2)
+
+
+def _logistic(genuine: Floats, impostor: Floats) -> tuple[float, float]:
+    """Logistic regression of two distributions on `_DEVIATES`: the slope and the offset."""
+    design, weights = np.column_stack([_DEVIATES, np.ones(len(_DEVIATES))]), np.zeros(2)
+    mass = genuine + impostor
+    for _ in range(_N_STEPS):
+        share = (1 + np.tanh(design @ weights / 2)) / 2
+        curvature = design.T * (mass * share * (1 - share)) @ design
+        weights += np.linalg.solve(curvature, design.T @ (genuine - mass * share))
+    return float(weights[0]), float(weights[1])

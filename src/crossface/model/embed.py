@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from crossface.arrays import Indices
 from crossface.datasets.dataset import view_name
-from crossface.errors import Code, Failure, ImageError, InputError, Message, Mismatch
+from crossface.errors import Code, Failure, ImageError, InputError, Message
 from crossface.features.records import Record, check_failures, extract, in_batches, vectors_of
 from crossface.features.traits import CARTOON, DAMAGE, SFACE_OUTPUT, SKETCH, STRANGENESS, Traits
 from crossface.learners.rows import as_rows
@@ -351,7 +351,7 @@ def _only_person(
     people = [each for each in found if isinstance(each, Template)]
     if people[1:] and not record.forced:
         cure = "cut or crop it to one of them"
-        return Mismatch(name, f"the video shows {len(people)} people; {cure}", "several-people")
+        return Failure(name, f"the video shows {len(people)} people; {cure}", "several-people")
     return replace(pool(model, people) if people[1:] else found[0], name=name)
 
 

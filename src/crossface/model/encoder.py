@@ -11,8 +11,7 @@ from crossface.arrays import Floats
 from crossface.features.extractors import Feature, Layer, Vectors, join
 from crossface.features.preparations import PLAIN
 from crossface.features.traits import N_TRAITS, SFACE_OUTPUT, Traits
-from crossface.learners.projection import Projection
-from crossface.learners.steps import condition, squared_lengths, unit_rows
+from crossface.learners.projection import Projection, condition, squared_lengths, unit_rows
 from crossface.memory import require_memory
 from crossface.model.template import Template
 

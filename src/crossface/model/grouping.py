@@ -16,7 +16,7 @@ import numpy as np
 
 from crossface.arrays import Floats, Indices, Mask
 from crossface.features.traits import CARTOON, SKETCH
-from crossface.learners.steps import unit_rows
+from crossface.learners.projection import unit_rows
 from crossface.model.calibration import NORMAL, Calibration
 from crossface.model.model import Model
 from crossface.model.scoring import Comparator, Stack, by_kind, score_matrix

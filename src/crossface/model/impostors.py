@@ -31,7 +31,7 @@ from crossface.features.traits import (
     STRANGENESS,
     shared_pattern,
 )
-from crossface.learners.steps import unit_rows
+from crossface.learners.projection import unit_rows
 from crossface.model.calibration import Calibration
 
 FEWEST_PEOPLE = 10

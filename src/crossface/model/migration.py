@@ -11,8 +11,7 @@ import numpy as np
 from crossface.arrays import Floats
 from crossface.features.extractors import Layer, extractors_of
 from crossface.features.traits import LOOK, N_TRAITS, SFACE, SFACE_OUTPUT, STRANGENESS
-from crossface.learners.projection import Projection
-from crossface.learners.steps import Center
+from crossface.learners.projection import Center, Projection
 from crossface.model.encoder import Channel, Embedding, Encoder
 from crossface.model.impostors import RULES
 from crossface.model.model import SFACE_WIDTH, Model

@@ -15,7 +15,7 @@ import numpy as np
 
 from crossface.arrays import Floats
 from crossface.datasets.dataset import some
-from crossface.errors import FORCE_ADVICE, Failure, Message, Mismatch
+from crossface.errors import FORCE_ADVICE, Failure, Message
 from crossface.model.grouping import odd_ones
 from crossface.model.model import Model
 from crossface.model.template import Template
@@ -79,7 +79,7 @@ def pool_set(
         reason = f"none of the set's images can be used, such as {failures[0]}"
         return Failure(name, reason, failures[0].code)
     if odd := [] if forced else [templates[row].name for row in odd_ones(model, templates)]:
-        return Mismatch(name, f"{describe_odd(odd, len(templates))}; {FORCE_ADVICE}")
+        return Failure(name, f"{describe_odd(odd, len(templates))}; {FORCE_ADVICE}", "mismatch")
     pooled = pool(model, templates)
     notes, of_all = list(pooled.notes), f"of the set's {len(outcomes):,} images"
     for each in templates:

@@ -19,8 +19,7 @@ import safetensors.numpy
 from safetensors import SafetensorError
 
 from crossface.errors import InputError
-from crossface.features.extractors import Extractor, Feature, Layer, Lcsse
-from crossface.features.names import read_feature
+from crossface.features.extractors import Extractor, Feature, Layer, Lcsse, read_feature
 from crossface.features.preparations import Restorer
 from crossface.features.traits import LOOK_UNITS, N_TRAITS, Texture, Tone
 from crossface.learners.projection import Projection

@@ -12,8 +12,7 @@ from crossface.arrays import Floats
 from crossface.features.extractors import Feature
 from crossface.features.records import Record, vectors_of
 from crossface.features.traits import CARTOON, DAMAGE, SKETCH, STRANGENESS
-from crossface.learners.projection import Projection
-from crossface.learners.steps import squared_lengths
+from crossface.learners.projection import Projection, squared_lengths
 from crossface.model.encoder import Embedding
 from crossface.model.template import Template
 

@@ -14,15 +14,8 @@ from onnx import helper, numpy_helper
 
 from crossface.arrays import Floats
 from crossface.errors import InputError
-from crossface.runtime.layers import (
-    INNER_SIDE,
-    Maps,
-    activation_maps,
-    at_depth,
-    constants_of,
-    fold_batch_norm,
-    load_graph,
-)
+from crossface.runtime import layers
+from crossface.runtime.layers import Maps
 from crossface.runtime.weight_change import WeightChange
 
 _MAP_READERS = {"Conv", "GlobalAveragePool", "Flatten"}
@@ -67,26 +60,28 @@ def rewrite(
         change: What adaptation adds to its convolutions.
         eight_bit: Whether its wide pointwise convolutions run in eight bits. It is for SFace.
     """
-    model = load_graph(path)
+    model = layers.load_graph(path)
     graph = model.graph
     # MXNet's exports scale their own input, and must be fed pixels as they are.
     steps = [node.op_type for node in graph.node if node.op_type not in _BOOKKEEPING]
     if steps[:2] == ["Sub", "Mul"]:
         helper.set_model_props(model, {"scales_input": "yes"})
-    activations = activation_maps(model)
+    activations = layers.activation_maps(model)
     if depths and (maps := _inner_layers(graph, activations, partial(_values, model, start, fed))):
         for depth in depths:
-            name, height = at_depth(maps, depth)
-            window = dict.fromkeys(("kernel_shape", "strides"), [max(1, height // INNER_SIDE)] * 2)
+            name, height = layers.at_depth(maps, depth)
+            window = dict.fromkeys(
+                ("kernel_shape", "strides"), [max(1, height // layers.INNER_SIDE)] * 2
+            )
             floats = _add(graph, "Cast", name, to=_FLOAT)
             _add_output(graph, f"inner{depth}", "AveragePool", floats, **window)
-        _add_moments(graph, list(dict.fromkeys(at_depth(maps, d) for d in _EARLY_DEPTHS)))
+        _add_moments(graph, list(dict.fromkeys(layers.at_depth(maps, d) for d in _EARLY_DEPTHS)))
     if change:
         _add_change(graph, change)
     if drifts:
         _add_drifts(graph)
     if eight_bit:
-        _use_eight_bits(model, constants_of(model, start))
+        _use_eight_bits(model, layers.constants_of(model, start))
     _replace_prelu(graph, {name for name, _ in activations})
     graph.ClearField("value_info")
     for axis in free_axes:
@@ -286,7 +281,7 @@ def _add_product(
     ends = np.vstack([np.where(ends > 0, ends, slopes * ends), 0 * means])
     steps = np.maximum(np.ptp(ends, axis=0), 1e-6) / 255
     zeros = np.round(-ends.min(axis=0) / steps)
-    kernel, bias, _ = fold_batch_norm(constants, conv, norm)
+    kernel, bias, _ = layers.fold_batch_norm(constants, conv, norm)
     kernel = kernel[:, :, 0, 0] * steps
     # Without VNNI, two neighbouring products are summed in sixteen bits, so their weights' sum
     # must fit in eight as well.

@@ -8,18 +8,12 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+import prometheus_client as prometheus
 import uvicorn
 from fastapi import APIRouter, Depends, FastAPI, Request, Response, Security
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
 from fastapi.security import HTTPBearer
-from prometheus_client import (
-    CONTENT_TYPE_LATEST,
-    CollectorRegistry,
-    Counter,
-    Histogram,
-    generate_latest,
-)
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -78,7 +72,9 @@ def make_app(
     @app.get("/metrics", response_class=PlainTextResponse)
     def metrics() -> Response:
         """Counts and times, for Prometheus."""
-        return Response(generate_latest(record.registry), media_type=CONTENT_TYPE_LATEST)
+        return Response(
+            prometheus.generate_latest(record.registry), media_type=prometheus.CONTENT_TYPE_LATEST
+        )
 
     # A route's name is its label in the metrics.
     for name, page in _pages(isinstance(served, Gallery)):
@@ -209,11 +205,17 @@ class CountingLog(Log):
 
     def __init__(self, path: StrPath | None) -> None:
         super().__init__(path)
-        self.registry = CollectorRegistry()
+        self.registry = prometheus.CollectorRegistry()
         own: dict[str, Any] = {"namespace": "crossface", "registry": self.registry}
-        self.seconds = Histogram("request_seconds", "Time to reply.", ["route", "status"], **own)
-        self._answers = Counter("answers", "Searches and decisions.", ["action", "verdict"], **own)
-        self._notes = Counter("noted_answers", "Answers that have a note.", ["code"], **own)
+        self.seconds = prometheus.Histogram(
+            "request_seconds", "Time to reply.", ["route", "status"], **own
+        )
+        self._answers = prometheus.Counter(
+            "answers", "Searches and decisions.", ["action", "verdict"], **own
+        )
+        self._notes = prometheus.Counter(
+            "noted_answers", "Answers that have a note.", ["code"], **own
+        )
         # These start at 0, so that Prometheus can work out their shares from the start.
         self._notes.labels("unfamiliar")
         self._answers.labels("verify", "declined")
@@ -229,7 +231,7 @@ class CountingLog(Log):
                 self._notes.labels(code).inc()
 
 
-def _stopwatch(app: ASGIApp, seconds: Histogram) -> ASGIApp:
+def _stopwatch(app: ASGIApp, seconds: prometheus.Histogram) -> ASGIApp:
     """Middleware that times each reply."""
 
     async def timed(scope: Scope, receive: Receive, send: Send) -> None:

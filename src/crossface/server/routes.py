@@ -11,7 +11,7 @@ from fastapi import APIRouter, File, Form, Query, UploadFile
 
 from crossface.arrays import Floats
 from crossface.errors import Failure, InputError
-from crossface.gallery import Gallery, Identification
+from crossface.gallery import Duplicate, Gallery, Identification
 from crossface.html_pages import data_uri
 from crossface.log import Log, Provenance
 from crossface.matcher import Matcher
@@ -40,6 +40,7 @@ Fmr = Annotated[float, Form(gt=0, lt=1, description="How often different people 
 Where = Annotated[str | None, Form(description="A JSON object: search only such metadata.")]
 Force = Annotated[bool, Form(description="Take the images as one person even if they differ.")]
 Pupils = Annotated[bool, Form(description="Also find an image's pupils, to draw them.")]
+_Verdicts = schemas.Results[schemas.Verification | schemas.Declined]
 Limit = Annotated[int, Query(ge=1, le=MAX_LISTED)]
 
 
@@ -102,13 +103,13 @@ def add_gallery_routes(api: APIRouter, gallery: Gallery, budget: PixelBudget) ->
         fpir: Fpir = 0.01,
         where: Where = None,
         pupils: Pupils = False,
-    ) -> schemas.People:
-        """Search for each face of an image, or each person in a video."""
+    ) -> schemas.Results[schemas.Identification]:
+        """Search for each face of an image, largest first, or each person in a video in turn."""
         search: Any = {"top": top, "fpir": fpir, "where": parse_object(where, "where")}
         with budget.admit(image) as (data,):
             found = gallery.identify_all(data, view=view, thumbnails=True, all_faces=True, **search)
             answers = [each for each in found if isinstance(each, Identification)]
-            return schemas.People(results=_replies(answers, data if pupils else None))
+            return schemas.Results(results=_replies(answers, data if pupils else None))
 
     @api.post("/verify-subject")
     def verify_subject(
@@ -168,9 +169,9 @@ def add_gallery_routes(api: APIRouter, gallery: Gallery, budget: PixelBudget) ->
         return schemas.Removal(removed=gallery.remove(subject))
 
     @api.get("/duplicates")
-    def duplicates() -> schemas.Duplicates:
+    def duplicates() -> schemas.Results[Duplicate]:
         """List the pairs of subjects who seem to be one person, surest first."""
-        return schemas.Duplicates(results=gallery.duplicates())
+        return schemas.Results(results=gallery.duplicates())
 
     @api.post("/merge")
     def merge(
@@ -249,7 +250,7 @@ def add_model_routes(
         fmr: Fmr = 0.001,
         probe_view: View = None,
         gallery_view: View = None,
-    ) -> schemas.Pairs:
+    ) -> _Verdicts:
         """Verify many pairs of images, in their order, embedding each image once."""
         model, positions = matcher(), parse_pairs(pairs, len(image))
         provenance = Provenance(model.fingerprint)
@@ -260,7 +261,7 @@ def add_model_routes(
         results = [
             r if isinstance(r, Failure) else schemas.Verification.of(r, provenance) for r in found
         ]
-        return schemas.Pairs.model_validate({"results": results})
+        return _Verdicts.model_validate({"results": results})
 
     @api.post("/faces")
     def faces(image: Annotated[UploadFile, File()]) -> list[schemas.Face]:

@@ -1,11 +1,10 @@
 """The API's replies, as its OpenAPI description shows them."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, computed_field, model_validator
 
 from crossface.errors import Code
-from crossface.gallery import Duplicate
 from crossface.html_pages import data_uri
 from crossface.log import Provenance
 from crossface.model.scoring import Source
@@ -14,6 +13,7 @@ from crossface.server.access import MAX_BODY_BYTES
 from crossface.vision import faces
 from crossface.vision.images import encode_jpeg
 
+_Result = TypeVar("_Result")
 _ASK = "tell whoever runs this server"
 # A client has no command line, so these cures take the place of the usual ones.
 _CURES: dict[Code, str] = {
@@ -154,10 +154,10 @@ class Identification(_Answer):
     origin: Origin | None
 
 
-class People(_Reply):
-    """An image's faces, largest first, or a video's people, in order of appearance."""
+class Results(_Reply, Generic[_Result]):
+    """Several results, in the order that the route states."""
 
-    results: list[Identification]
+    results: list[_Result]
 
 
 class Verification(_Scored, _Answer):
@@ -177,12 +177,6 @@ class Declined(_Refused):
     """A pair that can't be judged."""
 
     match: Literal[False] = False
-
-
-class Pairs(_Reply):
-    """A result for each pair, in their order."""
-
-    results: list[Verification | Declined]
 
 
 class Failure(_Refused):
@@ -224,12 +218,6 @@ class Removal(_Reply):
     """How many templates were erased."""
 
     removed: int
-
-
-class Duplicates(_Reply):
-    """The surest pair comes first."""
-
-    results: list[Duplicate]
 
 
 class Merger(_Reply):

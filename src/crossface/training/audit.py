@@ -14,7 +14,7 @@ from crossface.arrays import Floats, Indices
 from crossface.errors import CrossfaceWarning, InputError
 from crossface.features.extractors import Feature
 from crossface.features.store import FeatureStore
-from crossface.learners.steps import unit_rows
+from crossface.learners.projection import unit_rows
 from crossface.learners.views import averaging
 from crossface.model.grouping import beyond_chance, first_of_each, link, standardise
 from crossface.model.model import Model

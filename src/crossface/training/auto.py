@@ -8,13 +8,11 @@ import numpy as np
 
 from crossface.arrays import Floats, Indices
 from crossface.errors import InputError
-from crossface.features.extractors import Feature, Layer
-from crossface.features.names import default_channels
+from crossface.features.extractors import Feature, Layer, default_channels
 from crossface.features.preparations import PLAIN, Preparation
 from crossface.features.records import Record
 from crossface.features.store import FeatureStore
-from crossface.learners.projection import Projection
-from crossface.learners.steps import Center, condition
+from crossface.learners.projection import Center, Projection, condition
 from crossface.model.encoder import Channel, Encoder, Normaliser
 from crossface.model.model import Model
 from crossface.training import unpaired

@@ -15,7 +15,7 @@ from crossface.arrays import Floats, Mask
 from crossface.errors import CrossfaceError, Failure, InputError
 from crossface.features.records import Record, split_failures
 from crossface.features.traits import LOOK, LOOK_UNITS
-from crossface.learners.steps import unit_rows
+from crossface.learners.projection import unit_rows
 from crossface.model.calibration import Calibration
 from crossface.model.embed import embed_people
 from crossface.model.grouping import beyond_chance, first_of_each, link_rows, standardise

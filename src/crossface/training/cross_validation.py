@@ -12,11 +12,10 @@ from crossface.datasets import Dataset
 from crossface.features.records import vectors_of
 from crossface.features.store import FeatureStore
 from crossface.learners.held_out import subject_folds
-from crossface.learners.steps import unit_rows
+from crossface.learners.projection import unit_rows
 from crossface.metrics import Verification, rank_rate
-from crossface.model.account import CrossValidated
 from crossface.model.calibration import N_FOLDS, count_repeats
-from crossface.model.model import Model
+from crossface.model.model import CrossValidated, Model
 from crossface.parallel import run_jobs
 
 MIN_SUBJECTS = 4

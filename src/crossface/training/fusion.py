@@ -17,7 +17,7 @@ from scipy.special import expit, logsumexp
 from crossface.arrays import Floats, Mask
 from crossface.features.extractors import Feature, Layer
 from crossface.features.traits import SFACE
-from crossface.learners.steps import unit_rows
+from crossface.learners.projection import unit_rows
 from crossface.parallel import run_jobs
 from crossface.training.cross_validation import Fold, Pairs, Roster, ScoredFold, plain_folds
 from crossface.training.whitening import RIDGES, held_out_scores

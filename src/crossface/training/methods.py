@@ -14,7 +14,7 @@ from crossface.arrays import Floats
 from crossface.datasets import Dataset
 from crossface.errors import InputError, unknown
 from crossface.learners import LEARNERS, make_learner, search_space
-from crossface.training.adaptation.effort import Effort
+from crossface.training.adaptation.runs import Effort
 
 Settings = Mapping[str, Any]
 

@@ -13,7 +13,7 @@ from crossface.features.extractors import Feature
 from crossface.features.preparations import PLAIN, PREPARATIONS, RESTORE, Preparation, Restorer
 from crossface.features.store import FeatureStore
 from crossface.features.traits import SFACE
-from crossface.learners.steps import unit_rows
+from crossface.learners.projection import unit_rows
 from crossface.training.cross_validation import MIN_SUBJECTS, Roster
 from crossface.training.fusion import Separation, gain, separate
 from crossface.vision.alignment import eye_distance

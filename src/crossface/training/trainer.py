@@ -10,19 +10,17 @@ import numpy as np
 from crossface.arrays import Floats, Indices
 from crossface.datasets import choose_views
 from crossface.errors import Failure, InputError
-from crossface.features.extractors import Feature, extractors_of, join
-from crossface.features.names import default_channels, first_feature
+from crossface.features import extractors
+from crossface.features.extractors import Feature
 from crossface.features.store import FeatureStore
 from crossface.learners.projection import Projection
-from crossface.model.account import Account, CrossValidated
 from crossface.model.calibration import N_FOLDS, Calibration
 from crossface.model.embed import embed
 from crossface.model.encoder import Channel, Embedding, Encoder
-from crossface.model.model import Model, ViewPair
+from crossface.model.model import Account, CrossValidated, Model, ViewPair
 from crossface.model.template import Template
 from crossface.training import cross_validation
-from crossface.training.adaptation.checkpoints import resumable, work_file
-from crossface.training.adaptation.effort import network_to_adapt
+from crossface.training.adaptation.runs import network_to_adapt, resumable, work_file
 from crossface.training.audit import audit
 from crossface.training.auto import MAX_EMBEDDING_SIZE, Plan, plan_auto, roster_of
 from crossface.training.cohorts import calibrated_on
@@ -50,7 +48,7 @@ def train(
     with resumable():
         if method.adapt:  # Refuse what can't be adapted before any image is read.
             method.check()
-            network = network_to_adapt(store, default_channels(features))
+            network = network_to_adapt(store, extractors.default_channels(features))
             from crossface.training.adaptation.stages import adapt
             from crossface.training.adaptation.student import Student
 
@@ -101,7 +99,7 @@ def _finish(
 def _plan_learner(
     method: Method, store: FeatureStore, views: tuple[str, ...], features: Sequence[Feature]
 ) -> Plan:
-    feature = join(features or [first_feature(store.saved)])
+    feature = extractors.join(features or [extractors.first_feature(store.saved)])
     store = store.take(store.dataset.labelled)
     replace(method, unpaired=not len(store)).check()
     if len(views) > 2 and not method.takes_many_views:
@@ -111,7 +109,9 @@ def _plan_learner(
         )
     store.extract([feature])
     store = store.take(store.usable)
-    fixed = join(extractors_of([feature])) if feature.is_trainable else feature
+    fixed = (
+        extractors.join(extractors.extractors_of([feature])) if feature.is_trainable else feature
+    )
     fit = partial(_fit_learner, method, store, views, feature)
     embeddings = dict.fromkeys(views, fixed)
     choices = (f"Features: {feature}",)

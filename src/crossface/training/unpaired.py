@@ -9,10 +9,10 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from crossface.arrays import Floats, Indices, Mask
-from crossface.features.names import first_feature
+from crossface.features.extractors import first_feature
 from crossface.features.store import FeatureStore
 from crossface.features.traits import Tone
-from crossface.learners.steps import unit_rows
+from crossface.learners.projection import unit_rows
 from crossface.learners.views import averaging
 from crossface.model.grouping import first_of_each, link_rows, pair_up
 from crossface.training.cross_validation import Roster

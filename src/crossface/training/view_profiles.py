@@ -12,8 +12,7 @@ from crossface.features.records import vectors_of
 from crossface.features.store import FeatureStore
 from crossface.features.traits import STRANGENESS, Texture, Tone
 from crossface.learners.held_out import subject_folds
-from crossface.learners.projection import Projection
-from crossface.learners.steps import Center, LowRank, Scale
+from crossface.learners.projection import Center, LowRank, Projection, Scale
 from crossface.model.calibration import N_FOLDS
 from crossface.model.encoder import Embedding
 from crossface.model.model import Model

@@ -16,8 +16,7 @@ from scipy import sparse
 
 from crossface.arrays import Floats, Indices
 from crossface.learners.eigen import mean_eigenvalue, principal_axes, shrunk_whitener
-from crossface.learners.projection import Projection, Stage
-from crossface.learners.steps import Center, Linear, LowRank
+from crossface.learners.projection import Center, Linear, LowRank, Projection, Stage
 from crossface.learners.views import Cells, averaging
 from crossface.training.cross_validation import Fold, Roster
 

@@ -12,8 +12,7 @@ from crossface.experiments import labels, text_tables
 from crossface.experiments.report.panels import MAX_VIEWS, Panel, described
 from crossface.experiments.results import Evaluation, Portrait, Result, worst_pairs
 from crossface.html_pages import render
-from crossface.metrics.figures import MIN_FALSE_MATCHES
-from crossface.metrics.intervals import N_DRAWS
+from crossface.metrics.figures import MIN_FALSE_MATCHES, N_DRAWS
 from crossface.vision.images import encode_jpeg
 
 _MAX_LISTED = 200

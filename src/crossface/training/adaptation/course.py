@@ -25,8 +25,7 @@ from crossface.files import write_bytes
 from crossface.parallel import count_cores, one_blas_thread, track
 from crossface.runtime.weight_change import WeightChange
 from crossface.training.adaptation.examples import Examples
-from crossface.training.adaptation.student import Student
-from crossface.training.adaptation.torch_network import Weights
+from crossface.training.adaptation.student import Student, Weights
 
 # A step's examples are split between threads, since PyTorch parallelises small layers poorly.
 _N_SHARDS, _SHARD = 2, 8

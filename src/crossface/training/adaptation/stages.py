@@ -29,15 +29,14 @@ from crossface.features.records import Record
 from crossface.features.store import FeatureStore
 from crossface.runtime.weight_change import WeightChange
 from crossface.training.adaptation.camera import Camera, is_grey
-from crossface.training.adaptation.checkpoints import work_file
 from crossface.training.adaptation.course import BATCH, Course, descend
-from crossface.training.adaptation.effort import Effort
 from crossface.training.adaptation.examples import (
     DegradedPhotos,
     LabelledProbes,
     read_faces,
     read_portraits,
 )
+from crossface.training.adaptation.runs import Effort, work_file
 from crossface.training.adaptation.student import Student, Taps, mean_change
 from crossface.training.adaptation.verdict import Channels, Verdict, is_memorised
 from crossface.training.auto import Plan

@@ -11,7 +11,7 @@ from scipy.stats import sem
 from crossface.arrays import Floats, Indices
 from crossface.features.extractors import Feature
 from crossface.features.store import FeatureStore
-from crossface.learners.steps import unit_rows
+from crossface.learners.projection import unit_rows
 from crossface.metrics import Verification
 from crossface.training.cross_validation import Pairs, Roster
 from crossface.training.fusion import priors_of, score_channels, separate

@@ -1,20 +1,28 @@
-"""The settings of `--adapt`, its checks, and when to suggest it. Nothing here needs PyTorch."""
+"""A run of `--adapt`: its settings, and the files that it resumes from. It needs no PyTorch."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from importlib.util import find_spec
 from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
 
 from crossface.errors import InputError, MissingDependencyError, missing_extra
+from crossface.features.cache import clear_cache
 from crossface.features.extractors import Feature, Layer
 from crossface.features.network_file import NetworkFile
 from crossface.features.store import FeatureStore
+from crossface.files import work_folder
 from crossface.model.model import Model
 
 _MOST_EFFORT = 100
 # Adapting is suggested for a view whose images are this much more damaged than the gallery's.
 _DAMAGED = 0.3
 _FEWEST_SUBJECTS_TO_SUGGEST = 50
+_files: ContextVar[list[Path]] = ContextVar("work_files")
 
 
 @dataclass(frozen=True)
@@ -68,3 +76,36 @@ def suggest_adapting(model: Model) -> list[str]:
         elif after and after.tar < 0.9 and after.n_subjects >= _FEWEST_SUBJECTS_TO_SUGGEST:
             lines.append(f"--adapt may help {view}, by learning from its labelled pairs")
     return lines
+
+
+@contextmanager
+def resumable() -> Iterator[None]:
+    """A block whose work files are deleted when it ends, unless it is interrupted or crashes.
+
+    A block inside another leaves its files to that one, so an evaluation keeps its finished folds.
+    """
+    if _files.get(None) is not None:
+        yield
+        return
+    token, is_over = _files.set([]), False
+    try:
+        yield
+        is_over = True
+    except InputError:
+        is_over = True
+        raise
+    finally:
+        for path in _files.get() if is_over else ():
+            with suppress(OSError):
+                clear_cache(path)
+        _files.reset(token)
+
+
+def work_file(suffix: str, settings: str, arrays: Iterable[Any] = ()) -> Path:
+    """Where the current `resumable` block keeps the work that has these settings and data."""
+    digest = hashlib.sha256(settings.encode())
+    for array in arrays:
+        digest.update(array.tobytes())
+    path = work_folder() / f"{digest.hexdigest()[:32]}{suffix}"
+    _files.get().append(path)
+    return path
