@@ -41,7 +41,9 @@ def test_saved_features(stored):
     store = FeatureStore.open(stored / "features.npz")
     templates = Matcher.load(stored / "kernel.cfm").embed(store).templates.astype(float)
     sketches, photos = (templates[store.dataset.views == view] for view in ("sketch", "photo"))
-    np.testing.assert_allclose(sketches @ photos.T, expected(stored, "kernel")["scores"], atol=1e-3)
+    # From version 3, a score may be lower than its templates' product.
+    then = expected(stored, "kernel")
+    np.testing.assert_allclose(sketches @ photos.T, then.get("products", then["scores"]), atol=1e-3)
 
 
 def test_a_gallery(stored, tmp_path):
