@@ -49,7 +49,7 @@ def test_a_path_an_image_and_an_array_are_one_picture(matcher, images):
     assert (np.vstack([templates, stacked]) == templates[0]).all()
 
 
-def test_a_located_face_gives_its_images_template(matcher, images):
+def test_a_located_faces_pixels_give_the_same_template_as_its_image(matcher, images):
     (template,) = matcher.embed(matcher.locate(images[0][0]).pixels, "sketch").templates
     (expected,) = matcher.embed(images[0][:1], "sketch").templates
     np.testing.assert_allclose(template, expected, atol=1e-3)

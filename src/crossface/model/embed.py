@@ -80,9 +80,9 @@ def embed(
 
 
 def for_search(model: Model, records: Sequence[Record], others: Iterable[str]) -> list[Record]:
-    """The records, marked so that clear faces take less work, where that costs no accuracy.
+    """The records, marked so that clear faces take less work, where that costs little.
 
-    It costs none in SFace's plain cosine. The learnt space needs every close-up and both passes.
+    It costs little in SFace's plain cosine. The learnt space needs every close-up and both passes.
 
     Args:
         others: The views of the templates that they will be compared with.
@@ -150,7 +150,6 @@ def _embed_jobs(model: Model, thumbnails: bool, jobs: Sequence[_Job]) -> list[Te
         ]:
             for record in again:
                 record.is_probe, record.place, record.face, record.vectors = False, None, None, {}
-                del made[record]
             made |= _make_templates(model, {each: assumed[each] for each in again}, thumbnails)
         templates |= {r: replace(t, sha256=file_sha256(r.sample.image)) for r, t in made.items()}
     return [record.failure or templates[record] for record in assumed]

@@ -13,8 +13,18 @@ from numpy.typing import ArrayLike
 
 from crossface.arrays import Floats, Pixels
 from crossface.errors import ImageError, Message, unknown
-from crossface.vision import alignment, detection
-from crossface.vision.alignment import MEAN_FACE, SQUARE_CROP, Crop
+from crossface.vision import detection
+from crossface.vision.alignment import (
+    MEAN_FACE,
+    SQUARE_CROP,
+    Crop,
+    align,
+    eye_distance,
+    fit_similarity,
+    invert,
+    move_points,
+    scaling,
+)
 from crossface.vision.detection import SURE, SWAPPED, UPRIGHT, Detection, Detector
 from crossface.vision.enhancement import expose, sketchiness
 from crossface.vision.images import ImageSource, image_size, largest_reduction, read_image
@@ -62,7 +72,7 @@ class Place:
     @property
     def landmarks(self) -> Floats:
         """The points in the full-size image."""
-        return alignment.move_points(self.points, alignment.scaling(self.reduction, self.reduction))
+        return move_points(self.points, scaling(self.reduction, self.reduction))
 
     def to_array(self) -> Floats:
         """Every field, in one row of float64."""
@@ -121,8 +131,8 @@ class Face:
         size = image_size(self.decoded if self.place.reduction == 1 else self.source)
         if self.place.aligned:
             return 0, 0, *size
-        to_image = alignment.fit_similarity(MEAN_FACE, self.landmarks)
-        centre = alignment.move_points(_OUTLINE_CENTRE, to_image) + 0.5
+        to_image = fit_similarity(MEAN_FACE, self.landmarks)
+        centre = move_points(_OUTLINE_CENTRE, to_image) + 0.5
         radii = np.hypot(*(to_image[:, :2] * _OUTLINE_RADII).T)
         corners = np.clip([centre - radii, centre + radii], 0, size).round().astype(int)
         left, top, right, bottom = corners.ravel().tolist()
@@ -131,7 +141,7 @@ class Face:
     def crop(self, crop: Crop) -> Pixels:
         """The face, aligned to `crop`."""
         if not self.place.aligned:
-            return alignment.align(self.decoded, self.place.points, crop)
+            return align(self.decoded, self.place.points, crop)
         quality = cv2.INTER_AREA if self.decoded.shape[1] > crop.size[0] else cv2.INTER_CUBIC
         pixels = np.asarray(cv2.resize(self.decoded, crop.size, interpolation=quality), np.uint8)
         return crop.filter(pixels) if crop.filter else pixels
@@ -182,9 +192,7 @@ class Locator:
         if landmarks is not None:
             return self._locate_given(source, size, detection.check_landmarks(landmarks, size))
         if self.detector == "none":
-            points = alignment.move_points(
-                MEAN_FACE, alignment.scaling(size[0] / 112, size[1] / 112)
-            )
+            points = move_points(MEAN_FACE, scaling(size[0] / 112, size[1] / 112))
             return Face(read_image(source), Place(points, aligned=True))
         pixels, faces = self._search(source, size)
         subject = detection.pick_subject(faces, pixels, strict=True)
@@ -200,7 +208,7 @@ class Locator:
             return replace(first_look, is_clear=True)
         refined = self.backend.refine(face.decoded, face.place.points)
         # A tight crop's close-ups are mostly border, so they can't overrule a sure first look.
-        is_tight = alignment.eye_distance(face.landmarks) > _TIGHT * min(size)
+        is_tight = eye_distance(face.landmarks) > _TIGHT * min(size)
         if refined is None and not (is_tight and subject.confidence >= SURE):
             raise ImageError(NO_FACE)
         return _placed(face, refined) if refined else first_look
@@ -230,7 +238,7 @@ class Locator:
             face = self.confirm(pixels, rough, 0 if rough is subject else SURE)
             if face and not any(map(face.overlaps, found)):
                 found.append(face)
-        found.sort(key=lambda face: -alignment.eye_distance(face.landmarks))
+        found.sort(key=lambda face: -eye_distance(face.landmarks))
         return [_placed(Face(pixels, Place(face.landmarks)), face) for face in found]
 
     def confirm(self, pixels: Pixels, rough: Detection, least: float = SURE) -> Detection | None:
@@ -280,16 +288,14 @@ class Locator:
         face = _read_around(source, size, detection.complete_landmarks(given))
         if exact:
             return _placed(face, Detection(face.place.points, 1))
-        given = alignment.move_points(
-            given, alignment.invert(alignment.scaling(face.place.reduction, face.place.reduction))
-        )
+        given = move_points(given, invert(scaling(face.place.reduction, face.place.reduction)))
         return _placed(face, detection.refine_given(self.backend, face.decoded, given))
 
 
 def _is_clear(face: Face) -> bool:
     """Whether it is a large, frontal, photographed face that the detector is sure of."""
     left, right, nose = face.landmarks[:3]
-    distance = alignment.eye_distance(face.landmarks)
+    distance = eye_distance(face.landmarks)
     nose_offset = abs((nose - (left + right) / 2) @ (right - left)) / distance**2
     return (
         face.place.confidence >= UPRIGHT
@@ -306,7 +312,7 @@ def _placed(face: Face, found: Detection) -> Face:
 
 
 def _reduction_for(landmarks: Floats) -> int:
-    return largest_reduction(alignment.eye_distance(landmarks) / _AMPLE_EYE_DISTANCE)
+    return largest_reduction(eye_distance(landmarks) / _AMPLE_EYE_DISTANCE)
 
 
 def _read_around(
@@ -315,7 +321,5 @@ def _read_around(
     """Decode the image no larger than the face needs."""
     pixels = read_image(source, _reduction_for(landmarks))
     reduction = round(size[0] / pixels.shape[1])
-    points = alignment.move_points(
-        landmarks, alignment.invert(alignment.scaling(reduction, reduction))
-    )
+    points = move_points(landmarks, invert(scaling(reduction, reduction)))
     return Face(pixels, Place(points, reduction, n_others=n_others), source)
